@@ -1,0 +1,9 @@
+"""The one kind of failure that commands report without a traceback."""
+
+
+class UserError(Exception):
+    """Something the user can put right. The message names the cause and the way out."""
+
+
+class InputError(UserError, OSError):
+    """A dataset, model file or download that cannot be read."""

@@ -1,0 +1,51 @@
+"""Copying what a program prints into a file."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any, Self
+
+
+class Logger:
+    """From construction until `close`, sends stdout and stderr to the real stdout and to a file."""
+
+    def __init__(
+        self, file_name: str | os.PathLike[str] | None = None, file_mode: str = "w", should_flush: bool = True
+    ) -> None:
+        self.file = None if file_name is None else Path(file_name).open(file_mode, encoding="utf-8")  # noqa: SIM115
+        self.should_flush = should_flush
+        self.stdout, self.stderr = sys.stdout, sys.stderr
+        sys.stdout = sys.stderr = self
+
+    def write(self, text: str | bytes) -> int:
+        text = text.decode() if isinstance(text, bytes) else text
+        self.stdout.write(text)
+        if self.file:
+            self.file.write(text)
+        if self.should_flush:
+            self.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        self.stdout.flush()
+        if self.file:
+            self.file.flush()
+
+    def isatty(self) -> bool:
+        """False, so that progress bars and colours stay out of the file."""
+        return False
+
+    def close(self) -> None:
+        if sys.stdout is self:
+            sys.stdout = self.stdout
+        if sys.stderr is self:
+            sys.stderr = self.stderr
+        if self.file:
+            self.file.close()
+            self.file = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()

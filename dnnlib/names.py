@@ -1,0 +1,20 @@
+"""Objects named by dotted paths, as in `class_name` options. Never pass these a name from an untrusted file."""
+
+import pkgutil
+import re
+from typing import Any
+
+
+def get_obj_by_name(name: str) -> Any:
+    """Import and return the object with this dotted name. A leading `np.` means `numpy.`."""
+    return pkgutil.resolve_name(re.sub(r"^np\.", "numpy.", name))
+
+
+def call_func_by_name(*args: Any, func_name: str | None = None, **kwargs: Any) -> Any:
+    if func_name is None:
+        raise TypeError("a dotted name is required, such as 'torch.optim.Adam'")
+    return get_obj_by_name(func_name)(*args, **kwargs)
+
+
+def construct_class_by_name(*args: Any, class_name: str | None = None, **kwargs: Any) -> Any:
+    return call_func_by_name(*args, func_name=class_name, **kwargs)
