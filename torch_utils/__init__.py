@@ -1,0 +1,1 @@
+"""Operators, their kernels, and PyTorch helpers that know nothing about StyleGAN networks."""

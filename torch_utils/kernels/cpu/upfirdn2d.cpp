@@ -1,0 +1,24 @@
+// Upsample, filter and downsample, one tile of 16 planes at a time.
+#include "resampler.h"
+#include "tiles.h"
+
+constexpr int64_t kTileWidth = 72;  // Output pixels. Widths from 24 up ran equally fast on a Zen 3.
+
+extern "C" int32_t upfirdn2d(const Threads* threads, const Images* x, const Filter* filter, const Images* y) {
+    const Tiling tiles(*y, kTileWidth, *threads);
+    return threads->parallel_for(tiles.size(), tiles.grain(), [&](int64_t begin, int64_t end) {
+        Resampler resampler(*filter, x->height, x->width, tiles.tile_width);
+        std::vector<Pixel> result(tiles.tile_width + Resampler::overrun(*filter));
+        for (int64_t index = begin; index < end; ++index) {
+            const Tile tile = tiles[index];
+            const PlaneGroup input(*x, tile.group), output(*y, tile.group);
+            resampler.begin(tile.left, tile.width);
+            for (int64_t m = tile.top; m < tile.bottom; ++m) {
+                resampler.row(m, result.data(), [&](int64_t row, Pixel* pixels) {
+                    input.load(row, resampler.input_left, resampler.input_width, pixels);
+                });
+                output.store(m, tile.left, tile.width, result.data());
+            }
+        }
+    });
+}

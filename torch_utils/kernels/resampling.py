@@ -1,0 +1,100 @@
+"""The geometry of upsample-filter-downsample, shared by operators and kernels."""
+
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from torch import Tensor
+
+Factor = int | Sequence[int]
+"""One number for both axes, or `[x, y]`."""
+
+Padding = int | Sequence[int]
+"""One number for all sides, `[x, y]`, or `[left, right, top, bottom]`. Negative amounts crop."""
+
+
+class Axis(NamedTuple):
+    """Insert `up - 1` zeros after each sample, pad, apply a filter of `taps` taps, and keep every `down`-th result."""
+
+    up: int
+    down: int
+    before: int
+    after: int
+    taps: int
+
+    def output_length(self, length: int) -> int:
+        return (length * self.up + self.before + self.after - self.taps) // self.down + 1
+
+    def adjoint(self, length: int) -> "Axis":
+        """The axis that takes this one's output back to `length` samples."""
+        after = length * self.up - self.output_length(length) * self.down + self.before - self.up + 1
+        return Axis(self.down, self.up, self.taps - 1 - self.before, after, self.taps)
+
+
+class Resampling(NamedTuple):
+    """Everything about an `upfirdn2d` call but its tensors."""
+
+    x: Axis
+    y: Axis
+    correlate: bool
+    gain: float
+
+    @classmethod
+    def plan(cls, f: Tensor | None, up: Factor, down: Factor, padding: Padding, correlate: bool, gain: float) -> Self:
+        (up_x, up_y), (down_x, down_y), (taps_x, taps_y) = factors(up), factors(down), filter_size(f)
+        left, right, top, bottom = sides(padding)
+        x, y = Axis(up_x, down_x, left, right, taps_x), Axis(up_y, down_y, top, bottom, taps_y)
+        return cls(x, y, bool(correlate), float(gain))
+
+    def output_size(self, size: Sequence[int]) -> tuple[int, int]:
+        """(height, width) of the result for an input whose shape ends in (height, width)."""
+        height, width = self.y.output_length(size[-2]), self.x.output_length(size[-1])
+        if height < 1 or width < 1:
+            raise ValueError(
+                f"a {size[-1]}x{size[-2]} image, upsampled and padded, is smaller than the "
+                f"{self.x.taps}x{self.y.taps} filter; add padding"
+            )
+        return height, width
+
+    def adjoint(self, size: Sequence[int]) -> "Resampling":
+        """The transposed linear map, which computes the gradient for an input of this size."""
+        return Resampling(self.x.adjoint(size[-1]), self.y.adjoint(size[-2]), not self.correlate, self.gain)
+
+    def flatten(self) -> tuple[list[int], float]:
+        """As types that a `torch.library` schema can carry."""
+        return [*self.x, *self.y, int(self.correlate)], self.gain
+
+    @classmethod
+    def unflatten(cls, numbers: Sequence[int], gain: float) -> Self:
+        return cls(Axis(*numbers[:5]), Axis(*numbers[5:10]), bool(numbers[10]), gain)
+
+
+def _integers(value: int | Sequence[int]) -> list[int]:
+    return [operator.index(item) for item in (value if isinstance(value, Sequence) else [value])]
+
+
+def factors(value: Factor) -> tuple[int, int]:
+    """(x, y) resampling factors."""
+    numbers = _integers(value)
+    if len(numbers) not in (1, 2) or min(numbers) < 1:
+        raise ValueError(f"a resampling factor is an integer of at least 1, or [x, y]; got {value}")
+    return numbers[0], numbers[-1]
+
+
+def sides(padding: Padding) -> tuple[int, int, int, int]:
+    """(left, right, top, bottom) padding."""
+    numbers = _integers(padding)
+    if len(numbers) == 4:
+        return numbers[0], numbers[1], numbers[2], numbers[3]
+    if len(numbers) in (1, 2):
+        return numbers[0], numbers[0], numbers[-1], numbers[-1]
+    raise ValueError(f"padding is an integer, [x, y] or [left, right, top, bottom]; got {padding}")
+
+
+def filter_size(f: Tensor | None) -> tuple[int, int]:
+    """(x, y) tap counts. A 1-D filter acts along both axes, and `None` is a single tap."""
+    if f is None:
+        return 1, 1
+    if f.ndim not in (1, 2) or f.numel() == 0:
+        raise ValueError(f"a filter has shape [taps] or [rows, columns]; got {list(f.shape)}")
+    return f.shape[-1], f.shape[0]

@@ -1,0 +1,125 @@
+"""Convolutions whose second derivatives are ordinary convolutions too.
+
+PyTorch differentiates a convolution's gradient with a kernel as large as the image, which is reported to be slow on
+GPUs. A convolution is a trilinear form in (x, weight, dy), so each of its three partial derivatives has the other two
+as gradients. With `enabled` set, that rule is used instead. Values are the same either way.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+enabled = False
+weight_gradients_disabled = False
+
+Pair = int | Sequence[int]
+
+
+@contextlib.contextmanager
+def no_weight_gradients(disable: bool = True) -> Iterator[None]:
+    """Backward passes inside the block skip the weights' gradients, as R1 and path length can for their inner one."""
+    global weight_gradients_disabled
+    before = weight_gradients_disabled
+    weight_gradients_disabled = before or disable
+    try:
+        yield
+    finally:
+        weight_gradients_disabled = before
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As in `torch.nn.functional`."""
+    if not enabled or isinstance(padding, str):
+        return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, input.shape[2:], weight.shape)
+    return _add_bias(_Partial.apply(form, _Y, input, weight), bias)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    output_padding: Pair = 0,
+    groups: int = 1,
+    dilation: Pair = 1,
+) -> Tensor:
+    """As in `torch.nn.functional`."""
+    # Output padding of a whole stride, which dilation permits, makes this the gradient of no convolution.
+    if not enabled or any(extra >= step for extra, step in zip(_pair(output_padding), _pair(stride), strict=True)):
+        return F.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
+    form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, (), weight.shape)
+    size = [length + extra for length, extra in zip(form.reach(input), _pair(output_padding), strict=True)]
+    return _add_bias(_Partial.apply(form._replace(x_size=size), _X, weight, input), bias)
+
+
+_X, _WEIGHT, _Y = range(3)
+
+
+class _Form(NamedTuple):
+    """The scalar `(conv2d(x, weight) * y).sum()`."""
+
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+    dilation: tuple[int, int]
+    groups: int
+    x_size: Sequence[int]
+    weight_shape: Sequence[int]
+
+    def reach(self, y: Tensor) -> list[int]:
+        """The smallest height and width of x that give an output like `y`."""
+        axes = zip(y.shape[2:], self.weight_shape[2:], self.stride, self.padding, self.dilation, strict=True)
+        return [(length - 1) * step - 2 * pad + gap * (taps - 1) + 1 for length, taps, step, pad, gap in axes]
+
+    def partial(self, slot: int, a: Tensor, b: Tensor) -> Tensor:
+        """The derivative for one of (x, weight, y), given the other two in that order."""
+        if slot == _Y:
+            return F.conv2d(a, b, None, self.stride, self.padding, self.dilation, self.groups)
+        if slot == _X:
+            extra = [size - least for size, least in zip(self.x_size, self.reach(b), strict=True)]
+            return F.conv_transpose2d(b, a, None, self.stride, self.padding, extra, self.groups, self.dilation)
+        return torch.nn.grad.conv2d_weight(
+            a, self.weight_shape, b, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class _Partial(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, form: _Form, slot: int, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        ctx.form, ctx.slot = form, slot
+        return form.partial(slot, a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        operands = list(ctx.saved_tensors)
+        operands.insert(ctx.slot, grad)
+        inputs = [slot for slot in (_X, _WEIGHT, _Y) if slot != ctx.slot]
+        grads = [
+            _Partial.apply(ctx.form, slot, *operands[:slot], *operands[slot + 1 :])
+            if needed and not (slot == _WEIGHT and weight_gradients_disabled)
+            else None
+            for slot, needed in zip(inputs, ctx.needs_input_grad[2:], strict=True)
+        ]
+        return None, None, *grads
+
+
+def _pair(value: Pair) -> tuple[int, int]:
+    return (value[0], value[-1]) if isinstance(value, Sequence) else (value, value)
+
+
+def _add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + bias[:, None, None]

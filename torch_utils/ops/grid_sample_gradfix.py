@@ -1,0 +1,68 @@
+"""Bilinear sampling that can be differentiated twice, as R1 needs when it passes through augmentation."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+enabled = False
+"""Kept for scripts that assign it. The second derivative is always available."""
+
+
+def grid_sample(input: Tensor, grid: Tensor) -> Tensor:
+    """`F.grid_sample`, bilinear, with zeros outside the image and `align_corners=False`."""
+    if input.requires_grad and not _has_second_derivative(input.device.type):
+        return _Sample.apply(input, grid)
+    return _sample(input, grid)
+
+
+def _sample(images: Tensor, grid: Tensor) -> Tensor:
+    return F.grid_sample(images, grid, align_corners=False)
+
+
+@functools.cache
+def _has_second_derivative(device: str) -> bool:
+    """PyTorch 2.14 has it and 2.5 does not. This probe and the classes below can go once every release does."""
+    with torch.enable_grad():
+        x = torch.ones(1, 1, 2, 2, device=device, requires_grad=True)
+        try:
+            (dx,) = torch.autograd.grad(_sample(x, x.new_zeros(1, 1, 1, 2)).square().sum(), x, create_graph=True)
+            torch.autograd.grad(dx.sum(), x)
+        except RuntimeError:
+            return False
+    return True
+
+
+class _Sample(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, grid: Tensor) -> Tensor:
+        ctx.save_for_backward(images, grid)
+        return _sample(images, grid)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        images, grid = ctx.saved_tensors
+        dgrid = None
+        if ctx.needs_input_grad[1]:
+            with torch.enable_grad():
+                leaf = grid.detach().requires_grad_()
+                (dgrid,) = torch.autograd.grad(_sample(images.detach(), leaf), leaf, dy)
+        return _Scatter.apply(dy, grid.detach(), images.shape), dgrid
+
+
+class _Scatter(torch.autograd.Function):
+    """The adjoint of sampling on a fixed grid."""
+
+    @staticmethod
+    def forward(ctx: Any, dy: Tensor, grid: Tensor, shape: Sequence[int]) -> Tensor:
+        ctx.save_for_backward(grid)
+        with torch.enable_grad():
+            zeros = dy.new_zeros(shape).requires_grad_()
+            return torch.autograd.grad(_sample(zeros, grid), zeros, dy)[0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _Sample.apply(grad, ctx.saved_tensors[0]), None, None
