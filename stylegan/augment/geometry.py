@@ -1,0 +1,65 @@
+"""Affine warps without aliasing or loss of sharpness.
+
+Positions are in pixels from the image's centre, x to the right and y down. A warp takes each output position to the
+input position that it shows.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_utils.misc import constant
+from torch_utils.ops.grid_sample_gradfix import grid_sample
+from torch_utils.ops.upfirdn2d import downsample2d, upsample2d
+
+
+class Warp(NamedTuple):
+    """position -> linear @ position + shift, per image. Methods return the warp that also moves the picture so."""
+
+    linear: Tensor  # [N, 2, 2]
+    shift: Tensor  # [N, 2]
+
+    @classmethod
+    def identity(cls, images: Tensor) -> "Warp":
+        eye = torch.eye(2, dtype=torch.promote_types(images.dtype, torch.float32), device=images.device)
+        return cls(eye.expand(images.shape[0], 2, 2), eye.new_zeros(images.shape[0], 2))
+
+    def stretched(self, x: Tensor, y: Tensor) -> "Warp":
+        return Warp(self.linear / torch.stack([x, y], dim=1)[:, None], self.shift)
+
+    def turned(self, angle: Tensor) -> "Warp":
+        """Anticlockwise as displayed, in radians."""
+        cos, sin = angle.cos(), angle.sin()
+        return Warp(self.linear @ torch.stack([cos, -sin, sin, cos], dim=1).unflatten(1, (2, 2)), self.shift)
+
+    def moved(self, offset: Tensor) -> "Warp":
+        return Warp(self.linear, self.shift - (self.linear * offset[:, None]).sum(2))
+
+
+def resample(images: Tensor, warp: Warp, taps: Tensor) -> Tensor:
+    """Extend by reflection, double the sampling rate with the wavelet `taps`, warp, and halve the rate again."""
+    height, width = images.shape[2:]
+    halo = len(taps) // 2
+
+    def pair(x: float, y: float) -> Tensor:
+        return constant([x, y], dtype=warp.shift.dtype, device=images.device)
+
+    # Extend just as far as the batch's corners, and the filter around them, reach beyond the image.
+    corner = pair(width - 1, height - 1) / 2
+    reach = (warp.linear.abs() * corner).sum(2) - corner + halo
+    beyond = torch.stack([reach - warp.shift, reach + warp.shift]).amax(1).clamp(min=0).minimum(2 * corner)
+    (left, top), (right, bottom) = beyond.ceil().int().tolist()
+    fine = upsample2d(F.pad(images, (left, right, top, bottom), mode="reflect"), taps)
+
+    # At the doubled rate, the even-length filters put the origin half a sample off centre on both sides of the warp.
+    to_grid = 2 / pair(fine.shape[3], fine.shape[2])
+    origin = (2 * warp.shift + pair(left - right - 0.5, top - bottom - 0.5)) * to_grid
+    per_x, per_y = (warp.linear * to_grid[:, None])[:, None, None].unbind(-1)
+    xs, ys = (
+        torch.arange(1 - half, 1 + half, dtype=origin.dtype, device=images.device)
+        for half in (width + halo, height + halo)
+    )
+    grid = xs[:, None] * per_x + (ys[:, None, None] * per_y + origin[:, None, None])
+    return downsample2d(grid_sample(fine, grid.to(fine.dtype)), taps, padding=-halo, flip_filter=True)

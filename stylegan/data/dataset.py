@@ -1,0 +1,106 @@
+"""The interface between a source of images and training."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch.utils.data
+
+from dnnlib import EasyDict
+
+
+class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
+    """Items are (uint8 CHW image, float32 label). Subclasses supply `_load_raw_image` and `_load_raw_labels`.
+
+    `raw_shape` is [N, C, H, W]. `max_size` keeps a random subset, chosen by `random_seed`. `xflip` then doubles the
+    length: the second half is the first, mirrored.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        raw_shape: Sequence[int],
+        max_size: int | None = None,
+        use_labels: bool = False,
+        xflip: bool = False,
+        random_seed: int = 0,
+    ) -> None:
+        self._name, self._raw_shape, self._use_labels, self._mirrored = name, list(raw_shape), use_labels, xflip
+        self._kept = np.arange(raw_shape[0])
+        if max_size is not None and max_size < raw_shape[0]:
+            self._kept = np.sort(np.random.RandomState(random_seed).permutation(raw_shape[0])[:max_size])
+
+    def _load_raw_image(self, raw_idx: int) -> np.ndarray:
+        """uint8 CHW."""
+        raise NotImplementedError
+
+    def _load_raw_labels(self) -> np.ndarray | None:
+        """int64 classes [N], float32 vectors [N, D], or `None`."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release open files. Using the dataset again reopens them."""
+
+    def __len__(self) -> int:
+        return len(self._kept) * (2 if self._mirrored else 1)
+
+    def __getitem__(self, idx: int) -> tuple[np.ndarray, np.ndarray]:
+        raw_idx, mirrored = self._locate(idx)
+        image = self._load_raw_image(raw_idx)
+        if list(image.shape) != self.image_shape or image.dtype != np.uint8:
+            raise ValueError(f"image {raw_idx} is {image.dtype} {list(image.shape)}, not uint8 {self.image_shape}")
+        return np.array(image[:, :, ::-1] if mirrored else image, order="C"), self.get_label(idx)
+
+    def get_label(self, idx: int) -> np.ndarray:
+        """A one-hot class or a stored vector. Its length is 0 without labels."""
+        stored = self._labels[self._locate(idx)[0]]
+        return (np.arange(self.label_dim) == stored if self.has_onehot_labels else stored).astype(np.float32)
+
+    def get_details(self, idx: int) -> EasyDict:
+        raw_idx, mirrored = self._locate(idx)
+        return EasyDict(raw_idx=raw_idx, xflip=mirrored, raw_label=self._labels[raw_idx].copy())
+
+    def _locate(self, idx: int) -> tuple[int, bool]:
+        half, place = divmod(range(len(self))[idx], len(self._kept))
+        return int(self._kept[place]), half == 1
+
+    @functools.cached_property
+    def _labels(self) -> np.ndarray:
+        labels = self._load_raw_labels() if self._use_labels else None
+        return np.zeros((self._raw_shape[0], 0), np.float32) if labels is None else labels
+
+    @functools.cached_property
+    def label_shape(self) -> list[int]:
+        return [int(self._labels.max()) + 1] if self.has_onehot_labels else list(self._labels.shape[1:])
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def image_shape(self) -> list[int]:
+        """[C, H, W]."""
+        return self._raw_shape[1:]
+
+    @property
+    def num_channels(self) -> int:
+        return self._raw_shape[1]
+
+    @property
+    def resolution(self) -> int:
+        _, height, width = self.image_shape
+        if height != width:
+            raise ValueError(f"{width}x{height} images have no single resolution; use image_shape")
+        return height
+
+    @property
+    def label_dim(self) -> int:
+        return self.label_shape[0]
+
+    @property
+    def has_labels(self) -> bool:
+        return self.label_dim > 0
+
+    @property
+    def has_onehot_labels(self) -> bool:
+        return self._labels.dtype.kind == "i"

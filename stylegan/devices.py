@@ -1,0 +1,38 @@
+"""Choosing where networks run."""
+
+import torch
+
+from dnnlib.errors import UserError
+
+
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    """The named device, which must exist. `auto` is the first of CUDA, MPS and the CPU that does."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        return torch.device(next(kind for kind in present if present[kind]))
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise UserError(f"Unknown device {name!r}. Choose auto, cpu, cuda or mps.") from error
+    if not present.get(device.type, True):
+        raise UserError(
+            f"PyTorch {torch.__version__} finds no {device.type} device. Check the driver and that this build of PyTorch "
+            "supports it, or use --device=cpu."
+        )
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"There is no {device}: this machine has {torch.cuda.device_count()} GPUs, counted from 0.")
+    return device
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU, {torch.get_num_threads()} threads" if device.type == "cpu" else device.type.upper()
+
+
+def synchronize(device: torch.device) -> None:
+    """Wait until the device has done all that it was asked to."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    elif device.type == "mps":
+        torch.mps.synchronize()

@@ -1,0 +1,38 @@
+"""Between network output and picture files."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import torch
+from torch import Tensor
+
+from dnnlib.errors import UserError
+from dnnlib.files import atomic_write
+
+
+def to_pixels(images: Tensor) -> np.ndarray:
+    """NCHW values in [-1, 1] as NHWC uint8."""
+    return (127.5 * images + 128).clamp(0, 255).to(torch.uint8).movedim(1, -1).cpu().numpy()
+
+
+def tile(pixels: np.ndarray, columns: int | None = None) -> np.ndarray:
+    """NHWC images as one HWC image, row by row, about square by default. Cells left over are zero."""
+    count, height, width, channels = pixels.shape
+    columns = columns or math.ceil(math.sqrt(count))
+    cells = np.pad(pixels, [(0, -count % columns), (0, 0), (0, 0), (0, 0)])
+    return cells.reshape(-1, columns, height, width, channels).swapaxes(1, 2).reshape(-1, columns * width, channels)
+
+
+def save_image(pixels: np.ndarray, path: str | os.PathLike[str]) -> None:
+    """Write HWC uint8 pixels as a grey, RGB or RGBA file, in the format that the suffix names."""
+    channels = pixels.shape[2]
+    if channels > 4:
+        raise UserError(f"A picture file cannot hold {channels} channels. Call the network from Python instead.")
+    kind = PIL.Image.registered_extensions().get(Path(path).suffix.lower())
+    if kind is None:
+        raise UserError(f"{path} does not end in the suffix of a picture format. Use .png.")
+    with atomic_write(path) as file:
+        PIL.Image.fromarray(pixels[:, :, 0] if channels == 1 else pixels).save(file, kind)

@@ -1,0 +1,260 @@
+"""The StyleGAN2 generator (Karras et al. 2020, "Analyzing and Improving the Image Quality of StyleGAN")."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stylegan.networks import generator, sources
+from stylegan.networks.generator import check_noise_mode
+from stylegan.networks.layers import BINOMIAL, Conv2dLayer, FullyConnectedLayer, activate, default_gain, gaussian
+from stylegan.networks.mapping import MappingNetwork
+from stylegan.networks.modulation import channel_energy, demodulation, modulated
+from stylegan.networks.precision import as_features, compute_dtype
+from stylegan.networks.pyramid import Pyramid, check_architecture
+from torch_utils.kernels.resampling import Padding
+from torch_utils.misc import assert_shape
+from torch_utils.ops.bias_act import bias_act
+from torch_utils.ops.conv2d_resample import conv2d_resample
+from torch_utils.ops.upfirdn2d import setup_filter, upsample2d
+from torch_utils.persistence import Persistent
+
+
+def modulated_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    styles: Tensor,
+    noise: Tensor | None = None,
+    up: int = 1,
+    down: int = 1,
+    padding: Padding = 0,
+    resample_filter: Tensor | None = None,
+    demodulate: bool = True,
+    flip_weight: bool = True,
+    fused_modconv: bool | None = True,
+) -> Tensor:
+    """`conv2d_resample` with `weight` [O, I, k, k] scaled by each sample's `styles` [N, I], plus `noise`.
+
+    `fused_modconv`, here and in the layers, is accepted and ignored: it names an order of evaluation, and the shapes
+    decide that.
+    """
+    assert_shape(styles, [x.shape[0], weight.shape[1]])
+    convolve = functools.partial(
+        conv2d_resample, f=resample_filter, up=up, down=down, padding=padding, flip_weight=flip_weight
+    )
+    gains = demodulation(channel_energy(weight), styles) if demodulate else None
+    return modulated(convolve, x, weight, styles, gains, noise)
+
+
+class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
+    """A demodulated convolution, then noise, bias and activation. `resolution` is that of the output."""
+
+    resample_filter: Tensor
+    noise_const: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        w_dim: int,
+        resolution: int,
+        kernel_size: int = 3,
+        up: int = 1,
+        use_noise: bool = True,
+        activation: str = "lrelu",
+        resample_filter: Sequence[float] = BINOMIAL,
+        conv_clamp: float | None = None,
+        channels_last: bool = False,
+    ) -> None:
+        super().__init__()
+        self.in_channels, self.out_channels, self.w_dim = in_channels, out_channels, w_dim
+        self.resolution, self.up, self.padding, self.use_noise = resolution, up, kernel_size // 2, use_noise
+        self.activation, self.act_gain, self.conv_clamp = activation, default_gain(activation), conv_clamp
+        self.affine = FullyConnectedLayer(w_dim, in_channels, bias_init=1)
+        self.weight = nn.Parameter(gaussian(out_channels, in_channels, kernel_size, kernel_size))
+        self.register_buffer("resample_filter", setup_filter(resample_filter))
+        if use_noise:
+            self.noise_strength = nn.Parameter(torch.zeros(()))
+            self.register_buffer("noise_const", gaussian(resolution, resolution))
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+
+    def forward(
+        self, x: Tensor, w: Tensor, noise_mode: str = "random", fused_modconv: bool | None = True, gain: float = 1
+    ) -> Tensor:
+        check_noise_mode(noise_mode)
+        resampling: dict[str, Any] = {"up": self.up, "resample_filter": self.resample_filter, "padding": self.padding}
+        x = modulated_conv2d(
+            x, self.weight, self.affine(w), self._noise(x, noise_mode), flip_weight=self.up == 1, **resampling
+        )
+        return activate(x, self.bias, self.activation, self.act_gain, self.conv_clamp, gain)
+
+    def _noise(self, x: Tensor, mode: str) -> Tensor | None:
+        if mode == "none" or not self.use_noise:
+            return None
+        if mode == "const":
+            return self.noise_strength * self.noise_const
+        return self.noise_strength * torch.randn(x.shape[0], 1, self.resolution, self.resolution, device=x.device)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels} -> {self.out_channels}, {self.resolution} px, up={self.up}"
+
+
+class ToRGBLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
+    """A modulated convolution to the image's channels, without demodulation."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        w_dim: int,
+        kernel_size: int = 1,
+        conv_clamp: float | None = None,
+        channels_last: bool = False,
+    ) -> None:
+        super().__init__()
+        self.in_channels, self.out_channels, self.w_dim, self.conv_clamp = in_channels, out_channels, w_dim, conv_clamp
+        self.weight_gain = 1 / math.sqrt(in_channels * kernel_size**2)
+        self.affine = FullyConnectedLayer(w_dim, in_channels, bias_init=1)
+        self.weight = nn.Parameter(gaussian(out_channels, in_channels, kernel_size, kernel_size))
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+
+    def forward(self, x: Tensor, w: Tensor, fused_modconv: bool | None = True) -> Tensor:
+        colours = modulated_conv2d(x, self.weight, self.affine(w) * self.weight_gain, demodulate=False)
+        return bias_act(colours, self.bias, clamp=self.conv_clamp)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels} -> {self.out_channels}"
+
+
+class SynthesisBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
+    """One resolution (Figure 7). With `in_channels=0` it is the first, and starts from a learned constant."""
+
+    resample_filter: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        w_dim: int,
+        resolution: int,
+        img_channels: int,
+        is_last: bool,
+        architecture: str = "skip",
+        resample_filter: Sequence[float] = BINOMIAL,
+        conv_clamp: float | None = 256,
+        use_fp16: bool = False,
+        fp16_channels_last: bool = False,
+        fused_modconv_default: bool | str = True,
+        **layer_kwargs: Any,
+    ) -> None:
+        super().__init__()
+        check_architecture(architecture)
+        self.in_channels, self.w_dim, self.resolution, self.img_channels = in_channels, w_dim, resolution, img_channels
+        self.is_last, self.architecture, self.fused_modconv_default = is_last, architecture, fused_modconv_default
+        self.use_fp16, self.channels_last = use_fp16, use_fp16 and fp16_channels_last
+        self.num_conv = 2 if in_channels else 1
+        self.num_torgb = int(is_last or architecture == "skip")
+        self.register_buffer("resample_filter", setup_filter(resample_filter))
+
+        layer = functools.partial(
+            SynthesisLayer, w_dim=w_dim, resolution=resolution, conv_clamp=conv_clamp, **layer_kwargs
+        )
+        if in_channels:
+            self.conv0 = layer(in_channels, out_channels, up=2, resample_filter=resample_filter)
+        else:
+            self.const = nn.Parameter(gaussian(out_channels, resolution, resolution))
+        self.conv1 = layer(out_channels, out_channels)
+        if self.num_torgb:
+            self.torgb = ToRGBLayer(out_channels, img_channels, w_dim, conv_clamp=conv_clamp)
+        if in_channels and architecture == "resnet":
+            self.skip = Conv2dLayer(in_channels, out_channels, 1, bias=False, up=2, resample_filter=resample_filter)
+
+    def forward(
+        self,
+        x: Tensor | None,
+        img: Tensor | None,
+        ws: Tensor,
+        force_fp32: bool = False,
+        fused_modconv: bool | None = None,
+        update_emas: bool = False,
+        **layer_kwargs: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Features and image at this resolution. `ws` has a row for each convolution, then one for `torgb`."""
+        assert_shape(ws, [None, self.num_conv + self.num_torgb, self.w_dim])
+        w = ws.unbind(1)
+        weight = self.conv1.weight
+        dtype = compute_dtype(weight, self.use_fp16 and not force_fp32)
+        if self.in_channels == 0:
+            start = self.const.expand(ws.shape[0], -1, -1, -1)
+            features = self.conv1(as_features(start, dtype, self.channels_last), w[0], **layer_kwargs)
+        elif x is None:
+            raise ValueError("only the first block can start without features")
+        else:
+            x = as_features(x, dtype, self.channels_last)
+            features = self.conv0(x, w[0], **layer_kwargs)
+            if self.architecture == "resnet":
+                half = math.sqrt(0.5)
+                features = self.conv1(features, w[1], gain=half, **layer_kwargs) + self.skip(x, gain=half)
+            else:
+                features = self.conv1(features, w[1], **layer_kwargs)
+
+        if img is not None:
+            img = upsample2d(img, self.resample_filter)
+        if self.num_torgb:
+            detail = self.torgb(features, w[-1]).to(weight.dtype).contiguous()
+            img = detail if img is None else img + detail
+        return features, img
+
+    def extra_repr(self) -> str:
+        return f"{self.resolution} px, {self.architecture}"
+
+
+class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN2):
+    """Blocks `b4` to `b{img_resolution}`, from `ws` [N, num_ws, w_dim] to images."""
+
+    def __init__(
+        self,
+        w_dim: int,
+        img_resolution: int,
+        img_channels: int,
+        channel_base: int = 32768,
+        channel_max: int = 512,
+        num_fp16_res: int = 4,
+        **block_kwargs: Any,
+    ) -> None:
+        super().__init__()
+        pyramid = Pyramid(img_resolution, channel_base, channel_max, num_fp16_res)
+        self.w_dim, self.img_channels, self.num_fp16_res = w_dim, img_channels, num_fp16_res
+        self.img_resolution, self.img_resolution_log2 = img_resolution, pyramid.log2
+        self.block_resolutions = pyramid.resolutions
+        self.num_ws = 2 * len(self.block_resolutions)
+        below = 0
+        for size in self.block_resolutions:
+            width, last = pyramid.width(size), size == img_resolution
+            block = SynthesisBlock(
+                below, width, w_dim, size, img_channels, last, use_fp16=pyramid.is_half(size), **block_kwargs
+            )
+            self.add_module(f"b{size}", block)
+            below = width
+
+    def forward(self, ws: Tensor, **block_kwargs: Any) -> Tensor:
+        assert_shape(ws, [None, self.num_ws, self.w_dim])
+        blocks = [getattr(self, f"b{size}") for size in self.block_resolutions]
+        ws = ws.to(blocks[0].const.dtype)
+        x: Any = None
+        img: Any = None
+        row = 0
+        for block in blocks:
+            x, img = block(x, img, ws[:, row : row + block.num_conv + block.num_torgb], **block_kwargs)
+            row += block.num_conv  # A block's torgb shares its w with the next block's first convolution.
+        return img
+
+
+class Generator(generator.Generator, source=sources.STYLEGAN2):
+    """StyleGAN2."""
+
+    synthesis_class = SynthesisNetwork
+    mapping_class = MappingNetwork

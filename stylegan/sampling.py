@@ -1,0 +1,111 @@
+"""Pictures from seeds, or from points in W."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dnnlib.errors import UserError
+from stylegan.images import to_pixels
+
+
+def latents(seeds: Iterable[int], z_dim: int) -> Tensor:
+    """z [N, z_dim] for these seeds, as the reference draws it."""
+    draws = [np.random.RandomState(seed).standard_normal(z_dim) for seed in seeds]
+    return torch.tensor(np.array(draws), dtype=torch.float32)
+
+
+def label(G: Any, class_idx: int | None) -> Tensor:
+    """The one-hot label [1, c_dim] of a class. An unconditional network takes `None`."""
+    if G.c_dim == 0:
+        if class_idx is not None:
+            raise UserError("This network has no classes. Leave the class out.")
+        return torch.zeros(1, 0)
+    if class_idx is None or not 0 <= class_idx < G.c_dim:
+        raise UserError(f"This network is conditional. Choose a --class from 0 to {G.c_dim - 1}.")
+    return torch.nn.functional.one_hot(torch.tensor([class_idx]), G.c_dim).float()
+
+
+def make_transform(translate: Sequence[float], angle: float) -> np.ndarray:
+    """The 3x3 matrix that turns a picture anticlockwise by `angle` degrees, then moves it by (x, y) image widths."""
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    return np.array([[cos, sin, translate[0]], [-sin, cos, translate[1]], [0, 0, 1]])
+
+
+def can_move(G: Any) -> bool:
+    """Whether the generator can translate and rotate its pictures, as StyleGAN3 can."""
+    return hasattr(G.synthesis, "input")
+
+
+def batch_size(G: Any, device: torch.device) -> int:
+    """Images per call: enough to hide the call's overhead, few enough for the feature maps to fit. Not tuned on GPUs."""
+    side = G.img_resolution * (2 if can_move(G) else 1)  # StyleGAN3 has many more maps near the full size.
+    return min(max(((256 if device.type == "cpu" else 1024) // side) ** 2, 1), 32)
+
+
+def generate(
+    G: Any,
+    seeds: Iterable[int],
+    *,
+    truncation_psi: float = 1,
+    class_idx: int | None = None,
+    noise_mode: str = "const",
+    translate: Sequence[float] = (0, 0),
+    rotate: float = 0,
+    batch: int | None = None,
+) -> Iterator[np.ndarray]:
+    """One HWC uint8 picture per seed. `translate` and `rotate` are those of `make_transform`, for StyleGAN3 only."""
+    device = next(G.parameters()).device
+    c, seeds, batch = label(G, class_idx).to(device), list(seeds), batch or batch_size(G, device)
+    batches = (latents(seeds[start : start + batch], G.z_dim).to(device) for start in range(0, len(seeds), batch))
+    mapped = (G.mapping(z, c.expand(len(z), -1), truncation_psi=truncation_psi) for z in batches)
+    return _render(G, mapped, noise_mode, translate, rotate)
+
+
+def synthesize(
+    G: Any,
+    ws: Tensor | np.ndarray,
+    *,
+    noise_mode: str = "const",
+    translate: Sequence[float] = (0, 0),
+    rotate: float = 0,
+    batch: int | None = None,
+) -> Iterator[np.ndarray]:
+    """One HWC uint8 picture per entry of `ws` [N, num_ws, w_dim]."""
+    if tuple(ws.shape[1:]) != (G.num_ws, G.w_dim):
+        raise UserError(
+            f"This network takes w of shape [N, {G.num_ws}, {G.w_dim}], not {list(ws.shape)}. "
+            "Use the network that the w was made for."
+        )
+    device = next(G.parameters()).device
+    batches = torch.as_tensor(ws).float().split(batch or batch_size(G, device))
+    return _render(G, (part.to(device) for part in batches), noise_mode, translate, rotate)
+
+
+def _render(
+    G: Any, batches: Iterable[Tensor], noise_mode: str, translate: Sequence[float], rotate: float
+) -> Iterator[np.ndarray]:
+    for ws in batches:
+        with torch.no_grad(), _moved(G, translate, rotate):
+            images = G.synthesis(ws, noise_mode=noise_mode)
+        yield from to_pixels(images)
+
+
+@contextlib.contextmanager
+def _moved(G: Any, translate: Sequence[float], rotate: float) -> Iterator[None]:
+    if not can_move(G):
+        if rotate or any(translate):
+            raise UserError("Only StyleGAN3 can translate and rotate its pictures, and this is a StyleGAN2.")
+        yield
+        return
+    source = G.synthesis.input
+    stored = source.transform
+    source.transform = stored.new_tensor(np.linalg.inv(make_transform(translate, rotate)))
+    try:
+        yield
+    finally:
+        source.transform = stored

@@ -1,0 +1,50 @@
+"""Inputs, and the outputs that the reference computes from them. `conformance.zip` holds numbers and settings only."""
+
+import functools
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+import legacy
+
+ARCHIVE = Path(__file__).with_name("conformance.zip")
+
+
+def read(name):
+    with zipfile.ZipFile(ARCHIVE) as archive:
+        return archive.read(f"conformance/{name}")
+
+
+def table(name):
+    return json.loads(read(name))
+
+
+@functools.cache
+def tensors(name):
+    return safetensors.torch.load(read(name))
+
+
+def under(prefix, values):
+    return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
+
+
+def snapshot(name):
+    return legacy.load_network_pkl(io.BytesIO(read(f"networks/{name}.pkl")))
+
+
+def error(got, expected):
+    """The largest difference, relative to the largest expected value."""
+    assert got.shape == expected.shape
+    got, expected = got.detach().double(), expected.double()
+    return ((got - expected).abs().max() / (expected.abs().max() or 1)).item()
+
+
+def from_pixels(pixels, dtype=torch.float32):
+    return pixels.to(dtype) / 127.5 - 1
+
+
+SNAPSHOTS = table("networks/index.json")["snapshots"]
