@@ -1,0 +1,58 @@
+"""What the commands share: how they fail, and the types of their flags."""
+
+import math
+import re
+from typing import Any
+
+import click
+
+from dnnlib.errors import UserError
+
+HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+
+_MAX_SEED = 2**32 - 1
+
+
+class Command(click.Command):
+    """Reports a user's mistake, or the file system's refusal, as one message and no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            # PyTorch passes on a loader process's error with that process's traceback as its text.
+            message = re.split(r"^dnnlib\.errors\.\w+: ", str(error), flags=re.MULTILINE)[-1]
+            raise click.ClickException(message.strip()) from error
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(
+                f"Cannot use {error.filename}: {error.strerror}. Check the path, its permissions and the free space."
+            ) from error
+
+
+def parse_range(s: str | list[int]) -> list[int]:
+    """`'0,1,4-6'` as `[0, 1, 4, 5, 6]`."""
+    if isinstance(s, list):
+        return s
+    numbers: list[int] = []
+    for part in s.split(","):
+        match = re.fullmatch(r"\s*([0-9]+)(?:-([0-9]+))?\s*", part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) <= _MAX_SEED:
+            raise ValueError(f"{part!r} is neither a number from 0 to {_MAX_SEED} nor a rising range. Try 0,1,4-6.")
+        numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return numbers
+
+
+def parse_number(s: str | float) -> float:
+    if not math.isfinite(number := float(s)):
+        raise ValueError(f"{s} is not a finite number.")
+    return number
+
+
+def parse_vec2(s: str | tuple[float, float]) -> tuple[float, float]:
+    """`'0.1,-2'` as `(0.1, -2.0)`."""
+    parts = s.split(",") if isinstance(s, str) else s
+    if len(parts) != 2:
+        raise ValueError(f"{s!r} is not two numbers. Try 0.25,0.")
+    return parse_number(parts[0]), parse_number(parts[1])

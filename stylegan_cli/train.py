@@ -1,0 +1,51 @@
+"""`stylegan train`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from stylegan_cli.common import HELP, Command
+from training.config.presets import load_settings, preset_names
+from training.config.settings import RULES, Settings, kind_of
+
+_METAVARS = {"data": "PATH", "outdir": "DIR", "resume": "FILE", "metrics": "NAMES"}
+
+
+def _settings_as_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """A flag's default is `None`, so that one that is not given leaves the preset's value alone."""
+    for name, rule in reversed(RULES.items()):
+        if rule.is_flag:
+            kind, default = kind_of(name), getattr(Settings, name)
+            choices = preset_names() if name == "cfg" else rule.choices
+            parser: Any = click.Choice(choices) if choices else str if kind is list else kind
+            shown = f"  [default: {default}]" if default else ""
+            metavar = "BOOL" if kind is bool else "NAME" if len(choices) > 5 else _METAVARS.get(name)
+            listed = f" One of {', '.join(choices)}." if metavar == "NAME" else ""
+            flag = click.option(
+                f"--{name.replace('_', '-')}", type=parser, metavar=metavar, help=rule.help + listed + shown
+            )
+            command = flag(command)
+    return command
+
+
+@click.command(cls=Command, context_settings=HELP)
+@_settings_as_flags
+@click.option("-c", "--config", metavar="FILE", help="A TOML or JSON file of settings, or a preset. Flags win over it.")
+@click.option("-n", "--dry-run", is_flag=True, help="Print the options and stop.")
+def train(config: str | None, dry_run: bool, **flags: Any) -> None:
+    """Train a generator on your pictures. Only --data is needed; a preset may change the defaults shown.
+
+    \b
+    python train.py --cfg=demo
+    python train.py --data=photos/ --resolution=256 --mirror=1
+    python train.py --data=photos.zip --cfg=stylegan3-t --gpus=2 --batch=32 --gamma=2
+    """
+    settings = load_settings(config, **flags)
+
+    from training.config.plan import plan_run
+    from training.launch import launch
+
+    run_dir = launch(plan_run(settings, dry_run), dry_run)
+    if not dry_run:
+        click.echo(f"\nDone. The last snapshot is {max(run_dir.glob('network-snapshot-*.pkl'))}")

@@ -1,0 +1,1 @@
+"""Training: configuration, losses, the trainer and its loop."""

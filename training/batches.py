@@ -1,0 +1,25 @@
+"""Feeding real images to the trainer."""
+
+from collections.abc import Generator
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from stylegan.data.dataset import Dataset
+from torch_utils.sampler import InfiniteSampler
+from training.options import TrainingOptions
+
+
+def endless_batches(
+    dataset: Dataset, options: TrainingOptions, device: torch.device
+) -> Generator[tuple[Tensor, Tensor], None, None]:
+    """This rank's share of each batch, on the device: images in [-1, 1], and labels."""
+    settings = dict(options.data_loader_kwargs)
+    settings["pin_memory"] = settings.get("pin_memory", False) and device.type == "cuda"
+    if not settings.get("num_workers"):
+        settings.pop("prefetch_factor", None)
+    sampler = InfiniteSampler(dataset, options.rank, options.num_gpus, seed=options.random_seed)
+    private = torch.Generator().manual_seed(options.random_seed)  # Or the loader would draw from the trainer's.
+    for pixels, labels in DataLoader(dataset, options.batch_per_rank, sampler=sampler, generator=private, **settings):
+        yield pixels.to(device, non_blocking=True) / 127.5 - 1, labels.to(device, non_blocking=True)

@@ -1,0 +1,1 @@
+"""From presets, config files and flags (`Settings`) to the options of a run (`Plan`)."""

@@ -1,0 +1,34 @@
+"""The values that follow from the resolution when the user gives none."""
+
+import dataclasses
+import math
+
+from training.config.settings import Settings
+
+
+def complete(settings: Settings, resolution: int, on_cpu: bool) -> Settings:
+    """`settings` with the batch, learning rates, widths and schedules filled in."""
+    # As much as fits in a GPU's memory, up to 64 in all; larger batches learn less per image.
+    per_device = max(min(4096 // resolution, 32, 64 // settings.gpus), 1)
+    if settings.batch is None and settings.batch_gpu is not None:
+        per_device = math.ceil(per_device / settings.batch_gpu) * settings.batch_gpu
+    batch = settings.batch or per_device * settings.gpus
+    share = max(batch // settings.gpus, 1)
+    # The older edition settles the rest before it looks at --batch.
+    basis = per_device * settings.gpus if settings.edition == "stylegan2-ada" else batch
+    rate = 0.002 if resolution >= 1024 else 0.0025
+    defaults = {
+        "batch": batch,
+        "batch_gpu": share,
+        "gamma": settings.gamma_scale * resolution**2 / basis,
+        "glr": rate,
+        "dlr": rate,
+        "cbase": 32768 if resolution >= 512 else 16384,
+        "mbstd_group": min(max(basis // settings.gpus, 1), 4),
+        "ema_kimg": basis * 10 / 32,
+        "blur_fade_kimg": batch * 200 / 32 if settings.blur_init_sigma or settings.generator == "stylegan3-r" else None,
+        "workers": 0 if on_cpu else 3,
+        "metrics": [] if on_cpu else ["fid50k_full"],
+    }
+    unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return dataclasses.replace(settings, **unset)  # type: ignore[arg-type]

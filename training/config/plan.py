@@ -1,0 +1,141 @@
+"""Settings meet the data: everything is checked here, before a run directory exists."""
+
+import contextlib
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dnnlib.download import local_path
+from dnnlib.errors import UserError
+from metrics.metric_main import is_valid_metric, list_valid_metrics
+from stylegan.choices import PIPELINES
+from stylegan.data import DEMO
+from stylegan.data.image_folder import ImageFolderDataset
+from stylegan.devices import pick_device
+from stylegan.networks.discriminator import fitting_group
+from training.config.derived import complete
+from training.config.settings import Settings
+from training.config.translation import loop_options
+from training.options import TrainingOptions
+from training.trainer import build_networks
+from training.transfer import read_fitting
+
+_CHECKED_PIXELS = 2**24  # Decoded in advance, to find a bad picture early. All of a small set, a second's worth of any.
+_MIN_FILTERED_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that is ready to start."""
+
+    outdir: str
+    description: str
+    options: dict[str, Any]  # The keywords of `training_loop`, but for `run_dir`.
+    summary: dict[str, str]
+    notes: list[str]
+
+
+def plan_run(settings: Settings, dry_run: bool = False) -> Plan:
+    """Check the settings against each other, the data and the file to resume from, which a dry run does not fetch."""
+    notes = _check_augmentation(settings)
+    for metric in settings.metrics or ():
+        if not is_valid_metric(metric):
+            raise UserError(f"There is no metric {metric!r}. Choose from none, {', '.join(list_valid_metrics())}.")
+    if settings.device == "auto" or not dry_run:
+        settings = dataclasses.replace(settings, device=str(pick_device(settings.device)))
+
+    dataset, dataset_kwargs = _open_dataset(settings)
+    with contextlib.closing(dataset):
+        full: Any = complete(settings, dataset.resolution, on_cpu=not settings.device.startswith("cuda"))
+        options = loop_options(full, dataset_kwargs)
+        notes += _check_networks(TrainingOptions(**options), dataset, dry_run)
+    if "imgfilter" in PIPELINES[full.augpipe or "bgc"] and dataset.resolution < _MIN_FILTERED_SIDE:
+        raise UserError(f"--augpipe={full.augpipe} needs at least {_MIN_FILTERED_SIDE} px. Use --augpipe=bgc.")
+    if (group := fitting_group(full.mbstd_group, full.batch_gpu)) != full.mbstd_group:
+        notes.append(f"Note: --mbstd-group={full.mbstd_group} does not divide {full.batch_gpu} images; using {group}.")
+
+    def origin(name: str) -> str:
+        return f" (chosen for {dataset.resolution} px; --{name} sets it)" if getattr(settings, name) is None else ""
+
+    labels = f", {dataset.label_dim} labels" if dataset.has_labels else ""
+    summary = {
+        "Dataset": f"{dataset_kwargs['path']}",
+        "Images": f"{dataset_kwargs['max_size']}{', and mirrored' if full.mirror else ''}{labels}",
+        "Image shape": f"{dataset.resolution}x{dataset.resolution}, {dataset.num_channels} channels",
+        "Generator": full.generator,
+        "Device": full.device if full.gpus == 1 else f"{full.device}, {full.gpus} processes",
+        "Batch size": f"{full.batch}{origin('batch')}",
+        "R1 gamma": f"{full.gamma:g}{origin('gamma')}",
+        "Training duration": f"{full.kimg:g} kimg",
+    }
+    parts = [full.cfg, dataset.name, f"gpus{full.gpus}", f"batch{full.batch}", f"gamma{full.gamma:g}", full.desc]
+    return Plan(full.outdir, re.sub(r"[/\\]", "_", "-".join(filter(None, parts))), options, summary, notes)
+
+
+def _check_augmentation(s: Settings) -> list[str]:
+    """A flag that has no effect is an error in the older edition. The newer one lets it pass, and we say so."""
+    strict = s.edition == "stylegan2-ada"
+    if strict and s.aug == "fixed" and s.p is None:
+        raise UserError("--aug=fixed needs a strength. Add one, such as --p=0.2.")
+    notes = []
+    for name, modes in (("p", ["fixed"]), ("target", ["ada"]), ("augpipe", ["ada", "fixed"])):
+        if getattr(s, name) is not None and s.aug not in modes:
+            message = f"--{name} has no effect with --aug={s.aug}. Leave it out, or use --aug={modes[0]}."
+            if strict:
+                raise UserError(message)
+            notes.append(f"Note: {message}")
+    return notes
+
+
+def _open_dataset(s: Settings) -> tuple[ImageFolderDataset, dict[str, Any]]:
+    if not s.data:
+        raise UserError("Give --data: a folder or a .zip of pictures, or --data=demo for the built-in faces.")
+    path = str(DEMO if s.data == "demo" and not Path(s.data).exists() else Path(s.data).expanduser())
+    if s.resolution is not None and s.resolution & (s.resolution - 1):
+        raise UserError(f"--resolution={s.resolution} is no power of two. Try {_power_below(s.resolution)}.")
+    kwargs: dict[str, Any] = {"path": path, "use_labels": s.cond, "max_size": s.subset, "xflip": s.mirror}
+    kwargs |= {"resolution": s.resolution, "random_seed": s.seed} | ({"resize": True} if s.resolution else {})
+    dataset = ImageFolderDataset(**kwargs)
+
+    _, height, width = dataset.image_shape
+    if height != width or height != _power_below(height):
+        raise UserError(
+            f"The pictures in {path} are {width}x{height}, and training needs squares whose side is a power of two. "
+            f"Add --resolution={_power_below(min(height, width))} to crop and resize them."
+        )
+    count = len(dataset) // (2 if s.mirror else 1)
+    if s.subset is not None and s.subset > count:
+        raise UserError(f"--subset={s.subset} is more than the {count} pictures in {path}. Lower it, or leave it out.")
+    if s.cond and not dataset.has_labels:
+        raise UserError(f"--cond=1 needs labels, and {path} has none. List them in a dataset.json, or leave it out.")
+    for index in np.linspace(0, count - 1, min(count, 2000, max(_CHECKED_PIXELS // height**2, 16)), dtype=int):
+        dataset[index]
+    return dataset, {
+        "class_name": "training.dataset.ImageFolderDataset",
+        **kwargs,
+        "max_size": count,
+        "resolution": height,
+    }
+
+
+def _power_below(side: int) -> int:
+    return max(1 << (side.bit_length() - 1), 4)
+
+
+def _check_networks(options: TrainingOptions, dataset: ImageFolderDataset, dry_run: bool) -> list[str]:
+    try:
+        with torch.device("meta"):
+            G, D = build_networks(options, dataset)
+    except ValueError as error:
+        raise UserError(f"Cannot build the networks: {str(error).replace('channel_base', '--cbase')}.") from error
+    if options.resume_pkl is not None:
+        path = local_path(options.resume_pkl)
+        if dry_run and (path is None or not path.exists()):
+            return [f"Warning: {options.resume_pkl} is not on this machine, so it was not checked against the options."]
+        read_fitting(options.resume_pkl, {"G": G, "D": D, "G_ema": G})
+    return []

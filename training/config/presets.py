@@ -1,0 +1,99 @@
+"""Layering: flags win over a config file, which wins over a preset."""
+
+import json
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dnnlib.errors import UserError
+from training.config.settings import Settings, check, kind_of
+
+_INSTALLED = Path(__file__).with_name("presets")
+_FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "configs"
+
+_OLDER_EDITION_ONLY = {"subset", "augpipe", "nhwc", "allow_tf32"}
+# A trained network needs no warm-up, and starts to overfit a new dataset at once.
+_FINE_TUNING = {"ada_kimg": 100, "ema_rampup": 0, "blur_init_sigma": 0}
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) -> Settings:
+    """The settings from `flags`, where `None` means not given, over `config`: a TOML or JSON file, or a preset's name."""
+    flags = _normalised({name: value for name, value in flags.items() if value is not None})
+    if config is not None and config in preset_names() and not Path(config).is_file():
+        if flags.setdefault("cfg", config) != config:
+            raise UserError(f"--cfg={flags['cfg']} and --config={config} are both presets. Give only one.")
+        config = None
+    given = ({} if config is None else read_config(Path(config))) | flags
+
+    name = given.get("cfg", Settings.cfg)
+    if name == "stylegan2" and (not {"gpus", "batch", "gamma"} <= given.keys() or _OLDER_EDITION_ONLY & given.keys()):
+        name = "stylegan2-ada"  # Both editions have a preset of this name, and only the newer demands those flags.
+    preset = _read_preset(name)
+    if "batch" in given:
+        preset.pop("batch_gpu", None)
+    elif "batch_gpu" in preset:
+        preset["batch_gpu"] = math.gcd(preset["batch_gpu"], preset["batch"] // given.get("gpus", 1))
+    if given.get("resume") == "noresume":
+        del given["resume"]
+    return Settings(**preset | (_FINE_TUNING if "resume" in given else {}) | given)
+
+
+def _read_preset(name: str) -> dict[str, Any]:
+    """A preset's values, over those of the preset that its own `cfg` names."""
+    if name not in preset_names():
+        raise UserError(f"There is no preset {name!r}. Choose from {', '.join(preset_names())}, or use --config=FILE.")
+    values = read_config(_FOLDER / f"{name}.toml")
+    return (_read_preset(values.pop("cfg")) if "cfg" in values else {}) | values
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The checked settings in a file. Keys may be spelt with hyphens or underscores."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        presets = ", ".join(preset_names())
+        raise UserError(f"Cannot read {path}: {error.strerror}. --config takes a file or one of {presets}.") from error
+    language = "JSON" if path.suffix.lower() == ".json" else "TOML"
+    try:
+        # Windows editors and shells write byte order marks and UTF-16.
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        values = json.loads(text, object_pairs_hook=_unique) if language == "JSON" else tomllib.loads(text)
+        if not isinstance(values, dict):
+            raise UserError('It should hold one object, such as {"batch": 16}.')
+        return _normalised({key: value for key, value in values.items() if value is not None})
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from error
+    except ValueError as error:
+        raise UserError(f"{path} is not valid {language}: {error}.") from error
+    except UserError as error:
+        raise UserError(f"In {path}: {error}") from error
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise UserError(f"{key} is set twice. Keep one.")
+        values[key] = value
+    return values
+
+
+def _normalised(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked settings, from the forms that they take on a command line too."""
+    values = _unique([(key.replace("-", "_"), value) for key, value in given.items()])
+    for name, value in values.items():
+        if name == "metrics" and isinstance(value, str):
+            values[name] = [] if value.lower() in ("", "none") else [part.strip() for part in value.split(",")]
+        elif isinstance(value, os.PathLike):
+            values[name] = os.fspath(value)
+        elif name in Settings.__annotations__ and kind_of(name) is bool and value in (0, 1):
+            values[name] = bool(value)
+    check(values)
+    return values

@@ -1,0 +1,137 @@
+"""The non-saturating GAN loss, with R1 (Mescheder et al. 2018) and path length (StyleGAN2, section 3.2)."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_utils.ops.conv2d_gradfix import no_weight_gradients
+from torch_utils.ops.upfirdn2d import filter2d
+from torch_utils.training_stats import report
+
+PHASES = ("Gmain", "Greg", "Gboth", "Dmain", "Dreg", "Dboth")
+
+
+class Loss:
+    """What the trainer needs of a loss."""
+
+    def accumulate_gradients(
+        self, phase: str, real_img: Tensor, real_c: Tensor, gen_z: Tensor, gen_c: Tensor, gain: float, cur_nimg: int
+    ) -> None:
+        """Add the gradient of `gain` times this phase's mean loss to the `grad` of the network that it trains."""
+        raise NotImplementedError
+
+
+class StyleGAN2Loss(Loss):
+    """A phase is a network's main loss, its regulariser, or both.
+
+    `w_avg` and the other running averages of G move when it makes the fakes for D. With `w_avg_every_pass`, as in the
+    older edition, `w_avg` moves in G's own phases too.
+    """
+
+    def __init__(
+        self,
+        device: torch.device | str,
+        G: Any,
+        D: Any,
+        augment_pipe: Any = None,
+        r1_gamma: float = 10,
+        style_mixing_prob: float = 0,
+        pl_weight: float = 0,
+        pl_batch_shrink: int = 2,
+        pl_decay: float = 0.01,
+        pl_no_weight_grad: bool = False,
+        blur_init_sigma: float = 0,
+        blur_fade_kimg: float = 0,
+        *,
+        w_avg_every_pass: bool = False,
+    ) -> None:
+        self.device, self.G, self.D, self.augment_pipe = device, G, D, augment_pipe
+        self.r1_gamma, self.style_mixing_prob, self.w_avg_every_pass = r1_gamma, style_mixing_prob, w_avg_every_pass
+        self.pl_weight, self.pl_batch_shrink, self.pl_decay = pl_weight, pl_batch_shrink, pl_decay
+        self.pl_no_weight_grad, self.pl_mean = pl_no_weight_grad, torch.zeros((), device=device)
+        self.blur_init_sigma, self.blur_fade_kimg = blur_init_sigma, blur_fade_kimg
+
+    def accumulate_gradients(
+        self, phase: str, real_img: Tensor, real_c: Tensor, gen_z: Tensor, gen_c: Tensor, gain: float, cur_nimg: int
+    ) -> None:
+        if phase not in PHASES:
+            raise ValueError(f"phase must be one of {', '.join(PHASES)}, not {phase!r}")
+        main, regularise = not phase.endswith("reg"), not phase.endswith("main")
+        sigma = self.blur_sigma(cur_nimg)
+
+        def descend(losses: Tensor) -> Tensor:
+            """Each term gets a backward pass of its own, so that only one graph is in memory at a time."""
+            (gain * losses.mean()).backward()
+            return losses.detach()
+
+        if phase.startswith("G"):
+            if main:
+                fakes, _ = self.run_G(gen_z, gen_c)
+                descend(report("Loss/G/loss", F.softplus(-self._score("fake", fakes, gen_c, sigma))))
+            if regularise and self.pl_weight:
+                descend(report("Loss/G/reg", self.pl_weight * self._path_length_penalty(gen_z, gen_c)))
+            return
+
+        if main:
+            with torch.no_grad():
+                fakes, _ = self.run_G(gen_z, gen_c, update_emas=True)
+            on_fakes = descend(F.softplus(self._score("fake", fakes, gen_c, sigma, update_emas=True)))
+        regularise = regularise and self.r1_gamma != 0
+        if main or regularise:
+            reals = real_img.detach().requires_grad_(regularise)
+            scores = self._score("real", reals, real_c, sigma)
+            terms = []
+            if main:
+                terms.append(F.softplus(-scores))
+                report("Loss/D/loss", on_fakes + terms[0].detach())
+            if regularise:
+                terms.append(report("Loss/D/reg", self.r1_gamma / 2 * _r1_penalty(scores, reals)))
+            descend(sum(terms[1:], terms[0]))
+
+    def blur_sigma(self, cur_nimg: int) -> float:
+        """How much D's input is blurred, in pixels. It fades linearly."""
+        return self.blur_init_sigma * max(1 - cur_nimg / 1000 / self.blur_fade_kimg, 0) if self.blur_fade_kimg else 0
+
+    def run_G(self, z: Tensor, c: Tensor, update_emas: bool = False) -> tuple[Tensor, Tensor]:
+        """Images and their ws. Style mixing is decided once for the whole batch, and on the device."""
+        ws = self.G.mapping(z, c, update_emas=update_emas or self.w_avg_every_pass)
+        if self.style_mixing_prob:
+            rows = ws.shape[1]
+            from_cut_on = torch.arange(rows, device=ws.device) >= torch.randint(1, rows, (), device=ws.device)
+            mixes = torch.rand((), device=ws.device) < self.style_mixing_prob
+            ws = torch.where((from_cut_on & mixes)[:, None], self.G.mapping(torch.randn_like(z), c), ws)
+        return self.G.synthesis(ws, update_emas=update_emas), ws
+
+    def run_D(self, img: Tensor, c: Tensor, blur_sigma: float = 0, update_emas: bool = False) -> Tensor:
+        """Logits of the blurred and augmented images."""
+        if radius := math.floor(3 * blur_sigma):
+            distance = torch.arange(-radius, radius + 1, dtype=img.dtype, device=img.device) / blur_sigma
+            img = filter2d(img, torch.softmax(-math.log(2) * distance**2, dim=0))
+        return self.D(img if self.augment_pipe is None else self.augment_pipe(img), c, update_emas=update_emas)
+
+    def _score(self, kind: str, img: Tensor, c: Tensor, sigma: float, update_emas: bool = False) -> Tensor:
+        scores = report(f"Loss/scores/{kind}", self.run_D(img, c, sigma, update_emas).flatten())
+        report(f"Loss/signs/{kind}", scores.detach().sign())
+        return scores
+
+    def _path_length_penalty(self, z: Tensor, c: Tensor) -> Tensor:
+        """The squared deviation of |J^T y| from its running mean (Eq. 4), on a part of the batch."""
+        count = max(len(z) // self.pl_batch_shrink, 1)
+        images, ws = self.run_G(z[:count], c[:count])
+        direction = torch.randn_like(images) / math.sqrt(math.prod(images.shape[2:]))
+        with no_weight_gradients(self.pl_no_weight_grad):
+            (pulled_back,) = torch.autograd.grad(images, ws, direction, create_graph=True)
+        lengths = torch.linalg.vector_norm(pulled_back, dim=(1, 2)) / math.sqrt(ws.shape[1])
+        target = self.pl_mean + self.pl_decay * (lengths.mean() - self.pl_mean)  # The gradient goes through this too.
+        self.pl_mean = target.detach()
+        return report("Loss/pl_penalty", (lengths - target) ** 2)
+
+
+def _r1_penalty(scores: Tensor, reals: Tensor) -> Tensor:
+    """The squared norm of each score's gradient."""
+    with no_weight_gradients():
+        (slopes,) = torch.autograd.grad(scores.sum(), reals, create_graph=True)
+    return report("Loss/r1_penalty", (slopes * slopes).flatten(1).sum(1))

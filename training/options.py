@@ -1,0 +1,69 @@
+"""Everything that a run is told, under the keys of `training_options.json`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dnnlib.errors import UserError
+
+Keywords = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions:
+    """Each `*_kwargs` but the data loader's names its class in `class_name`. A kimg is 1000 real images."""
+
+    run_dir: str = "."
+    training_set_kwargs: Keywords = field(default_factory=dict)
+    data_loader_kwargs: Keywords = field(default_factory=dict)
+    G_kwargs: Keywords = field(default_factory=dict)
+    D_kwargs: Keywords = field(default_factory=dict)
+    G_opt_kwargs: Keywords = field(default_factory=dict)
+    D_opt_kwargs: Keywords = field(default_factory=dict)
+    loss_kwargs: Keywords = field(default_factory=dict)
+    metrics: Sequence[str] = ()
+    random_seed: int = 0
+
+    device: str = "auto"
+    precision: str = "auto"
+    allow_tf32: bool = False
+    cudnn_benchmark: bool = True
+    num_gpus: int = 1  # Processes, whatever the device.
+    rank: int = 0
+    batch_size: int = 4  # Images per step, over all processes.
+    batch_gpu: int = 4  # Images that a process takes at once. Gradients of such rounds are summed, not averaged.
+
+    G_reg_interval: int | None = None  # Steps between regularisations; None makes them part of the main loss.
+    D_reg_interval: int | None = 16
+    ema_kimg: float = 10  # Half-life of G_ema.
+    ema_rampup: float | None = 0.05  # The half-life is at most this share of the images seen.
+
+    augment_kwargs: Keywords | None = None
+    augment_p: float = 0
+    ada_target: float | None = None  # None keeps p fixed.
+    ada_interval: int = 4
+    ada_kimg: float = 500  # In how many kimg p can go from 0 to 1.
+
+    total_kimg: float = 25000
+    kimg_per_tick: float = 4
+    image_snapshot_ticks: int | None = 50
+    network_snapshot_ticks: int | None = 50
+    grid_size: Sequence[int] | None = None  # Columns and rows; None fills an 8K screen.
+    resume_pkl: str | None = None
+    resume_kimg: float = 0
+
+    abort_fn: Callable[[], bool] | None = None  # Asked once per tick.
+    progress_fn: Callable[[int, float], None] | None = None  # Told (kimg, total_kimg) at the start and every tick.
+
+    def __post_init__(self) -> None:
+        if self.batch_size % self.num_gpus:
+            raise UserError(f"--batch={self.batch_size} must be a multiple of --gpus={self.num_gpus}.")
+        if self.batch_per_rank % self.batch_gpu:
+            raise UserError(
+                f"--batch-gpu={self.batch_gpu} must divide {self.batch_per_rank}, each device's share of "
+                f"--batch={self.batch_size}. Leave it out to take that share in one round."
+            )
+
+    @property
+    def batch_per_rank(self) -> int:
+        return self.batch_size // self.num_gpus

@@ -1,0 +1,80 @@
+"""The optimiser steps that make up an iteration."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import nn
+
+from dnnlib.names import construct_class_by_name
+from training.options import Keywords
+
+
+class Stopwatch:
+    """How long a block last took on a device. Only reading the result waits for that device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)] if device.type == "cuda" else []
+        self._seconds: float | None = None
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        start = time.perf_counter()
+        if self._events:
+            self._events[0].record()
+        yield
+        if self._events:
+            self._events[1].record()
+        self._seconds = time.perf_counter() - start
+
+    def milliseconds(self) -> float | None:
+        if self._seconds is None or not self._events:
+            return self._seconds and 1000 * self._seconds
+        self._events[1].synchronize()
+        return self._events[0].elapsed_time(self._events[1])
+
+
+@dataclass
+class Phase:
+    """A loss that takes one optimiser step every `interval` iterations, and is weighted by that interval."""
+
+    name: str
+    interval: int
+    parameters: list[nn.Parameter] = field(repr=False)
+    optimizer: torch.optim.Optimizer
+    stopwatch: Stopwatch
+
+    @contextlib.contextmanager
+    def learning(self) -> Iterator[None]:
+        """Only inside the block do this phase's parameters take gradients."""
+        for parameter in self.parameters:
+            parameter.requires_grad_(True)
+        try:
+            with self.stopwatch.running():
+                yield
+        finally:
+            for parameter in self.parameters:
+                parameter.requires_grad_(False).grad = None
+
+
+def plan_phases(prefix: str, network: nn.Module, opt_kwargs: Keywords, reg_interval: int | None) -> list[Phase]:
+    """The phases of one network, which share an optimiser."""
+    parameters, settings = list(network.parameters()), dict(opt_kwargs)
+    device = parameters[0].device
+    # Lazy regularisation adds a step to every `reg_interval`, and Adam is slowed to match (StyleGAN2, appendix B).
+    slowdown = 1.0 if reg_interval is None else reg_interval / (reg_interval + 1)
+    if "lr" in settings:
+        settings["lr"] *= slowdown
+    if "betas" in settings:
+        settings["betas"] = tuple(beta**slowdown for beta in settings["betas"])
+    if (
+        settings.get("class_name") == "torch.optim.Adam"
+        and device.type in ("cpu", "cuda")
+        and "foreach" not in settings
+    ):
+        settings.setdefault("fused", True)
+    optimizer = construct_class_by_name(parameters, **settings)
+    intervals = {"both": 1} if reg_interval is None else {"main": 1, "reg": reg_interval}
+    return [Phase(prefix + name, every, parameters, optimizer, Stopwatch(device)) for name, every in intervals.items()]

@@ -1,0 +1,88 @@
+"""The rhythm of reports, and what each says about time and memory."""
+
+import time
+
+import psutil
+import torch
+
+from dnnlib.durations import format_time
+from torch_utils import training_stats
+from training.trainer import Trainer
+
+_GIB = 2**30
+# Label, statistic and format. Scripts parse these lines, so they are the reference's.
+_FIELDS = (
+    ("kimg", "Progress/kimg", "<8.1f"),
+    ("time", "Timing/total_sec", "<12s"),
+    ("sec/tick", "Timing/sec_per_tick", "<7.1f"),
+    ("sec/kimg", "Timing/sec_per_kimg", "<7.2f"),
+    ("maintenance", "Timing/maintenance_sec", "<6.1f"),
+    ("cpumem", "Resources/cpu_mem_gb", "<6.2f"),
+    ("gpumem", "Resources/peak_gpu_mem_gb", "<6.2f"),
+    ("reserved", "Resources/peak_gpu_mem_reserved_gb", "<6.2f"),
+    ("augment", "Progress/augment", ".3f"),
+)
+
+
+class Ticks:
+    """Tick 0 is the first iteration, and each later one lasts at least `kimg_per_tick`."""
+
+    def __init__(self, trainer: Trainer, started: float) -> None:
+        self.trainer = trainer
+        self.number = -1
+        self._collector = training_stats.Collector()
+        self._run_started = self._last_ended = self._began = started
+        self._first_nimg = trainer.nimg
+
+    def begin(self) -> None:
+        self.number += 1
+        self._began, self._first_nimg = time.perf_counter(), self.trainer.nimg
+
+    def is_due(self) -> bool:
+        return self.number == 0 or self.trainer.nimg - self._first_nimg >= round(
+            1000 * self.trainer.options.kimg_per_tick
+        )
+
+    def is_multiple_of(self, interval: int | None, or_last: bool) -> bool:
+        """`None` is never."""
+        return interval is not None and (or_last or self.number % interval == 0)
+
+    def end(self) -> dict[str, dict[str, float]]:
+        """The count, mean and deviation of every statistic in this tick, over all ranks."""
+        for name, value in self._measure().items():
+            training_stats.report0(name, [] if value is None else value)
+        self._collector.update()
+        return self._collector.as_dict()
+
+    def _measure(self) -> dict[str, float | None]:
+        trainer, device = self.trainer, self.trainer.device
+        phases = {f"Timing/{phase.name}": phase.stopwatch.milliseconds() for phase in trainer.phases}
+        allocated = reserved = 0
+        if device.type == "cuda":
+            allocated, reserved = torch.cuda.max_memory_allocated(device), torch.cuda.max_memory_reserved(device)
+            torch.cuda.reset_peak_memory_stats(device)
+        now = time.perf_counter()
+        total, maintenance, self._last_ended = now - self._run_started, self._began - self._last_ended, now
+        return {
+            "Progress/tick": self.number,
+            "Progress/kimg": trainer.nimg / 1000,
+            "Progress/augment": trainer.augment_p,
+            "Timing/total_sec": total,
+            "Timing/total_hours": total / 3600,
+            "Timing/total_days": total / 86400,
+            "Timing/sec_per_tick": now - self._began,
+            "Timing/sec_per_kimg": 1000 * (now - self._began) / (trainer.nimg - self._first_nimg),
+            "Timing/maintenance_sec": maintenance,
+            "Resources/cpu_mem_gb": psutil.Process().memory_info().rss / _GIB,
+            "Resources/peak_gpu_mem_gb": allocated / _GIB,
+            "Resources/peak_gpu_mem_reserved_gb": reserved / _GIB,
+            **phases,
+        }
+
+
+def status_line(statistics: dict[str, dict[str, float]]) -> str:
+    parts = [f"tick {statistics['Progress/tick']['mean']:<5.0f}"]
+    for label, name, layout in _FIELDS:
+        value = statistics[name]["mean"]
+        parts.append(f"{label} {format_time(value) if label == 'time' else value:{layout}}")
+    return " ".join(parts)
