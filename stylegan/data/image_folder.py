@@ -13,6 +13,7 @@ from stylegan.data.decoding import decode, is_image
 from stylegan.data.sources import open_source
 
 _KINDS = {1: "grey", 3: "RGB", 4: "RGBA"}
+_MAX_KEPT_BYTES = 2**26  # A set this small is seen thousands of times, and decoding would rival the networks' time.
 
 
 class ImageFolderDataset(Dataset):
@@ -27,6 +28,7 @@ class ImageFolderDataset(Dataset):
     ) -> None:
         self._path = Path(path)
         self._source = open_source(self._path)
+        self._decoded: dict[int, np.ndarray] = {}
         self._side = resolution if resize else None
         names = self._source.names()
         self._has_label_file = labels.FILE_NAME in names
@@ -46,6 +48,8 @@ class ImageFolderDataset(Dataset):
         return decode(self._source.read(name), f"{name} in {self._path}", self._side)
 
     def _load_raw_image(self, raw_idx: int) -> np.ndarray:
+        if raw_idx in self._decoded:
+            return self._decoded[raw_idx]
         image = self._decode(raw_idx)
         if list(image.shape) != self.image_shape:
             same_kind = len(image) == self.num_channels
@@ -58,6 +62,8 @@ class ImageFolderDataset(Dataset):
                     else "Save them all in one colour mode."
                 )
             )
+        if image.nbytes * len(self._images) <= _MAX_KEPT_BYTES:
+            self._decoded[raw_idx] = image
         return image
 
     def _load_raw_labels(self) -> np.ndarray | None:
