@@ -23,7 +23,9 @@ class Workload:
     task: str
     preset: str
     batch: int
-    gflop: float  # Per image, in the reference's convolutions without its resampling filters. Saved work raises a share.
+    gflop: (
+        float  # Per image, in the reference's convolutions without its resampling filters. Saved work raises a share.
+    )
     reference_share: float
     target_share: float | None = None
 

@@ -18,7 +18,10 @@ def parse_labels(text: bytes, images: Sequence[str], where: str) -> np.ndarray |
         entries = json.loads(text)["labels"]
         if entries is None:
             return None
-        by_name = {name.replace("\\", "/"): label for name, label in entries}
+        by_name: dict[str, object] = {}
+        for name, label in entries:
+            if by_name.setdefault(name.replace("\\", "/"), label) != label:
+                raise InputError(f"{where} labels {name} twice, differently. Keep one entry.")
         missing = [name for name in images if name not in by_name]
         labels = np.array([by_name[name] for name in images if name in by_name])
     except (ValueError, TypeError, KeyError, AttributeError) as error:

@@ -1,0 +1,78 @@
+"""Datasets and command lines for tests."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+from click.testing import CliRunner
+
+from stylegan_cli.main import main
+
+ROOT = Path(__file__).parents[1]
+
+
+def encode(pixels, kind="png", **options):
+    buffer = io.BytesIO()
+    (pixels if isinstance(pixels, PIL.Image.Image) else PIL.Image.fromarray(pixels)).save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def write_files(path, files):
+    """A zip or a folder, by its suffix."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, data in files.items():
+                archive.writestr(name, data)
+    else:
+        for name, data in files.items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+def write_dataset(path, resolution=16, channels=3, images=8, classes=0):
+    """Picture i is all i, but for a left column of 255."""
+    files = {}
+    for index in range(images):
+        pixels = np.full((resolution, resolution, channels), index, np.uint8)
+        pixels[:, 0] = 255
+        files[f"00000/img{index:08d}.png"] = encode(pixels.squeeze())
+    labels = [[name, index % classes] for index, name in enumerate(files)] if classes else None
+    return write_files(path, files | {"dataset.json": json.dumps({"labels": labels})})
+
+
+def invoke(*arguments):
+    """Run `stylegan` in this process. A traceback fails the test."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def succeed(*arguments):
+    result = invoke(*arguments)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def fail(*arguments):
+    result = invoke(*arguments)
+    assert result.exit_code != 0, result.output
+    return result.output
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    """Run Python in a new process, and return all that it prints."""
+    command, env = [sys.executable, *map(str, arguments)], os.environ | {k: str(v) for k, v in environment.items()}
+    result = subprocess.run(command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert result.returncode == 0, result.stdout
+    return result.stdout
+
+
+def pixels_of(path):
+    with PIL.Image.open(path) as image:
+        return np.atleast_3d(np.asarray(image))
