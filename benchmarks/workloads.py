@@ -23,9 +23,7 @@ class Workload:
     task: str
     preset: str
     batch: int
-    gflop: (
-        float  # Per image, in the reference's convolutions without its resampling filters. Saved work raises a share.
-    )
+    gflop: float  # Per image, in the reference's convolutions less its resampling filters. Saved work raises a share.
     reference_share: float
     target_share: float | None = None
 

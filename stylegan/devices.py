@@ -1,8 +1,17 @@
 """Choosing where networks run."""
 
+import re
+
 import torch
 
 from dnnlib.errors import UserError
+
+
+def parse_device(name: str | torch.device) -> torch.device:
+    """The device of this name, whether or not the machine has it."""
+    if not re.fullmatch(r"(cpu|cuda|mps)(:(0|[1-9][0-9]?))?", str(name)):
+        raise UserError(f"Unknown device {str(name)!r}. Choose auto, cpu, cuda, a GPU such as cuda:1, or mps.")
+    return torch.device(name)
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -10,14 +19,11 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
         return torch.device(next(kind for kind in present if present[kind]))
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise UserError(f"Unknown device {name!r}. Choose auto, cpu, cuda or mps.") from error
-    if not present.get(device.type, True):
+    device = parse_device(name)
+    if not present[device.type]:
         raise UserError(
-            f"PyTorch {torch.__version__} finds no {device.type} device. Check the driver and that this build of PyTorch "
-            "supports it, or use --device=cpu."
+            f"PyTorch {torch.__version__} finds no {device.type} device. Check the driver and that this build of "
+            "PyTorch supports it, or use --device=cpu."
         )
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"There is no {device}: this machine has {torch.cuda.device_count()} GPUs, counted from 0.")

@@ -42,7 +42,7 @@ def can_move(G: Any) -> bool:
 
 
 def batch_size(G: Any, device: torch.device) -> int:
-    """Images per call: enough to hide the call's overhead, few enough for the feature maps to fit. Not tuned on GPUs."""
+    """Images per call: enough to hide its overhead, few enough for the feature maps to fit. Not tuned on GPUs."""
     side = G.img_resolution * (2 if can_move(G) else 1)  # StyleGAN3 has many more maps near the full size.
     return min(max(((256 if device.type == "cpu" else 1024) // side) ** 2, 1), 32)
 

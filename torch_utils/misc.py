@@ -30,7 +30,8 @@ __all__ = [
     "suppress_tracer_warnings",
 ]
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _constants: dict[tuple[Any, ...], Tensor] = {}
 

@@ -69,11 +69,8 @@ def plan_phases(prefix: str, network: nn.Module, opt_kwargs: Keywords, reg_inter
         settings["lr"] *= slowdown
     if "betas" in settings:
         settings["betas"] = tuple(beta**slowdown for beta in settings["betas"])
-    if (
-        settings.get("class_name") == "torch.optim.Adam"
-        and device.type in ("cpu", "cuda")
-        and "foreach" not in settings
-    ):
+    is_adam = settings.get("class_name") == "torch.optim.Adam"
+    if is_adam and device.type in ("cpu", "cuda") and "foreach" not in settings:
         settings.setdefault("fused", True)
     optimizer = construct_class_by_name(parameters, **settings)
     intervals = {"both": 1} if reg_interval is None else {"main": 1, "reg": reg_interval}

@@ -39,9 +39,8 @@ class Ticks:
         self._began, self._first_nimg = time.perf_counter(), self.trainer.nimg
 
     def is_due(self) -> bool:
-        return self.number == 0 or self.trainer.nimg - self._first_nimg >= round(
-            1000 * self.trainer.options.kimg_per_tick
-        )
+        shown = self.trainer.nimg - self._first_nimg
+        return self.number == 0 or shown >= round(1000 * self.trainer.options.kimg_per_tick)
 
     def is_multiple_of(self, interval: int | None, or_last: bool) -> bool:
         """`None` is never."""

@@ -24,7 +24,7 @@ from training.transfer import transfer_weights
 def build_networks(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any]:
     """A fresh G and D for this dataset."""
     shapes = {"c_dim": dataset.label_dim, "img_resolution": dataset.resolution, "img_channels": dataset.num_channels}
-    G, D = (construct_class_by_name(**kwargs, **shapes) for kwargs in (options.G_kwargs, options.D_kwargs))
+    G, D = (construct_class_by_name(**{**kwargs, **shapes}) for kwargs in (options.G_kwargs, options.D_kwargs))
     return G, D
 
 
@@ -123,9 +123,8 @@ class Trainer:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, part in self._parts().items():
-            part.load_state_dict(
-                copy.deepcopy(state[name])
-            )  # Optimisers would keep the given tensors, and change them.
+            # Optimisers would keep the given tensors, and change them.
+            part.load_state_dict(copy.deepcopy(state[name]))
         self.iteration, self.nimg = state["iteration"], state["nimg"]
         if state["pl_mean"] is not None:
             self.loss.pl_mean = state["pl_mean"].to(self.device, copy=True)

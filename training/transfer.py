@@ -19,7 +19,7 @@ def transfer_weights(source: str, networks: Mapping[str, nn.Module]) -> None:
 
 
 def read_fitting(source: str, networks: Mapping[str, nn.Module]) -> dict[str, Any]:
-    """The snapshot, provided that it has exactly these networks' tensors. Skipping any would train them from scratch."""
+    """The snapshot, if it has exactly these networks' tensors. Skipping any would train them from scratch."""
     snapshot = read_snapshot(source)
     for name, network in networks.items():
         if snapshot[name] is None:

@@ -64,8 +64,8 @@ def rebuild(class_name: str, state: dict[str, Any]) -> nn.Module:
         return module
     raise InputError(
         f"The network is not a standard StyleGAN2 or StyleGAN3: its {class_name} "
-        f"{reasons[0] if reasons else 'is a class that they do not have'}. The code inside a file is never run, so open "
-        "it with the project that wrote it or, if the class is your own, import its module first."
+        f"{reasons[0] if reasons else 'is a class that they do not have'}. The code inside a file is never run, so "
+        "open it with the project that wrote it or, if the class is your own, import its module first."
     )
 
 

@@ -174,12 +174,12 @@ class Discriminator(Persistent, nn.Module, source=sources.STYLEGAN2):
         everywhere: dict[str, Any] = {"architecture": architecture, "conv_clamp": conv_clamp}
         above = layers = 0
         for size in self.block_resolutions:
-            widths = above, pyramid.width(size), pyramid.width(size // 2)
+            width, below, half = pyramid.width(size), pyramid.width(size // 2), pyramid.is_half(size)
             block = DiscriminatorBlock(
-                *widths, size, img_channels, layers, use_fp16=pyramid.is_half(size), **everywhere, **block_kwargs
+                above, width, below, size, img_channels, layers, use_fp16=half, **everywhere, **block_kwargs
             )
             self.add_module(f"b{size}", block)
-            above, layers = widths[-1], layers + block.num_layers
+            above, layers = below, layers + block.num_layers
 
         embedding = 0 if c_dim == 0 else pyramid.width(4) if cmap_dim is None else cmap_dim
         if c_dim:

@@ -21,7 +21,7 @@ class Generator(Persistent, nn.Module):
     Options of the synthesis network are loose keywords or, as in the older edition, a dict named `synthesis_kwargs`.
     """
 
-    synthesis_class: ClassVar[Callable[..., nn.Module]]
+    synthesis_class: ClassVar[Callable[..., Any]]
     mapping_class: ClassVar[Callable[..., MappingNetwork]]
 
     def __init__(
@@ -39,7 +39,7 @@ class Generator(Persistent, nn.Module):
         self.z_dim, self.c_dim, self.w_dim = z_dim, c_dim, w_dim
         self.img_resolution, self.img_channels = img_resolution, img_channels
         image = {"img_resolution": img_resolution, "img_channels": img_channels}
-        self.synthesis: Any = type(self).synthesis_class(w_dim=w_dim, **image, **{**synthesis_kwargs, **options})
+        self.synthesis = type(self).synthesis_class(w_dim=w_dim, **image, **{**synthesis_kwargs, **options})
         self.num_ws: int = self.synthesis.num_ws
         sizes = {"z_dim": z_dim, "c_dim": c_dim, "w_dim": w_dim, "num_ws": self.num_ws}
         self.mapping = type(self).mapping_class(**sizes, **mapping_kwargs)

@@ -67,7 +67,7 @@ class FullyConnectedLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
         self.bias = nn.Parameter(start.contiguous()) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        bias = self.bias
+        bias: Tensor | None = self.bias
         if bias is not None:
             bias = bias.to(x.dtype) if self.bias_gain == 1 else bias.to(x.dtype) * self.bias_gain
         # The gain goes on the input, which is far smaller than the weight.

@@ -159,14 +159,12 @@ class SynthesisBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
         self.num_torgb = int(is_last or architecture == "skip")
         self.register_buffer("resample_filter", setup_filter(resample_filter))
 
-        layer = functools.partial(
-            SynthesisLayer, w_dim=w_dim, resolution=resolution, conv_clamp=conv_clamp, **layer_kwargs
-        )
+        common = {"w_dim": w_dim, "resolution": resolution, "conv_clamp": conv_clamp, **layer_kwargs}
         if in_channels:
-            self.conv0 = layer(in_channels, out_channels, up=2, resample_filter=resample_filter)
+            self.conv0 = SynthesisLayer(in_channels, out_channels, up=2, resample_filter=resample_filter, **common)
         else:
             self.const = nn.Parameter(gaussian(out_channels, resolution, resolution))
-        self.conv1 = layer(out_channels, out_channels)
+        self.conv1 = SynthesisLayer(out_channels, out_channels, **common)
         if self.num_torgb:
             self.torgb = ToRGBLayer(out_channels, img_channels, w_dim, conv_clamp=conv_clamp)
         if in_channels and architecture == "resnet":

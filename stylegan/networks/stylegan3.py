@@ -115,9 +115,8 @@ class SynthesisInput(Persistent, nn.Module, source=sources.STYLEGAN3):
     def forward(self, w: Tensor) -> Tensor:
         pose = self.affine(w)
         cos, sin, dx, dy = (pose / torch.linalg.vector_norm(pose[:, :2], dim=1, keepdim=True)).unbind(1)
-        motion = torch.stack([cos, -sin, sin * dy - cos * dx, sin, cos, -sin * dx - cos * dy], dim=1).unflatten(
-            1, (2, 3)
-        )
+        entries = [cos, -sin, sin * dy - cos * dx, sin, cos, -sin * dx - cos * dy]
+        motion = torch.stack(entries, dim=1).unflatten(1, (2, 3))
         waves = self.freqs @ (motion @ self.transform.to(w.dtype))  # [N, C, 3]: cycles along x and y, and at the centre
 
         # A transform may scale frequencies beyond the band. Those fade out before they would alias.
@@ -189,9 +188,8 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN3):
         for before, after in zip(self.in_size.tolist(), self.out_size.tolist(), strict=True):
             needed = (after - 1) * down + self.down_taps + self.up_taps - 1
             lacking = needed - (before + kernel - 1) * up
-            lead = (
-                lacking + up
-            ) // 2  # Samples lie at pixel centres (appendix C.3), and zeros are inserted after them.
+            # Samples lie at pixel centres (appendix C.3), and zeros are inserted after them.
+            lead = (lacking + up) // 2
             self.padding += [lead, lacking - lead]
 
         self.affine = FullyConnectedLayer(w_dim, in_channels, bias_init=1)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 enabled = False
 weight_gradients_disabled = False
@@ -91,9 +92,7 @@ class _Form(NamedTuple):
         if slot == _X:
             extra = [size - least for size, least in zip(self.x_size, self.reach(b), strict=True)]
             return F.conv_transpose2d(b, a, None, self.stride, self.padding, extra, self.groups, self.dilation)
-        return torch.nn.grad.conv2d_weight(
-            a, self.weight_shape, b, self.stride, self.padding, self.dilation, self.groups
-        )
+        return conv2d_weight(a, self.weight_shape, b, self.stride, self.padding, self.dilation, self.groups)
 
 
 class _Partial(torch.autograd.Function):

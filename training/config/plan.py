@@ -16,7 +16,7 @@ from metrics.metric_main import is_valid_metric, list_valid_metrics
 from stylegan.choices import PIPELINES
 from stylegan.data import DEMO
 from stylegan.data.image_folder import ImageFolderDataset
-from stylegan.devices import pick_device
+from stylegan.devices import parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
 from training.config.derived import complete
 from training.config.settings import Settings
@@ -46,8 +46,8 @@ def plan_run(settings: Settings, dry_run: bool = False) -> Plan:
     for metric in settings.metrics or ():
         if not is_valid_metric(metric):
             raise UserError(f"There is no metric {metric!r}. Choose from none, {', '.join(list_valid_metrics())}.")
-    if settings.device == "auto" or not dry_run:
-        settings = dataclasses.replace(settings, device=str(pick_device(settings.device)))
+    find = parse_device if dry_run and settings.device != "auto" else pick_device
+    settings = dataclasses.replace(settings, device=str(find(settings.device)))
 
     dataset, dataset_kwargs = _open_dataset(settings)
     with contextlib.closing(dataset):

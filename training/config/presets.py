@@ -16,7 +16,7 @@ _FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "co
 
 _OLDER_EDITION_ONLY = {"subset", "augpipe", "nhwc", "allow_tf32"}
 # A trained network needs no warm-up, and starts to overfit a new dataset at once.
-_FINE_TUNING = {"ada_kimg": 100, "ema_rampup": 0, "blur_init_sigma": 0}
+_FINE_TUNING: dict[str, Any] = {"ada_kimg": 100, "ema_rampup": 0, "blur_init_sigma": 0}
 
 
 def preset_names() -> list[str]:
@@ -24,7 +24,7 @@ def preset_names() -> list[str]:
 
 
 def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) -> Settings:
-    """The settings from `flags`, where `None` means not given, over `config`: a TOML or JSON file, or a preset's name."""
+    """`flags`, where `None` means not given, over `config`: a TOML or JSON file, or a preset's name."""
     flags = _normalised({name: value for name, value in flags.items() if value is not None})
     if config is not None and config in preset_names() and not Path(config).is_file():
         if flags.setdefault("cfg", config) != config:

@@ -109,9 +109,9 @@ RULES: dict[str, Rule] = {field.name: field.metadata["rule"] for field in datacl
 
 def kind_of(name: str) -> type:
     """The setting's type, `None` aside."""
-    hint = Settings.__annotations__[name]
+    hint: Any = Settings.__annotations__[name]
     hint = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
-    return typing.get_origin(hint) or hint
+    return list if typing.get_origin(hint) is list else hint
 
 
 def check(values: Mapping[str, Any]) -> None:

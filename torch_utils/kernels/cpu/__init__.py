@@ -75,7 +75,8 @@ def library(dtype: torch.dtype) -> ctypes.CDLL:
 def _thread_pool() -> int | None:
     """`torch_parallel_for` from PyTorch's stable C interface. This probe can go once 2.10 is the oldest release."""
     for path in Path(torch.__file__).with_name("lib").glob("libtorch_cpu.*"):
-        return ctypes.cast(getattr(ctypes.CDLL(str(path)), "torch_parallel_for", None), c_void_p).value
+        if function := getattr(ctypes.CDLL(str(path)), "torch_parallel_for", None):
+            return ctypes.cast(function, c_void_p).value
     return None
 
 
@@ -139,9 +140,8 @@ def bias_act_gradient(dy: Tensor, y: Tensor, slope: float, gain: float, clamp: f
         clamp = torch.tensor(clamp, dtype=y.dtype).item()
     dx = torch.empty_like(_widen(y))
     grad, output = _like(dy, dx), _like(y, dx)
-    _call(
-        "bias_act_gradient", dx.dtype, dx.numel(), grad.data_ptr(), output.data_ptr(), slope, gain, clamp, dx.data_ptr()
-    )
+    arguments = (grad.data_ptr(), output.data_ptr(), slope, gain, clamp, dx.data_ptr())
+    _call("bias_act_gradient", dx.dtype, dx.numel(), *arguments)
     return dx.to(y.dtype)
 
 
