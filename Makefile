@@ -2,14 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark matrix
 
 demo: .venv/.base
 	$(BIN)/python train.py --cfg=demo --outdir=training-runs/demo
 	$(BIN)/python generate.py --seeds=0-63 --grid --outdir=out/demo \
 		--network="$$(ls -t training-runs/demo/*/network-snapshot-*.pkl | head -n 1)"
 
-test: .venv/.dev
+test: .venv/.dev .venv/.cuda-tools
 	$(BIN)/python -m pytest
 
 lint: .venv/.dev
@@ -21,6 +21,9 @@ lint: .venv/.dev
 benchmark: .venv/.base
 	$(BIN)/python -m benchmarks
 
+matrix:
+	.ci/matrix
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -31,3 +34,11 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/.base
+
+# Compilers and headers that only tests use. They stay apart, where they cannot shadow those of PyTorch.
+.venv/.cuda-tools: | $(BIN)/pip
+ifeq ($(shell uname -s),Linux)
+	$(BIN)/pip install --upgrade --target .venv/cuda-tools nvidia-cuda-nvrtc-cu12 'nvidia-cuda-runtime==13.0.*' \
+		'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*' 'nvidia-cuda-crt==13.0.*'
+endif
+	touch $@

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from stylegan.data.dataset import Dataset
-from training.config.derived import complete
-from training.config.presets import load_settings
-from training.config.translation import loop_options
-from training.options import TrainingOptions
+from training.config.translation import options_for_shape
 from training.phases import Phase
 from training.trainer import Trainer, build_networks
 
@@ -34,8 +31,7 @@ class Workload:
     def parts(self) -> list[Part]:
         resolution, cbase, cmax = (256, 16384, 512) if self.task == "generate" else (64, 4096, 128)
         sizes = {"batch": self.batch, "cbase": cbase, "cmax": cmax}
-        settings = load_settings(None, cfg=self.preset, gpus=1, gamma=1, aug="fixed", p=0.5, **sizes)
-        options = TrainingOptions(**loop_options(complete(settings, resolution, on_cpu=True), {}))
+        options = options_for_shape(resolution, cfg=self.preset, aug="fixed", p=0.5, **sizes)
         dataset = Dataset("shapes only", [1, 3, resolution, resolution])
         z, c = torch.randn(self.batch, 512), torch.zeros(self.batch, 0)
         if self.task == "generate":

@@ -5,6 +5,7 @@ import re
 import torch
 
 from dnnlib.errors import UserError
+from torch_utils.kernels.cache import prepare_pytorch_cache
 
 
 def parse_device(name: str | torch.device) -> torch.device:
@@ -17,16 +18,16 @@ def parse_device(name: str | torch.device) -> torch.device:
 def pick_device(name: str | torch.device = "auto") -> torch.device:
     """The named device, which must exist. `auto` is the first of CUDA, MPS and the CPU that does."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name == "auto":
-        return torch.device(next(kind for kind in present if present[kind]))
-    device = parse_device(name)
+    device = parse_device(next(kind for kind in present if present[kind]) if name == "auto" else name)
     if not present[device.type]:
         raise UserError(
-            f"PyTorch {torch.__version__} finds no {device.type} device. Check the driver and that this build of "
-            "PyTorch supports it, or use --device=cpu."
+            f"PyTorch {torch.__version__} finds no {device.type} device. Run `stylegan doctor` to learn why, or use "
+            "--device=cpu."
         )
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"There is no {device}: this machine has {torch.cuda.device_count()} GPUs, counted from 0.")
+    if device.type == "cuda":
+        prepare_pytorch_cache()
     return device
 
 

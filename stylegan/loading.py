@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from dnnlib.errors import InputError
+from stylegan.cross_check import cross_check
 from stylegan.devices import pick_device
 from stylegan.formats.snapshot import read_snapshot
 
@@ -19,4 +20,5 @@ def load(source: str | os.PathLike[str], device: str | torch.device = "cpu") -> 
     G = read_snapshot(source)["G_ema"]
     if not isinstance(G, torch.nn.Module):
         raise InputError(f"{source} has no G_ema. Use legacy.load_network_pkl to get at its other networks.")
-    return G.requires_grad_(False).eval().to(target)
+    cross_check(G.requires_grad_(False).eval().to(target))
+    return G

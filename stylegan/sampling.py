@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dnnlib.errors import UserError
+from stylegan.cross_check import cross_check
 from stylegan.images import to_pixels
 
 
@@ -91,6 +92,7 @@ def _render(
 ) -> Iterator[np.ndarray]:
     for ws in batches:
         with torch.no_grad(), _moved(G, translate, rotate):
+            cross_check(G, len(ws))
             images = G.synthesis(ws, noise_mode=noise_mode)
         yield from to_pixels(images)
 

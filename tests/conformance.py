@@ -39,7 +39,7 @@ def snapshot(name):
 def error(got, expected):
     """The largest difference, relative to the largest expected value."""
     assert got.shape == expected.shape
-    got, expected = got.detach().double(), expected.double()
+    got, expected = got.detach().cpu().double(), expected.cpu().double()
     return ((got - expected).abs().max() / (expected.abs().max() or 1)).item()
 
 

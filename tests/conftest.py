@@ -1,14 +1,25 @@
 import os
+import sys
 
 import pytest
 import torch
 from hypothesis import settings
 
 # A kernel that fails to build must fail the tests, not send them down the portable path.
-os.environ.setdefault("STYLEGAN_KERNELS", "native")
+os.environ.setdefault("STYLEGAN_KERNELS", "portable" if sys.platform == "win32" else "native")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Hundreds of kernels that only tests need stay out of the user's cache."""
+    os.environ.setdefault("DNNLIB_CACHE_DIR", str(config.rootpath / ".pytest_cache/dnnlib"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(autouse=True)
@@ -18,5 +29,7 @@ def _seed():
 
 @pytest.fixture(params=["native", "portable"])
 def kernel_path(request, monkeypatch):
+    if request.param == "native" and sys.platform == "win32":
+        pytest.skip("there are no CPU kernels on Windows")
     monkeypatch.setenv("STYLEGAN_KERNELS", request.param)
     return request.param

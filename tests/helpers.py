@@ -10,9 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
+import torch
 from click.testing import CliRunner
 
+from stylegan.data.dataset import Dataset
 from stylegan_cli.main import main
+from training.config.translation import options_for_shape
+from training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 
@@ -71,6 +75,14 @@ def python(*arguments, cwd=ROOT, **environment):
     result = subprocess.run(command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert result.returncode == 0, result.stdout
     return result.stdout
+
+
+def meta_trainer(preset, resolution, **flags):
+    """A trainer on the device that has no data, and a batch for it."""
+    options = options_for_shape(resolution, cfg=preset, **{"batch": 2} | flags)
+    with torch.device("meta"):  # Or the weights would first be drawn on the CPU.
+        trainer = Trainer(options, Dataset("shapes", [1, 3, resolution, resolution]), torch.device("meta"))
+        return trainer, (torch.empty(options.batch_size, 3, resolution, resolution), torch.empty(options.batch_size, 0))
 
 
 def pixels_of(path):

@@ -33,8 +33,9 @@ def cases(*operations):
     return pytest.mark.parametrize(("operation", "case"), listed)
 
 
-def check(operation, case):
+def check(operation, case, device="cpu"):
     data = under(case["name"] + "/", tensors(f"ops/{operation}.safetensors"))
+    data = {name: tensor.to(device) for name, tensor in data.items()}
     inputs = {name: data[f"in.{name}"].clone().requires_grad_(name in case["grad"]) for name in case["inputs"]}
     y = OPERATIONS[operation](**inputs, **case["args"])
     assert error(y, data["y"]) < 1e-5
@@ -65,7 +66,7 @@ def test_convolutions_match_with_gradfix(operation, case, monkeypatch):
 
 @cases("grid_sample")
 def test_sampling_matches_where_pytorch_has_no_second_derivative(operation, case, monkeypatch):
-    monkeypatch.setattr(grid_sample_gradfix, "_has_second_derivative", lambda device: False)
+    monkeypatch.setattr(grid_sample_gradfix, "_has_second_derivative", lambda: False)
     check(operation, case)
 
 

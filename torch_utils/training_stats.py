@@ -40,7 +40,7 @@ class _Pending:
 
     def _reduce(self, device: torch.device) -> None:
         values = torch.cat(self.values.pop(device))
-        values = values if device.type == "mps" else values.double()  # MPS has no float64.
+        values = values.double() if device.type in ("cpu", "cuda") else values  # MPS has no float64.
         moments = torch.stack([values.new_full((), len(values)), values.sum(), values.square().sum()])
         self.moments[device] = self.moments.get(device, 0) + moments
 

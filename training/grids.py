@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stylegan.cross_check import cross_check
 from stylegan.data.dataset import Dataset
 from stylegan.images import save_image, tile
 from stylegan.sampling import batch_size
@@ -53,6 +54,7 @@ class SampleGrid:
     def fakes(self, G: Any, device: torch.device, at_most: int) -> np.ndarray:
         """The sheet that `G` makes, `at_most` images at a time."""
         count = min(batch_size(G, device), at_most)
+        cross_check(G, count)
         parts = zip(self._z.split(count), self._labels.split(count), strict=True)
         images = [G(z.to(device), c.to(device), noise_mode="const").cpu() for z, c in parts]
         return to_sheet(torch.cat(images), (-1, 1), self.columns)

@@ -15,6 +15,7 @@ from stylegan.data.dataset import Dataset
 from stylegan.formats.snapshot import NETWORKS
 from torch_utils import distributed
 from torch_utils.misc import params_and_buffers
+from torch_utils.ops import conv2d_gradfix
 from training.ada import AdaController
 from training.options import TrainingOptions
 from training.phases import Phase, plan_phases
@@ -66,7 +67,8 @@ class Trainer:
         """One iteration on this rank's share of a batch: images in [-1, 1] and their labels, on the device."""
         if len(real_img) != self.options.batch_per_rank:
             raise ValueError(f"a step takes {self.options.batch_per_rank} images, not {len(real_img)}")
-        with self.ada.listening() if self.ada else contextlib.nullcontext():
+        listening = self.ada.listening() if self.ada else contextlib.nullcontext()
+        with listening, conv2d_gradfix.enable(self.device.type != "cpu"):  # A CPU gains nothing from it.
             for phase in self.phases:
                 if self.iteration % phase.interval == 0:
                     self._run(phase, real_img, real_c)
@@ -82,7 +84,8 @@ class Trainer:
         if not self.dataset.has_labels:
             return z, z.new_zeros(count, 0)
         labels = [self.dataset.get_label(index) for index in torch.randint(len(self.dataset), (count,)).tolist()]
-        return z, torch.from_numpy(np.stack(labels)).to(self.device, non_blocking=True)
+        c = torch.from_numpy(np.stack(labels))  # Only a copy from pinned memory is sure not to wait.
+        return z, (c.pin_memory() if z.is_cuda else c).to(self.device, non_blocking=True)
 
     def _run(self, phase: Phase, real_img: Tensor, real_c: Tensor) -> None:
         inputs = real_img, real_c, *self.draw_inputs(len(real_img))
@@ -99,8 +102,13 @@ class Trainer:
             half_life = min(half_life, self.nimg * self.options.ema_rampup)
         decay = 0.5 ** (self.options.batch_size / half_life) if half_life else 0.0
         get_ema_multi_avg_fn(decay)(list(self.G_ema.parameters()), list(self.G.parameters()), None)
-        for average, current in zip(self.G_ema.buffers(), self.G.buffers(), strict=True):
-            average.copy_(current)
+        # Buffers are copied. An average with no decay does that in one launch, but only for floats.
+        pairs = list(zip(self.G_ema.buffers(), self.G.buffers(), strict=True))
+        if floats := [pair for pair in pairs if pair[0].is_floating_point()]:
+            get_ema_multi_avg_fn(0.0)([average for average, _ in floats], [current for _, current in floats], None)
+        for average, current in pairs:
+            if not average.is_floating_point():
+                average.copy_(current)
 
     @property
     def augment_p(self) -> float:

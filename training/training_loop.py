@@ -25,7 +25,7 @@ def training_loop(**keywords: Any) -> None:
     """Train in this process, as one of `num_gpus`. The keywords are the fields of `TrainingOptions`."""
     started, options = time.perf_counter(), TrainingOptions(**keywords)
     with contextlib.ExitStack() as stack:
-        device = stack.enter_context(_prepared_device(options))
+        device = stack.enter_context(prepared_device(options))
         dataset = stack.enter_context(contextlib.closing(construct_class_by_name(**options.training_set_kwargs)))
         batches = stack.enter_context(contextlib.closing(endless_batches(dataset, options, device)))
         trainer = Trainer(options, dataset, device)
@@ -52,7 +52,8 @@ def training_loop(**keywords: Any) -> None:
 
 
 @contextlib.contextmanager
-def _prepared_device(options: TrainingOptions) -> Iterator[torch.device]:
+def prepared_device(options: TrainingOptions) -> Iterator[torch.device]:
+    """This rank's device, with the options' precision in force inside the block."""
     if options.num_gpus != distributed.world_size():
         raise ValueError(f"num_gpus={options.num_gpus} needs a process group of that size; training.launch makes one")
     device = pick_device(options.device)

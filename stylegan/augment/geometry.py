@@ -46,11 +46,7 @@ def resample(images: Tensor, warp: Warp, taps: Tensor) -> Tensor:
     def pair(x: float, y: float) -> Tensor:
         return constant([x, y], dtype=warp.shift.dtype, device=images.device)
 
-    # Extend just as far as the batch's corners, and the filter around them, reach beyond the image.
-    corner = pair(width - 1, height - 1) / 2
-    reach = (warp.linear.abs() * corner).sum(2) - corner + halo
-    beyond = torch.stack([reach - warp.shift, reach + warp.shift]).amax(1).clamp(min=0).minimum(2 * corner)
-    (left, top), (right, bottom) = beyond.ceil().int().tolist()
+    left, top, right, bottom = _margins(warp, width, height, halo)
     fine = upsample2d(F.pad(images, (left, right, top, bottom), mode="reflect"), taps)
 
     # At the doubled rate, the even-length filters put the origin half a sample off centre on both sides of the warp.
@@ -63,3 +59,20 @@ def resample(images: Tensor, warp: Warp, taps: Tensor) -> Tensor:
     )
     grid = xs[:, None] * per_x + (ys[:, None, None] * per_y + origin[:, None, None])
     return downsample2d(grid_sample(fine, grid.to(fine.dtype)), taps, padding=-halo, flip_filter=True)
+
+
+def _margins(warp: Warp, width: int, height: int, halo: int) -> list[int]:
+    """How far to extend the images: left, top, right and bottom. One reflection is the limit."""
+    limit = [width - 1, height - 1]
+    if not can_read_freely(warp.shift):
+        return limit + limit
+    # Just as far as the batch's corners, and the filter around them, reach beyond the image.
+    corner = constant(limit, dtype=warp.shift.dtype) / 2
+    reach = (warp.linear.abs() * corner).sum(2) - corner + halo
+    beyond = torch.stack([reach - warp.shift, reach + warp.shift]).amax(1).clamp(min=0).minimum(2 * corner)
+    return beyond.ceil().int().flatten().tolist()
+
+
+def can_read_freely(tensor: Tensor) -> bool:
+    """Reading a value from an accelerator waits for all its queued work, which costs more than wide margins do."""
+    return tensor.is_cpu

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from torch_utils.ops import conv2d_gradfix
+
 
 def channel_energy(weight: Tensor) -> Tensor:
     """The squared weights [O, I, k, k], summed over each kernel: [O, I]."""
@@ -30,7 +32,9 @@ def modulated(
     """
     if noise is not None:
         noise = noise.to(x.dtype)
-    if x.shape[0] == 1 and weight.numel() < x.numel():
+    # Path length runs backward under `no_weight_gradients`, which would cut off styles that sat in the weight.
+    may_fold = not (conv2d_gradfix.enabled and styles.requires_grad)
+    if may_fold and x.shape[0] == 1 and weight.numel() < x.numel():
         factors = styles if gains is None else gains.T * styles
         x, gains = convolve(x, (weight * factors[:, :, None, None]).to(x.dtype)), None
     else:

@@ -1,43 +1,87 @@
-"""Chooses between an operator's native kernel and its portable PyTorch version.
+"""Chooses between an operator's native kernels and its portable PyTorch version.
 
-`STYLEGAN_KERNELS` is `auto` (native where it can be built, else portable after one warning), `native` (a failed build
-is an error) or `portable`.
+Native code is built, and checked against the portable version, at its first use. `STYLEGAN_KERNELS` says what happens
+if either fails: `auto` takes the portable path after one warning, and `native` raises. `portable` never tries.
 """
 
 import os
+import threading
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from dnnlib.errors import UserError
-from torch_utils.kernels import cpu
-from torch_utils.kernels.build import BuildError
+from torch_utils.kernels import registry, selfcheck
+from torch_utils.kernels.errors import BuildError, KernelError, Unsupported
+from torch_utils.kernels.layout import packet_channels
 
-_failure: BuildError | None = None
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_EVERY_OPERATOR = "*"
+
+_verdicts: dict[selfcheck.Case, bool] = {}
+_failures: dict[tuple[str, str], KernelError] = {}  # By kind of device and operator.
+_checking = threading.Lock()
 
 
-def use_native(x: Tensor, impl: str) -> bool:
-    """Whether an operator should run its native kernel on `x`. The first call that says so builds the kernels.
+def mode() -> str:
+    chosen = os.environ.get("STYLEGAN_KERNELS") or "auto"
+    if chosen not in ("auto", "native", "portable"):
+        raise UserError(f"STYLEGAN_KERNELS={chosen} is not known. Set it to auto, native or portable.")
+    return chosen
+
+
+def use_native(operator: str, x: Tensor, b: Tensor | None, impl: str, trial: selfcheck.Trial, *settings: Any) -> bool:
+    """Whether the operator should run native kernels on `x` and the bias `b`.
 
     `impl` is the operators' argument of that name: `'cuda'` asks for native code on any device, `'ref'` for portable.
+    `settings` go to `trial`, and must tell apart the calls that run different code.
     """
-    global _failure
     if impl not in ("cuda", "ref"):
         raise ValueError(f"impl must be 'cuda' (native kernels, on any device) or 'ref' (portable), not {impl!r}")
-    mode = os.environ.get("STYLEGAN_KERNELS") or "auto"
-    if mode not in ("auto", "native", "portable"):
-        raise UserError(f"STYLEGAN_KERNELS={mode} is not known. Set it to auto, native or portable.")
-    if impl == "ref" or mode == "portable" or not x.is_cpu or not x.is_floating_point() or torch.jit.is_tracing():
+    if impl == "ref" or mode() == "portable" or x.device.type not in registry.BACKENDS or x.dtype not in _DTYPES:
         return False
-    if _failure is None:
-        try:
-            cpu.library(x.dtype)
-            return True
-        except BuildError as error:
-            _failure = error
-            if mode == "auto":
-                warnings.warn(f"{error}\nUsing portable PyTorch operators, which are much slower.", stacklevel=2)
-    if mode == "native":
-        raise BuildError(f"{_failure}\nUnset STYLEGAN_KERNELS to use the slower portable operators instead.")
+    if torch.jit.is_tracing():
+        return False
+    case = (operator, trial, settings, x.device, x.dtype, packet_channels(x), needs_gradient(x, b))
+    if torch.compiler.is_dynamo_compiling():
+        from torch_utils.kernels.compiling import constant_verdict
+
+        return constant_verdict(*case)
+    return x.is_meta or verdict(selfcheck.Case(*case))
+
+
+def needs_gradient(x: Tensor, b: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and (x.requires_grad or (b is not None and b.requires_grad))
+
+
+def failure(operator: str, device: torch.device) -> KernelError | None:
+    """What has put this operator on the portable path, if anything has."""
+    return _failures.get((device.type, _EVERY_OPERATOR)) or _failures.get((device.type, operator))
+
+
+def verdict(case: selfcheck.Case) -> bool:
+    """Whether the case has kernels that pass their self-check."""
+    if case not in _verdicts:
+        with _checking:
+            if case not in _verdicts and not failure(case.operator, case.device):
+                _verdicts[case] = _try(case)
+    if not _failures or not (error := failure(case.operator, case.device)):
+        return _verdicts[case]
+    if mode() == "native":
+        raise type(error)(f"{error}\nUnset STYLEGAN_KERNELS to use the slower portable operators instead.")
     return False
+
+
+def _try(case: selfcheck.Case) -> bool:
+    try:
+        selfcheck.run(case)
+    except Unsupported:
+        return False
+    except KernelError as error:
+        _failures[case.device.type, _EVERY_OPERATOR if isinstance(error, BuildError) else case.operator] = error
+        if mode() == "auto":
+            warnings.warn(f"{error}\nUsing portable PyTorch operators, which are much slower.", stacklevel=5)
+        return False
+    return True

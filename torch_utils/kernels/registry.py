@@ -4,28 +4,45 @@ These have no derivatives of their own; `torch_utils.ops` supplies them.
 """
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_utils.kernels import cpu
+from torch_utils.kernels import cpu, cuda
+from torch_utils.kernels.layout import empty_images
 from torch_utils.kernels.resampling import Resampling
 
+BACKENDS: dict[str, ModuleType] = {"cpu": cpu} if torch.version.hip else {"cpu": cpu, "cuda": cuda, "meta": cuda}
+"""The kernels for each kind of device. The meta device has no data, and takes the path that a GPU would."""
 
-def _register(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
+
+def arrange_gradient(dy: Tensor, layout: torch.memory_format) -> Tensor:
+    """CUDA kernels are compiled for a layout, and only that of the forward pass has been through the self-check."""
+    return dy if BACKENDS[dy.device.type] is cpu else dy.contiguous(memory_format=layout)
+
+
+def _register(
+    name: str, schema: str, fake: Callable[..., Any], kernel: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
+    """Without `kernel`, the arguments go straight to the backend's function of this name."""
+
+    def in_backend(x: Tensor, *arguments: Any) -> Any:
+        return getattr(BACKENDS[x.device.type], name)(x, *arguments)
+
     torch.library.define(f"stylegan::{name}", schema)
-    torch.library.impl(f"stylegan::{name}", "cpu", kernel)
+    torch.library.impl(f"stylegan::{name}", ("cpu", "cuda"), kernel or in_backend)
     torch.library.register_fake(f"stylegan::{name}", fake)
     return getattr(torch.ops.stylegan, name).default
 
 
 def _upfirdn2d(x: Tensor, f: Tensor | None, plan: list[int], gain: float) -> Tensor:
-    return cpu.upfirdn2d(x, f, Resampling.unflatten(plan, gain))
+    return BACKENDS[x.device.type].upfirdn2d(x, f, Resampling.unflatten(plan, gain))
 
 
 def _upfirdn2d_fake(x: Tensor, f: Tensor | None, plan: list[int], gain: float) -> Tensor:
-    return cpu.empty_images(x, Resampling.unflatten(plan, gain).output_size(x.shape))
+    return empty_images(x, Resampling.unflatten(plan, gain).output_size(x.shape))
 
 
 def _filtered_lrelu(
@@ -46,32 +63,36 @@ def _filtered_lrelu(
 ) -> tuple[Tensor, Tensor]:
     plans = Resampling.unflatten(first_plan, first_gain), Resampling.unflatten(second_plan, second_gain)
     high_rate = plans[0].output_size(x.shape)
-    record = cpu.empty_record(x, high_rate if keep_record else (0, 0))
+    backend = BACKENDS[x.device.type]
+    record = backend.empty_record(x, high_rate if keep_record else (0, 0))
     if not compute:
-        return cpu.empty_images(x, plans[1].output_size(high_rate)), record
+        return empty_images(x, plans[1].output_size(high_rate)), record
     used = record if keep_record else replay
-    return cpu.filtered_lrelu(x, b, (first, second), plans, slope, clamp, used, replay is not None), record
+    return backend.filtered_lrelu(x, b, (first, second), plans, slope, clamp, used, replay is not None), record
 
 
 bias_act = _register(
     "bias_act",
     "(Tensor x, Tensor? b, int dim, float slope, float gain, float clamp) -> Tensor",
-    cpu.bias_act,
     lambda x, *_: torch.empty_like(x),
 )
 bias_act_gradient = _register(
     "bias_act_gradient",
     "(Tensor dy, Tensor y, float slope, float gain, float clamp) -> Tensor",
-    cpu.bias_act_gradient,
     lambda dy, y, *_: torch.empty_like(y),
 )
+curved_bias_act = _register(
+    "curved_bias_act",
+    "(Tensor x, Tensor? b, Tensor? dy, int order, int dim, str act, float alpha, float gain, float clamp) -> Tensor",
+    lambda x, *_: torch.empty_like(x),
+)
 upfirdn2d = _register(
-    "upfirdn2d", "(Tensor x, Tensor? f, SymInt[] plan, float gain) -> Tensor", _upfirdn2d, _upfirdn2d_fake
+    "upfirdn2d", "(Tensor x, Tensor? f, SymInt[] plan, float gain) -> Tensor", _upfirdn2d_fake, _upfirdn2d
 )
 filtered_lrelu = _register(
     "filtered_lrelu",
     "(Tensor x, Tensor? b, Tensor? first, SymInt[] first_plan, float first_gain, Tensor? second, SymInt[] second_plan,"
     " float second_gain, float slope, float clamp, Tensor? replay, bool keep_record) -> (Tensor, Tensor)",
-    _filtered_lrelu,
     lambda *arguments: _filtered_lrelu(*arguments, compute=False),
+    _filtered_lrelu,
 )

@@ -30,6 +30,13 @@ class Axis(NamedTuple):
         after = length * self.up - self.output_length(length) * self.down + self.before - self.up + 1
         return Axis(self.down, self.up, self.taps - 1 - self.before, after, self.taps)
 
+    def padded(self, period: int) -> "Axis":
+        """This axis with a filter's length of padding or a little more, `before` being unchanged modulo `period`."""
+        return Axis(self.up, self.down, self.taps + (self.before - self.taps) % period, self.taps, self.taps)
+
+
+UNTOUCHED = Axis(up=1, down=1, before=0, after=0, taps=1)
+
 
 class Resampling(NamedTuple):
     """Everything about an `upfirdn2d` call but its tensors."""
@@ -59,6 +66,14 @@ class Resampling(NamedTuple):
     def adjoint(self, size: Sequence[int]) -> "Resampling":
         """The transposed linear map, which computes the gradient for an input of this size."""
         return Resampling(self.x.adjoint(size[-1]), self.y.adjoint(size[-2]), not self.correlate, self.gain)
+
+    def typical(self, down: int = 1) -> "Resampling":
+        """A stand-in that fits any image, for all the plans that run the same kernels as this one.
+
+        Those depend on the padding only through its phase. `down` is the factor of a downsampling that follows.
+        """
+        x, y = self.x, self.y
+        return Resampling(x.padded(x.up * x.down * down), y.padded(y.up * y.down * down), self.correlate, 0.5)
 
     def flatten(self) -> tuple[list[int], float]:
         """As types that a `torch.library` schema can carry."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from dnnlib import EasyDict
 from torch_utils import kernels
 from torch_utils.kernels import registry
+from torch_utils.kernels.selfcheck import exact_noise
 
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "linear": lambda x, alpha=None: x,
@@ -59,12 +60,10 @@ def bias_act(
     alpha = float(entry["def_alpha"] if alpha is None else alpha)
     gain = float(entry["def_gain"] if gain is None else gain)
 
-    # The kernel covers the piecewise-linear curves. PyTorch's own vectorised exp and tanh serve the smooth ones.
-    slope = {"linear": 1.0, "relu": 0.0, "lrelu": alpha}.get(act, -1.0)
-    only_adds = act == "linear" and gain == 1 and clamp is None
-    if kernels.use_native(x, impl) and slope >= 0 and not only_adds:
-        curve = (slope, gain, math.inf if clamp is None else float(clamp))
-        return _BiasAct.apply(x, b, dim, curve, act != "linear")
+    typical = ("lrelu", 0.25) if _slope(act, alpha) >= 0 else (act, -0.25)
+    only_adds = act == "linear" and gain == 1 and clamp is None and impl == "cuda"
+    if not only_adds and kernels.use_native("bias_act", x, b, impl, _trial, *typical):
+        return _native(x, b, dim, act, alpha, gain, math.inf if clamp is None else float(clamp))
 
     if b is not None:
         x = x + b.to(x.dtype).reshape(b.shape[0], *[1] * (x.ndim - 1 - dim))
@@ -82,7 +81,30 @@ def check_arguments(x: Tensor, b: Tensor | None, dim: int, clamp: float | None) 
         raise ValueError(f"clamp must be None or at least 0, not {clamp}")
 
 
+def _native(x: Tensor, b: Tensor | None, dim: int, act: str, alpha: float, gain: float, clamp: float) -> Tensor:
+    if (slope := _slope(act, alpha)) >= 0:
+        return _BiasAct.apply(x, b, dim, (slope, gain, clamp), act != "linear")
+    return _Curve.apply(x, b, None, 0, (dim, act, alpha, gain, clamp))
+
+
+def _slope(act: str, alpha: float) -> float:
+    """Left of zero, for the curves whose output tells which side it came from. Negative for the others."""
+    return {"linear": 1.0, "relu": 0.0, "lrelu": alpha}.get(act, -1.0)
+
+
+def _trial(x: Tensor, native: bool, act: str, alpha: float) -> Tensor:
+    b = exact_noise((x.shape[1],), x.device, seed=3) + 1 / 16  # Keeps the sums off the kink at zero.
+    return _native(x, b, 1, act, alpha, 2, 1.7) if native else bias_act(x, b, 1, act, alpha, 2, 1.7, impl="ref")
+
+
+def _bias_gradient(dx: Tensor, dim: int) -> Tensor:
+    others = [axis for axis in range(dx.ndim) if axis != dim]
+    return dx.sum(others) if others else dx
+
+
 class _BiasAct(torch.autograd.Function):
+    """A piecewise-linear activation. It keeps only its output, which the next layer keeps anyway."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, b: Tensor | None, dim: int, curve: tuple[float, ...], bends: bool) -> Tensor:
         y = registry.bias_act(x, b, dim, *curve)
@@ -96,11 +118,7 @@ class _BiasAct(torch.autograd.Function):
         # As in PyTorch, a second derivative reaches through a ReLU as zeros, and through a clamp not at all. Adam
         # tells the two apart: it counts a step for the first only.
         dx = _Slopes.apply(dy, y if ctx.bends else y.detach(), ctx.curve)
-        db = None
-        if ctx.needs_input_grad[1]:
-            others = [axis for axis in range(dx.ndim) if axis != ctx.dim]
-            db = dx.sum(others) if others else dx
-        return dx, db, None, None, None
+        return dx, _bias_gradient(dx, ctx.dim) if ctx.needs_input_grad[1] else None, None, None, None
 
 
 class _Slopes(torch.autograd.Function):
@@ -115,3 +133,23 @@ class _Slopes(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return _Slopes.apply(grad, ctx.saved_tensors[0], ctx.curve), None, None
+
+
+class _Curve(torch.autograd.Function):
+    """Any other activation (order 0), or `dy` times its first or second derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, b: Tensor | None, dy: Tensor | None, order: int, curve: tuple[Any, ...]) -> Tensor:
+        if order > 2:
+            raise NotImplementedError("native bias_act has two derivatives; for more, pass impl='ref'")
+        ctx.save_for_backward(x, b, dy)
+        ctx.order, ctx.curve = order, curve
+        return registry.curved_bias_act(x, b, dy, order, *curve)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, b, dy = ctx.saved_tensors
+        dx = _Curve.apply(x, b, grad if dy is None else grad * dy, ctx.order + 1, ctx.curve)
+        db = _bias_gradient(dx, ctx.curve[0]) if ctx.needs_input_grad[1] else None
+        ddy = _Curve.apply(x, b, grad, ctx.order, ctx.curve) if ctx.needs_input_grad[2] else None
+        return dx, db, ddy, None, None

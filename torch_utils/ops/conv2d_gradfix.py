@@ -32,6 +32,17 @@ def no_weight_gradients(disable: bool = True) -> Iterator[None]:
         weight_gradients_disabled = before
 
 
+@contextlib.contextmanager
+def enable(wanted: bool = True) -> Iterator[None]:
+    """If `wanted`, set `enabled` inside the block."""
+    global enabled
+    before, enabled = enabled, enabled or wanted
+    try:
+        yield
+    finally:
+        enabled = before
+
+
 def conv2d(
     input: Tensor,
     weight: Tensor,

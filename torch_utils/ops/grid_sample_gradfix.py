@@ -14,7 +14,8 @@ enabled = False
 
 def grid_sample(input: Tensor, grid: Tensor) -> Tensor:
     """`F.grid_sample`, bilinear, with zeros outside the image and `align_corners=False`."""
-    if input.requires_grad and not _has_second_derivative(input.device.type):
+    # PyTorch's own keeps the input for the backward pass, and on an accelerator augmentation makes that input large.
+    if input.requires_grad and not (input.is_cpu and _has_second_derivative()):
         return _Sample.apply(input, grid)
     return _sample(input, grid)
 
@@ -24,10 +25,10 @@ def _sample(images: Tensor, grid: Tensor) -> Tensor:
 
 
 @functools.cache
-def _has_second_derivative(device: str) -> bool:
-    """PyTorch 2.14 has it and 2.5 does not. This probe and the classes below can go once every release does."""
+def _has_second_derivative() -> bool:
+    """PyTorch 2.14 has it and 2.5 does not. This probe can go once every release does."""
     with torch.enable_grad():
-        x = torch.ones(1, 1, 2, 2, device=device, requires_grad=True)
+        x = torch.ones(1, 1, 2, 2, device="cpu", requires_grad=True)
         try:
             (dx,) = torch.autograd.grad(_sample(x, x.new_zeros(1, 1, 1, 2)).square().sum(), x, create_graph=True)
             torch.autograd.grad(dx.sum(), x)
@@ -39,7 +40,8 @@ def _has_second_derivative(device: str) -> bool:
 class _Sample(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, grid: Tensor) -> Tensor:
-        ctx.save_for_backward(images, grid)
+        ctx.save_for_backward(images if ctx.needs_input_grad[1] else None, grid)
+        ctx.shape = images.shape
         return _sample(images, grid)
 
     @staticmethod
@@ -50,7 +52,7 @@ class _Sample(torch.autograd.Function):
             with torch.enable_grad():
                 leaf = grid.detach().requires_grad_()
                 (dgrid,) = torch.autograd.grad(_sample(images.detach(), leaf), leaf, dy)
-        return _Scatter.apply(dy, grid.detach(), images.shape), dgrid
+        return _Scatter.apply(dy, grid.detach(), ctx.shape), dgrid
 
 
 class _Scatter(torch.autograd.Function):

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from torch_utils import kernels
 from torch_utils.kernels import registry
-from torch_utils.kernels.resampling import Axis, Factor, Padding, Resampling, factors, filter_size, sides
+from torch_utils.kernels.layout import memory_format
+from torch_utils.kernels.resampling import UNTOUCHED, Axis, Factor, Padding, Resampling, factors, filter_size, sides
+from torch_utils.kernels.selfcheck import exact_noise
 
 _SEPARABLE_FROM_TAPS = 8
-_UNTOUCHED = Axis(up=1, down=1, before=0, after=0, taps=1)
 
 
 def setup_filter(
@@ -58,8 +59,7 @@ def upfirdn2d(
     With `flip_filter` the filter is correlated instead.
     """
     check_images(x, f)
-    plan = Resampling.plan(f, up, down, padding, flip_filter, gain)
-    return _Resample.apply(x, f, plan) if kernels.use_native(x, impl) else portable(x, f, plan)
+    return resample(x, f, Resampling.plan(f, up, down, padding, flip_filter, gain), impl)
 
 
 def filter2d(
@@ -113,6 +113,26 @@ def check_images(x: Tensor, *filters: Tensor | None) -> None:
             raise ValueError(f"the filter is on {f.device} and the images on {x.device}; move it with .to()")
 
 
+def resample(x: Tensor, f: Tensor | None, plan: Resampling, impl: str) -> Tensor:
+    """`upfirdn2d` with its arguments already parsed."""
+    if kernels.use_native("upfirdn2d", x, None, impl, _trial, filter_rank(f), plan.typical()):
+        return _Resample.apply(x, f, plan)
+    return portable(x, f, plan)
+
+
+def filter_rank(f: Tensor | None) -> int:
+    return 0 if f is None else f.ndim
+
+
+def trial_filter(rank: int, plan: Resampling, device: torch.device) -> Tensor | None:
+    """A filter for the self-check, of this rank and the plan's size."""
+    return exact_noise((plan.y.taps, plan.x.taps)[-rank:], device, seed=4 + plan.x.up) if rank else None
+
+
+def _trial(x: Tensor, native: bool, rank: int, plan: Resampling) -> Tensor:
+    return (_Resample.apply if native else portable)(x, trial_filter(rank, plan, x.device), plan)
+
+
 def portable(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
     """`upfirdn2d` in plain PyTorch. Native kernels answer to this."""
     size = plan.output_size(x.shape)
@@ -123,8 +143,8 @@ def portable(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
         taps = _reversed(taps)
     if taps.ndim == 2:
         return _convolve(x, taps * plan.gain, plan.x, plan.y)
-    x = _convolve(x, taps[None, :], plan.x, _UNTOUCHED)
-    return _convolve(x, taps[:, None] * plan.gain, _UNTOUCHED, plan.y)
+    x = _convolve(x, taps[None, :], plan.x, UNTOUCHED)
+    return _convolve(x, taps[:, None] * plan.gain, UNTOUCHED, plan.y)
 
 
 def _convolve(images: Tensor, taps: Tensor, x: Axis, y: Axis) -> Tensor:
@@ -158,9 +178,10 @@ class _Resample(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
         ctx.save_for_backward(f)
-        ctx.plan, ctx.size = plan, x.shape
+        ctx.plan, ctx.size, ctx.layout = plan, x.shape, memory_format(x)
         return registry.upfirdn2d(x, f, *plan.flatten())
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        dy = registry.arrange_gradient(dy, ctx.layout)
         return _Resample.apply(dy, ctx.saved_tensors[0], ctx.plan.adjoint(ctx.size)), None, None

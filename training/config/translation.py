@@ -5,6 +5,8 @@ from typing import Any
 from dnnlib.errors import UserError
 from stylegan.choices import PIPELINES
 from stylegan.formats.published import resolve
+from training.config.derived import complete
+from training.config.presets import load_settings
 from training.options import TrainingOptions
 
 Complete = Any
@@ -47,6 +49,12 @@ def loop_options(s: Complete, training_set_kwargs: dict[str, Any]) -> dict[str, 
     }
     changed = {key: value for key, value in unless_default.items() if value != getattr(TrainingOptions, key)}
     return always | _augmentation(s) | changed
+
+
+def options_for_shape(resolution: int, **flags: Any) -> TrainingOptions:
+    """The options of a one-process run with no dataset to open, as benchmarks and trials need them."""
+    settings = load_settings(None, **{"gpus": 1, "gamma": 1} | flags)
+    return TrainingOptions(**loop_options(complete(settings, resolution, on_cpu=True), {}))
 
 
 def _tidy(number: float) -> float:

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_utils.kernels.build import BuildError, build_library
+from torch_utils.kernels.cpu.compiler import build_library
+from torch_utils.kernels.errors import BuildError, Unsupported
+from torch_utils.kernels.layout import as_stored, bias_indexing, empty_images, like, packed
 from torch_utils.kernels.resampling import Resampling
 
 LANES = 16
@@ -60,11 +62,14 @@ def library(dtype: torch.dtype) -> ctypes.CDLL:
     """The kernels that serve tensors of this dtype, built on first use."""
     real = "double" if dtype == torch.float64 else "float"
     if real not in _libraries:
-        path = build_library(Path(__file__).parent, [f"-DREAL={real}"])
+        path = build_library(real)
         try:
             loaded = ctypes.CDLL(str(path))
         except OSError as error:
-            raise BuildError(f"Cannot load the CPU kernels: {error}. Delete {path} to build them again.") from error
+            raise BuildError(
+                f"Cannot load the CPU kernels: {error}. Set DNNLIB_CACHE_DIR to a folder that is not mounted noexec, "
+                "or CXX to a compiler that suits this Python."
+            ) from error
         for name, arguments in _SIGNATURES.items():
             getattr(loaded, name).argtypes = [POINTER(Threads), *arguments]
         _libraries[real] = loaded
@@ -90,10 +95,6 @@ def _widen(x: Tensor) -> Tensor:
     return x if x.itemsize >= 4 else x.float()
 
 
-def _packed(x: Tensor | None, dtype: torch.dtype) -> Tensor | None:
-    return None if x is None else x.to(dtype).contiguous()
-
-
 def _pointer(x: Tensor | None) -> int | None:
     return None if x is None else x.data_ptr()
 
@@ -110,17 +111,6 @@ def _filter(f: Tensor | None, plan: Resampling, dtype: torch.dtype) -> Filter:
     return result
 
 
-def _like(x: Tensor, model: Tensor) -> Tensor:
-    """`x` with the dtype and the strides of the dense tensor `model`."""
-    return x if x.stride() == model.stride() and x.dtype == model.dtype else torch.empty_like(model).copy_(x)
-
-
-def empty_images(x: Tensor, size: tuple[int, int]) -> Tensor:
-    """An uninitialised batch with the count, channels and memory layout of `x`, and another height and width."""
-    layout = torch.channels_last if x.stride(1) == 1 and x.shape[1] > 1 else torch.contiguous_format
-    return torch.empty((*x.shape[:2], *size), dtype=x.dtype, device=x.device, memory_format=layout)
-
-
 def empty_record(x: Tensor, size: tuple[int, int]) -> Tensor:
     """Room for two bits per sample of `x` at this height and width."""
     return x.new_empty(((x.shape[0] * x.shape[1] + LANES - 1) // LANES, *size), dtype=torch.int32)
@@ -128,21 +118,23 @@ def empty_record(x: Tensor, size: tuple[int, int]) -> Tensor:
 
 def bias_act(x: Tensor, b: Tensor | None, dim: int, slope: float, gain: float, clamp: float) -> Tensor:
     y = torch.empty_like(_widen(x))
-    source, bias = _like(x, y), _packed(b, y.dtype)
-    channels, stride = (1, 1) if b is None else (y.shape[dim], max(y.stride(dim), 1))
+    source, bias = like(x, y), packed(b, y.dtype)
+    channels, stride = bias_indexing(y, b, dim)
     arguments = (source.data_ptr(), _pointer(bias), channels, stride, slope, gain, clamp, y.data_ptr())
     _call("bias_act", y.dtype, y.numel(), *arguments)
     return y.to(x.dtype)
 
 
 def bias_act_gradient(dy: Tensor, y: Tensor, slope: float, gain: float, clamp: float) -> Tensor:
-    if y.itemsize < 4:  # A clamped output equals the limit as rounded to its own type.
-        clamp = torch.tensor(clamp, dtype=y.dtype).item()
     dx = torch.empty_like(_widen(y))
-    grad, output = _like(dy, dx), _like(y, dx)
-    arguments = (grad.data_ptr(), output.data_ptr(), slope, gain, clamp, dx.data_ptr())
+    grad, output = like(dy, dx), like(y, dx)
+    arguments = (grad.data_ptr(), output.data_ptr(), slope, gain, as_stored(clamp, y.dtype), dx.data_ptr())
     _call("bias_act_gradient", dx.dtype, dx.numel(), *arguments)
     return dx.to(y.dtype)
+
+
+def curved_bias_act(*arguments: Any) -> Tensor:
+    raise Unsupported("on a CPU, PyTorch's own vectorised exp and tanh serve the curved activations")
 
 
 def upfirdn2d(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
@@ -168,7 +160,7 @@ def filtered_lrelu(
     high_rate = plans[0].output_size(x.shape)
     y = empty_images(source, plans[1].output_size(high_rate))
     if y.numel():
-        bias = _packed(b, y.dtype)
+        bias = packed(b, y.dtype)
         first, second = (_filter(f, plan, y.dtype) for f, plan in zip(filters, plans, strict=True))
         activation = Activation(_pointer(record), replay, *high_rate, slope, clamp)
         _call("filtered_lrelu", y.dtype, _images(source), _pointer(bias), first, activation, second, _images(y))

@@ -1,0 +1,34 @@
+"""Holds a device's first picture against the CPU's. PyTorch on MPS has returned flat grey ones, with no error."""
+
+import copy
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from dnnlib.errors import UserError
+
+DOUBTED_DEVICES = {"mps"}
+
+_TOLERANCE = 0.02  # Of the mean difference, as a share of the picture's mean magnitude. Both sides are in float32.
+_largest_checked: "WeakKeyDictionary[Any, int]" = WeakKeyDictionary()
+
+
+@torch.no_grad()
+def cross_check(G: Any, batch: int = 1) -> None:
+    """Raise `UserError` if `G` is on a doubted device and draws wrongly there. Faults can depend on `batch`."""
+    device = next(G.parameters()).device
+    if device.type not in DOUBTED_DEVICES or _largest_checked.get(G, 0) >= batch:
+        return
+    z = torch.randn(batch, G.z_dim, generator=torch.Generator().manual_seed(0), device="cpu")
+    c = torch.eye(1, G.c_dim, device="cpu").repeat(batch, 1)
+    got = G(z.to(device), c.to(device), noise_mode="const", force_fp32=True)[:1].cpu()
+    expected = copy.deepcopy(G).cpu()(z[:1], c[:1], noise_mode="const", force_fp32=True)
+    if not torch.isfinite(expected).all():
+        return  # The weights are at fault, not the device.
+    if not (got - expected).abs().mean() <= _TOLERANCE * expected.abs().mean():
+        raise UserError(
+            f"On {device.type}, PyTorch {torch.__version__} draws another picture with this network than on the CPU. "
+            "Update PyTorch and the operating system, or use --device=cpu."
+        )
+    _largest_checked[G] = batch

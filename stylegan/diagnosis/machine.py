@@ -1,0 +1,100 @@
+"""Facts about this machine. The driver is asked directly, so they hold even where PyTorch sees no GPU."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_utils import kernels
+from torch_utils.kernels import registry
+from torch_utils.kernels.cpu import compiler
+from torch_utils.kernels.cuda import driver, launcher, nvcc, nvrtc
+from torch_utils.kernels.cuda.driver import Card
+from torch_utils.kernels.errors import BuildError, KernelError
+from torch_utils.ops.bias_act import bias_act
+from torch_utils.ops.filtered_lrelu import filtered_lrelu
+from torch_utils.ops.upfirdn2d import setup_filter, upsample2d
+
+Version = tuple[int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """`None` is whatever was not found."""
+
+    pytorch: str
+    pytorch_cuda: Version | None = None
+    rocm: str | None = None
+    architectures: tuple[str, ...] = ()  # That PyTorch has code for, such as sm_80 and compute_90.
+    driver_cuda: Version | None = None  # The newest that the driver supports.
+    driver_error: str | None = None
+    cards: tuple[Card, ...] = ()
+    nvrtc: Version | None = None
+    nvcc: Version | None = None
+    cxx: str | None = None
+
+
+def survey() -> Machine:
+    cards: list[Card] = []
+    driver_cuda, driver_error = _or_none(driver.version), None
+    if driver_cuda:
+        try:
+            cards = driver.cards()
+        except driver.DriverError as error:
+            driver_error = str(error)
+    major, _, minor = (torch.version.cuda or "").partition(".")
+    with warnings.catch_warnings(action="ignore"):  # PyTorch's complaints about the driver are ours to explain.
+        architectures = tuple(torch.cuda.get_arch_list())
+    return Machine(
+        pytorch=str(torch.__version__),
+        pytorch_cuda=(int(major), int(minor.partition(".")[0])) if major else None,
+        rocm=torch.version.hip,
+        architectures=architectures,
+        driver_cuda=driver_cuda,
+        driver_error=driver_error,
+        cards=tuple(cards),
+        nvrtc=getattr(_or_none(nvrtc.find), "version", None),
+        nvcc=getattr(_or_none(nvcc.find), "version", None),
+        cxx=_or_none(compiler.describe),
+    )
+
+
+def _or_none(probe: Callable[[], Any]) -> Any:
+    try:
+        return probe()
+    except (BuildError, driver.DriverError):
+        return None
+
+
+_OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "bias_act": lambda x, f: bias_act(x, act="lrelu"),
+    "upfirdn2d": upsample2d,
+    "filtered_lrelu": lambda x, f: filtered_lrelu(x, f, f, up=2, down=2, padding=11),
+}
+
+
+def operator_paths(device: torch.device) -> dict[str, str]:
+    """For each operator, `native` or `portable` and the reason, found by running it."""
+    if kernels.mode() == "portable":
+        return dict.fromkeys(_OPERATORS, "portable: STYLEGAN_KERNELS asks for it")
+    if device.type not in registry.BACKENDS:
+        return dict.fromkeys(_OPERATORS, "portable: there are kernels only for CPUs and NVIDIA GPUs")
+    paths = {}
+    for name, operator in _OPERATORS.items():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                operator(torch.ones(1, 1, 8, 8, device=device, requires_grad=True), setup_filter([1] * 12, device))
+        except KernelError:
+            pass  # STYLEGAN_KERNELS=native raises what `failure` returns.
+        except RuntimeError as error:
+            paths[name] = f"fails: {str(error).splitlines()[0]}"
+            continue
+        if reason := kernels.failure(name, device):
+            paths[name] = f"portable: {reason}"
+        else:
+            paths[name] = f"native: built by {'the C++ compiler' if device.type == 'cpu' else launcher.compiler()}"
+            paths[name] += ", and passed its self-check"
+    return paths

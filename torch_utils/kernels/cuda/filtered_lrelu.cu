@@ -1,0 +1,235 @@
+// y = down(activation(up(x + bias))). A block makes one tile of kLanes image planes, in three steps:
+//
+//   1. A thread per column filters the input upwards in height, from global into shared memory.
+//   2. A thread per high-rate row filters it upwards in width, activates it, and filters it down again, in registers.
+//   3. A thread per column filters down in height, from shared into global memory.
+//
+// So with separable filters the high-rate image exists in no memory at all. A 2-D filter does all its work in step 2 on
+// the way up, or step 3 on the way down, and the other step only copies.
+//
+// Sample (row, column) of lane l is tile[row * kPitch + column * kLanes + l]. Steps 1 and 3 run along that memory, as
+// they do along the tensors: planar ones have 1 lane, channels-last ones several. Step 2 runs across it, and kPitch is
+// an odd multiple of kLanes so that it meets every bank once. Columns are cut into strips to occupy all threads. A strip
+// takes a span of threads such that a warp which straddles two strips still meets every bank once.
+//
+// The gradient is the same chain with the adjoint filters exchanged and the activation replayed from its record:
+// [plane, column / 16, row] words, with bit 2j set if column j of the 16 was positive and bit 2j + 1 if it was clamped.
+//
+// Constants: T, kUpSeparable, kDownSeparable, the fields of `Tiling` in tiling.py, and the macros MODE, UP_X, UP_Y,
+// DOWN_X and DOWN_Y.
+
+enum Mode { kForget, kRecord, kReplay };
+
+using UpX = UP_X;
+using UpY = UP_Y;
+using DownX = DOWN_X;
+using DownY = DOWN_Y;
+
+constexpr int kHighRows = DownY::inputs<kRows>, kHighColumns = DownX::inputs<kColumns>;
+constexpr int kInRows = UpY::inputs<kHighRows>, kInColumns = UpX::inputs<kHighColumns>;
+constexpr int kUpTaps = (kUpSeparable ? 1 : UpY::taps) * UpX::taps;
+constexpr int kDownTaps = (kDownSeparable ? 1 : DownY::taps) * DownX::taps;
+constexpr int kWords = (kHighColumns + 15) / 16;
+
+static_assert(kHighRows * kLanes <= kThreads, "step 2 has one row per thread");
+static_assert(kColumns * DownX::down % 16 == 0, "tiles start on whole words of the record");
+
+struct Size {
+    int height, width;
+};
+
+// Where the planes of a dense batch lie. Plane p is channel p % channels of image p / channels.
+struct Planes {
+    unsigned count, channels;
+
+    __device__ __forceinline__ Index column_stride() const { return kLanes == 1 ? 1 : channels; }
+
+    __device__ __forceinline__ Index offset(unsigned plane, Size size, int row, int column) const {
+        if (kLanes == 1) return (Index(plane) * size.height + row) * size.width + column;
+        return ((Index(plane / channels) * size.height + row) * size.width + column) * channels + plane % channels;
+    }
+};
+
+__device__ __forceinline__ bool within(int index, int length) { return unsigned(index) < unsigned(length); }
+
+template <int kCount>
+__device__ __forceinline__ void fetch(Real (&weights)[kCount], const Real* taps, int step = 1) {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) weights[k] = taps[k * step];
+}
+
+// Where step 2 puts high-rate column j for a 2-D filter. Sorted by phase, the columns that a warp reads are neighbours.
+__device__ __forceinline__ int by_phase(int j) {
+    return j % DownX::down * ((kHighColumns + DownX::down - 1) / DownX::down) + j / DownX::down;
+}
+
+// Step 1. (top, left) is the first input that the tile reads.
+__device__ __forceinline__ void raise_columns(Real* tile, const T* x, const Real* bias, const Real* taps, Planes planes,
+                                              unsigned plane, Size size, int top, int left) {
+    constexpr int kFilled = kUpSeparable ? kHighRows : kInRows, kAcross = kInColumns * kLanes;
+    const Real offset = bias ? bias[plane % planes.channels] : 0;
+    const Index row_stride = size.width * planes.column_stride();
+#pragma unroll 1
+    for (int item = threadIdx.x; item < (kFilled + kUpStrip - 1) / kUpStrip * kUpSpan; item += kThreads) {
+        const int start = item / kUpSpan * kUpStrip, across = item % kUpSpan;
+        if (across >= kAcross) continue;
+        const int row = top + (kUpSeparable ? start / UpY::up : start), column = left + across / kLanes;
+        const int height = plane < planes.count && within(column, size.width) ? size.height : 0;
+        const T* source = x + planes.offset(plane, size, row, column);
+        const auto load = [&](int i) { return within(row + i, height) ? widen(source[i * row_stride]) + offset : 0; };
+
+        Real samples[kUpStrip] = {};
+        if constexpr (kUpSeparable) {
+            Real weights[UpY::taps];
+            fetch(weights, taps);
+            UpY::accumulate(samples, weights, load);
+        } else {
+#pragma unroll
+            for (int i = 0; i < kUpStrip; ++i) samples[i] = load(i);
+        }
+#pragma unroll
+        for (int i = 0; i < kUpStrip; ++i) tile[(start + i) * kPitch + across] = samples[i];
+    }
+}
+
+// The first part of step 2: this thread's high-rate row.
+__device__ __forceinline__ void raise_row(Real (&samples)[kHighColumns], const Real* lane, const Real* taps, Real gain,
+                                          int row) {
+    const auto add_line = [&](int line, int tap_row) {
+        Real weights[UpX::taps];
+#pragma unroll
+        for (int k = 0; k < UpX::taps; ++k) weights[k] = gain * taps[tap_row * UpX::taps + k];
+        UpX::accumulate(samples, weights, [&](int j) { return lane[line * kPitch + j * kLanes]; });
+    };
+    if constexpr (kUpSeparable) return add_line(row, 0);
+    int line = (row - UpY::phase + UpY::up - 1) / UpY::up;
+#pragma unroll 1
+    for (int k = line * UpY::up + UpY::phase - row; k < UpY::taps; k += UpY::up) add_line(line++, k);
+}
+
+__device__ __forceinline__ void activate(Real (&samples)[kHighColumns], unsigned (&words)[kWords], Real slope,
+                                         Real clamp) {
+#pragma unroll
+    for (int j = 0; j < kHighColumns; ++j) {
+        const unsigned positive = 1u << 2 * (j % 16), clamped = positive << 1;
+        unsigned& word = words[j / 16];
+        if (MODE == kReplay) {
+            samples[j] = word & clamped ? 0 : word & positive ? samples[j] : samples[j] * slope;
+            continue;
+        }
+        if (samples[j] > 0) word |= positive;
+        else samples[j] *= slope;
+        if (fabs(samples[j]) > clamp) word |= clamped;
+        samples[j] = clipped(samples[j], clamp);
+    }
+}
+
+// The record of kHighColumns samples from `left`, which a padded gradient puts anywhere within a word. Outside the
+// image, the samples are zero or unused, so any bits will do.
+__device__ __forceinline__ void recall(unsigned (&words)[kWords], const unsigned* row, Size high, int left) {
+    const auto word = [&](int w) { return within(w, (high.width + 15) / 16) ? row[Index(w) * high.height] : 0; };
+    unsigned low = word(left >> 4);
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) {
+        const unsigned next = word((left >> 4) + w + 1);
+        words[w] = __funnelshift_r(low, next, 2 * (left & 15));
+        low = next;
+    }
+}
+
+// The last part of step 2.
+__device__ __forceinline__ void lower_row(Real* line, const Real (&samples)[kHighColumns], const Real* taps) {
+    if constexpr (kDownSeparable) {
+        Real weights[DownX::taps], sums[kColumns] = {};
+        fetch(weights, taps);
+        DownX::accumulate(sums, weights, [&](int j) { return samples[j]; });
+#pragma unroll
+        for (int j = 0; j < kColumns; ++j) line[j * kLanes] = sums[j];
+    } else {
+#pragma unroll
+        for (int j = 0; j < kHighColumns; ++j) line[by_phase(j) * kLanes] = samples[j];
+    }
+}
+
+// Step 3. (top, left) is the tile's first output.
+__device__ __forceinline__ void lower_columns(T* y, const Real* tile, const Real* taps, Real gain, Planes planes,
+                                              unsigned plane, Size size, int top, int left) {
+    const Index row_stride = size.width * planes.column_stride();
+    const int rows = size.height - top < kRows ? size.height - top : kRows;
+#pragma unroll 1
+    for (int item = threadIdx.x; item < (kRows + kDownStrip - 1) / kDownStrip * kDownSpan; item += kThreads) {
+        const int start = item / kDownSpan * kDownStrip, across = item % kDownSpan, column = left + across / kLanes;
+        if (across >= kColumns * kLanes || plane >= planes.count || start >= rows || column >= size.width) continue;
+
+        Real sums[kDownStrip] = {};
+#pragma unroll 1
+        for (int k = 0; k < (kDownSeparable ? 1 : DownX::taps); ++k) {
+            Real weights[DownY::taps];
+            fetch(weights, taps + k, kDownSeparable ? 1 : DownX::taps);
+            const Real* source = tile + start * DownY::down * kPitch + by_phase(k) * kLanes + across;
+            DownY::accumulate(sums, weights, [&](int i) { return source[i * kPitch]; });
+        }
+        T* target = y + planes.offset(plane, size, top + start, column);
+#pragma unroll
+        for (int i = 0; i < kDownStrip; ++i)
+            if (start + i < rows) store(target[i * row_stride], gain * sums[i]);
+    }
+}
+
+// `bias`, the filters and, in kForget, `record` may be null. Only a gradient pads before its second filter, and there
+// the first one yields zeros by itself. The launch bounds hold a thread to 128 registers.
+extern "C" __global__ void __launch_bounds__(kThreads, 512 / kThreads)
+    filtered_lrelu(const T* __restrict__ x, const Real* __restrict__ bias, const Real* __restrict__ up_filter,
+                   const Real* __restrict__ down_filter, unsigned* __restrict__ record, T* __restrict__ y,
+                   int plane_count, int channels, int in_height, int in_width, int high_height, int high_width,
+                   int out_height, int out_width, int up_pad_top, int up_pad_left, int down_pad_top, int down_pad_left,
+                   int correlate, Real up_gain, Real down_gain, Real slope, Real clamp) {
+    __shared__ Real tile[kTileRows * kPitch], up_taps[kUpTaps], down_taps[kDownTaps];
+#pragma unroll 1
+    for (int k = threadIdx.x; k < kUpTaps; k += kThreads) up_taps[k] = tap(up_filter, kUpTaps, correlate, k);
+#pragma unroll 1
+    for (int k = threadIdx.x; k < kDownTaps; k += kThreads) down_taps[k] = tap(down_filter, kDownTaps, correlate, k);
+
+    // Blocks that run together share cache lines: those of neighbouring tiles, or of channels-last planes in one tile.
+    const unsigned across = (out_width + kColumns - 1) / kColumns, down = (out_height + kRows - 1) / kRows;
+    const unsigned groups = (plane_count + kLanes - 1) / kLanes;
+    const unsigned group = kLanes == 1 ? blockIdx.x / (across * down) : blockIdx.x % groups;
+    const unsigned place = kLanes == 1 ? blockIdx.x % (across * down) : blockIdx.x / groups;
+    const int top = place / across * kRows, left = place % across * kColumns;
+    const int high_top = DownY::first_input(top, down_pad_top), high_left = DownX::first_input(left, down_pad_left);
+    const int lane = threadIdx.x % kLanes, row = threadIdx.x / kLanes;
+    const unsigned plane = group * kLanes + lane;
+    const Planes planes{unsigned(plane_count), unsigned(channels)};
+    const Size high{high_height, high_width};
+    __syncthreads();  // The taps are in place.
+
+    raise_columns(tile, x, bias, up_taps, planes, plane, {in_height, in_width}, UpY::first_input(high_top, up_pad_top),
+                  UpX::first_input(high_left, up_pad_left));
+    __syncthreads();  // From columns to rows.
+
+    const int rows_to_go = (out_height - top - 1) * DownY::down + DownY::taps;
+    const bool has_row = row < kHighRows && row < rows_to_go && plane < planes.count;
+    Real samples[kHighColumns] = {};
+    if (has_row) raise_row(samples, tile + lane, up_taps, up_gain, row);
+    if (!kUpSeparable) __syncthreads();  // A 2-D filter has read other threads' rows, which are about to be replaced.
+    if (has_row) {
+        const int words_across = (high_width + 15) / 16;
+        const Index first_word = Index(plane) * words_across * high_height + high_top + row;
+        unsigned words[kWords] = {};
+        if (MODE == kReplay && within(high_top + row, high_height)) recall(words, record + first_word, high, high_left);
+        activate(samples, words, slope, clamp);
+        // Tiles overlap by the second filter's halo. It belongs to the later tile, if there is one.
+        if (MODE == kRecord && (row < kRows * DownY::down || top + kRows >= out_height)) {
+#pragma unroll
+            for (int w = 0; w < kWords; ++w) {
+                const bool owned = w < kColumns * DownX::down / 16 || left + kColumns >= out_width;
+                const Index word = high_left / 16 + w;
+                if (owned && word < words_across) record[first_word + word * high_height] = words[w];
+            }
+        }
+        lower_row(tile + row * kPitch + lane, samples, down_taps);
+    }
+    __syncthreads();  // From rows to columns.
+
+    lower_columns(y, tile, down_taps, down_gain, planes, plane, {out_height, out_width}, top, left);
+}

@@ -1,0 +1,145 @@
+"""Launches the resampling kernels."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from torch_utils.kernels.cuda import launcher, tiling
+from torch_utils.kernels.cuda.operands import PACKET_BYTES, aligned, divide_up, real
+from torch_utils.kernels.cuda.tiling import Run, Stage, Tiling
+from torch_utils.kernels.cuda.variant import Variant
+from torch_utils.kernels.layout import empty_images, is_channels_last, memory_format, packed, packet_channels
+from torch_utils.kernels.resampling import UNTOUCHED, Axis, Resampling
+
+_THREADS = 128
+_MAX_TILED_TAPS, _MAX_TILED_FACTOR = 25, 4
+
+
+def upfirdn2d(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
+    taps = packed(f, real(x.dtype))
+    if f is None or f.ndim == 2:
+        return _resample(x, taps, plan, x.dtype)
+    # Two passes, with nothing rounded between them.
+    wide = _resample(x, taps, plan._replace(y=UNTOUCHED, gain=1), real(x.dtype))
+    return _resample(wide, taps, plan._replace(x=UNTOUCHED), x.dtype)
+
+
+def _run_of(axis: Axis, shift: int = 0) -> Run:
+    return Run(axis.up, axis.down, axis.taps, (axis.before + shift) % axis.up)
+
+
+def _dense(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=memory_format(x))
+
+
+@functools.cache
+def _resampler(
+    x: Run, y: Run, source: torch.dtype, target: torch.dtype, channels: int
+) -> tuple[Variant, int, int, int]:
+    """The variant, and the rows, columns and channels that a thread makes. `channels` is `packet_channels`."""
+    if x.taps * y.taps > _MAX_TILED_TAPS or max(x.up, x.down, y.up, y.down) > _MAX_TILED_FACTOR:
+        return Variant.of("upfirdn2d_general", real(source), _THREADS, In=source, Out=target), 1, 1, 1
+    count = max(min(channels, PACKET_BYTES // max(source.itemsize, target.itemsize)), 1)
+    # A planar tile is 4 bytes wide where it can be, so that a warp covers one cache line. Others hold about 32 sums.
+    rows, columns = (8, max(4 // source.itemsize, 1)) if channels == 0 else (4, 2) if count < 8 else (2, 2)
+    rows, columns = (math.lcm(size, run.up // math.gcd(run.up, run.down)) for size, run in ((rows, y), (columns, x)))
+    shape = {"count": count, "planar": channels == 0, "rows": rows, "columns": columns}
+    axes = {"axis_x": str(x), "axis_y": str(y)}
+    return Variant.of("upfirdn2d", real(source), _THREADS, In=source, Out=target, **shape, **axes), rows, columns, count
+
+
+def _resample(x: Tensor, taps: Tensor | None, plan: Resampling, dtype: torch.dtype) -> Tensor:
+    """One pass with a 2-D filter."""
+    y = empty_images(x, plan.output_size(x.shape), dtype)
+    variant, rows, columns, count = _resampler(_run_of(plan.x), _run_of(plan.y), x.dtype, dtype, packet_channels(x))
+    images, depth = (len(x), x.shape[1] // count) if is_channels_last(x) else (len(x) * x.shape[1], 1)
+    tiles = images * depth * divide_up(y.shape[2], rows) * divide_up(y.shape[3], columns)
+    launcher.launch(
+        variant,
+        x.device,
+        divide_up(tiles, _THREADS),
+        x=aligned(_dense(x)),
+        taps=taps,
+        y=y,
+        images=images,
+        depth=depth,
+        **_sizes(x, y),
+        pad_top=plan.y.before,
+        pad_left=plan.x.before,
+        correlate=plan.correlate,
+        gain=plan.gain,
+        up_y=plan.y.up,
+        down_y=plan.y.down,
+        taps_y=plan.y.taps,
+        up_x=plan.x.up,
+        down_x=plan.x.down,
+        taps_x=plan.x.taps,
+    )
+    return y
+
+
+def _sizes(x: Tensor, y: Tensor) -> dict[str, int]:
+    return {"in_height": x.shape[2], "in_width": x.shape[3], "out_height": y.shape[2], "out_width": y.shape[3]}
+
+
+def empty_record(x: Tensor, size: tuple[int, int]) -> Tensor:
+    """Room for two bits per sample of `x` at this height and width."""
+    return x.new_empty((x.shape[0] * x.shape[1], (size[1] + 15) // 16, size[0]), dtype=torch.int32)
+
+
+@functools.cache
+def fused_variant(up: Stage, down: Stage, dtype: torch.dtype, channels_last: bool, mode: str) -> tuple[Variant, Tiling]:
+    tiles = tiling.plan(up, down, channels_last, real(dtype).itemsize)
+    axes = {"up_x": str(up.x), "up_y": str(up.y), "down_x": str(down.x), "down_y": str(down.y)}
+    kinds = {"up_separable": up.separable, "down_separable": down.separable}
+    return Variant.of("filtered_lrelu", real(dtype), T=dtype, mode=mode, **tiles._asdict() | axes | kinds), tiles
+
+
+def filtered_lrelu(
+    x: Tensor,
+    b: Tensor | None,
+    filters: tuple[Tensor | None, Tensor | None],
+    plans: tuple[Resampling, Resampling],
+    slope: float,
+    clamp: float,
+    record: Tensor | None,
+    replay: bool,
+) -> Tensor:
+    """Upsample, activate, downsample. The activation's choices go into `record` or, with `replay`, come from it."""
+    (first, second), (up_separable, down_separable) = plans, (f is None or f.ndim == 1 for f in filters)
+    up = Stage(_run_of(first.x, second.x.before), _run_of(first.y, second.y.before), up_separable)
+    down = Stage(_run_of(second.x), _run_of(second.y), down_separable)
+    mode = "kForget" if record is None else "kReplay" if replay else "kRecord"
+    variant, tiles = fused_variant(up, down, x.dtype, is_channels_last(x), mode)
+
+    high_height, high_width = first.output_size(x.shape)
+    y = empty_images(x, second.output_size((high_height, high_width)))
+    planes = len(x) * x.shape[1]
+    launcher.launch(
+        variant,
+        x.device,
+        divide_up(planes, tiles.lanes) * divide_up(y.shape[2], tiles.rows) * divide_up(y.shape[3], tiles.columns),
+        x=_dense(x),
+        bias=packed(b, variant.real),
+        up_filter=packed(filters[0], variant.real),
+        down_filter=packed(filters[1], variant.real),
+        record=record,
+        y=y,
+        plane_count=planes,
+        channels=x.shape[1],
+        **_sizes(x, y),
+        high_height=high_height,
+        high_width=high_width,
+        up_pad_top=first.y.before,
+        up_pad_left=first.x.before,
+        down_pad_top=second.y.before,
+        down_pad_left=second.x.before,
+        correlate=first.correlate,
+        up_gain=first.gain,
+        down_gain=second.gain,
+        slope=slope,
+        clamp=clamp,
+    )
+    return y

@@ -1,0 +1,21 @@
+"""What the kernels ask of their tensors."""
+
+import torch
+from torch import Tensor
+
+PACKET_BYTES = 16
+"""The widest load."""
+
+
+def real(dtype: torch.dtype) -> torch.dtype:
+    """The type of sums, filters and biases for tensors of this type."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def aligned(x: Tensor) -> Tensor:
+    """The dense `x`, copied if it is a slice that starts within a packet."""
+    return x.clone() if x.data_ptr() % PACKET_BYTES else x
+
+
+def divide_up(total: int, part: int) -> int:
+    return -(-total // part)

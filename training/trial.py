@@ -1,0 +1,99 @@
+"""Trains for a few steps on noise, to learn a configuration's speed and memory on a device."""
+
+import contextlib
+import gc
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from stylegan.data.dataset import Dataset
+from stylegan.devices import synchronize
+from training.config.translation import options_for_shape
+from training.trainer import Trainer
+from training.training_loop import prepared_device
+
+_STEPS = 16  # Holds each lazy regulariser in its true share.
+
+
+class Configuration(NamedTuple):
+    preset: str
+    resolution: int
+    batch: int
+    cbase: int = 32768
+
+
+class Outcome(NamedTuple):
+    batch: int  # Less than asked for, if that did not fit.
+    sec_per_kimg: float
+    peak_gib: float
+    waits: int  # How often the steps waited for the device. It should be never.
+    is_finite: bool
+
+
+CONFIGURATIONS = [
+    configuration
+    for side, batch in ((128, 32), (256, 16), (1024, 4))
+    for configuration in (
+        Configuration("stylegan2", side, batch, cbase=32768 if side == 1024 else 16384),
+        Configuration("stylegan3-t", side, batch),
+        Configuration("stylegan3-r", side, batch),
+    )
+]
+"""Those whose speed NVIDIA published, quickest first. A batch here is one round of StyleGAN3's 32 images."""
+
+
+def try_training(configuration: Configuration, device: torch.device, deadline: float) -> Outcome | None:
+    """`None` if even one image does not fit, or if `time.monotonic` passes `deadline` first."""
+    batch = configuration.batch
+    while batch and time.monotonic() < deadline:
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+            return _train(configuration._replace(batch=batch), device, deadline)
+        batch //= 2
+    return None
+
+
+def _train(configuration: Configuration, device: torch.device, deadline: float) -> Outcome | None:
+    preset, side, batch, cbase = configuration
+    # With the blur gone, as it is for nearly all of a run.
+    flags: dict[str, Any] = {
+        "batch": batch,
+        "cbase": cbase,
+        "map_depth": 2,
+        "blur_init_sigma": 0,
+        "device": str(device),
+    }
+    options = options_for_shape(side, cfg=preset, **flags)
+    gc.collect()
+    with prepared_device(options) as device:
+        trainer = Trainer(options, Dataset("noise", [1, 3, side, side]), device)
+        reals = torch.rand(batch, 3, side, side, device=device) * 2 - 1, torch.zeros(batch, 0, device=device)
+        trainer.step(*reals)  # Runs every phase, so it builds every kernel and lets cuDNN choose.
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(device)
+        synchronize(device)
+        start = time.perf_counter()
+        with _counting_waits(device) as waits:
+            for _ in range(_STEPS):
+                if time.monotonic() > deadline:
+                    return None
+                trainer.step(*reals)
+        synchronize(device)
+        sec_per_kimg = 1000 * (time.perf_counter() - start) / (_STEPS * batch)
+        peak = torch.cuda.max_memory_allocated(device) / 2**30 if device.type == "cuda" else 0.0
+        with torch.no_grad():
+            z, c = trainer.draw_inputs(batch)
+            is_finite = bool(trainer.D(trainer.G(z, c), c).isfinite().all())
+    return Outcome(batch, sec_per_kimg, peak, sum("called a synchronizing" in str(w.message) for w in waits), is_finite)
+
+
+@contextlib.contextmanager
+def _counting_waits(device: torch.device) -> Iterator[list[warnings.WarningMessage]]:
+    with warnings.catch_warnings(record=True) as caught, contextlib.ExitStack() as stack:
+        warnings.simplefilter("always")
+        if device.type == "cuda":
+            stack.callback(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode())
+            torch.cuda.set_sync_debug_mode("warn")
+        yield caught
