@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -93,8 +94,13 @@ def empty_record(x: Tensor, size: tuple[int, int]) -> Tensor:
 def fused_variant(up: Stage, down: Stage, dtype: torch.dtype, channels_last: bool, mode: str) -> tuple[Variant, Tiling]:
     tiles = tiling.plan(up, down, channels_last, real(dtype).itemsize)
     axes = {"up_x": str(up.x), "up_y": str(up.y), "down_x": str(down.x), "down_y": str(down.y)}
-    kinds = {"up_separable": up.separable, "down_separable": down.separable}
-    return Variant.of("filtered_lrelu", real(dtype), T=dtype, mode=mode, **tiles._asdict() | axes | kinds), tiles
+    constants: dict[str, Any] = {
+        **tiles._asdict(),
+        **axes,
+        "up_separable": up.separable,
+        "down_separable": down.separable,
+    }
+    return Variant.of("filtered_lrelu", real(dtype), T=dtype, mode=mode, **constants), tiles
 
 
 def filtered_lrelu(
