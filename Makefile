@@ -6,7 +6,7 @@ BIN := .venv/bin
 
 demo: .venv/.base
 	$(BIN)/python train.py --cfg=demo --outdir=training-runs/demo
-	$(BIN)/python generate.py --seeds=0-63 --grid --outdir=out/demo \
+	$(BIN)/python generate.py --seeds=0-63 --trunc=0.7 --grid --outdir=out/demo \
 		--network="$$(ls -t training-runs/demo/*/network-snapshot-*.pkl | head -n 1)"
 
 test: .venv/.dev .venv/.cuda-tools

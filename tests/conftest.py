@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from torch_utils import training_stats
+
 # A kernel that fails to build must fail the tests, not send them down the portable path.
 os.environ.setdefault("STYLEGAN_KERNELS", "portable" if sys.platform == "win32" else "native")
 
@@ -23,8 +25,9 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _fresh_state():
     torch.manual_seed(0)
+    training_stats._pending.clear()  # What a test reported from the meta device could never be read.
 
 
 @pytest.fixture(params=["native", "portable"])

@@ -6,7 +6,7 @@ import dataclasses
 import pytest
 import torch
 from conformance import error, snapshot
-from helpers import meta_trainer
+from helpers import meta_trainer, python
 from test_augment import SPEC
 from test_augment import test_fixed_draws_match_the_reference as matches_the_reference
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -18,6 +18,8 @@ from stylegan import cross_check
 from stylegan.augment import geometry
 from stylegan.networks.precision import use_precision
 from torch_utils.ops import conv2d_gradfix
+from torch_utils.ops.bias_act import bias_act
+from torch_utils.ops.filtered_lrelu import filtered_lrelu
 from training.loss import StyleGAN2Loss
 
 aten = torch.ops.aten
@@ -117,3 +119,38 @@ def test_a_device_that_draws_flat_grey_is_caught(name, monkeypatch):
     assert len(list(stylegan.generate(faulty, range(1), **options))) == 1
     with pytest.raises(UserError, match=r"another picture .* --device=cpu"):
         next(stylegan.generate(faulty, range(2), **options))
+
+
+@pytest.mark.parametrize("preset", ["stylegan2", "stylegan3-t"])
+def test_parameters_have_the_strides_that_fused_adam_demands(preset):
+    trainer, _ = meta_trainer(preset, 32)
+    for name, parameter in [*trainer.G.named_parameters(), *trainer.D.named_parameters()]:
+        assert parameter.stride() == torch.empty(parameter.shape, device="meta").stride(), name
+
+
+@pytest.mark.parametrize("op", [bias_act, lambda x, b: filtered_lrelu(x, b=b, up=2)])
+def test_a_bias_on_another_device_never_reaches_a_kernel(op):
+    with pytest.raises(ValueError, match="the bias is on cpu and the input on meta"):
+        op(torch.ones(1, 2, 4, 4, device="meta"), torch.ones(2))
+
+
+PRECISION_SWITCHES = """
+import torch, stylegan
+matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+def inside(name, read):
+    with stylegan.use_precision(name):
+        return read()
+
+torch.set_float32_matmul_precision("medium")
+read = lambda: (torch.get_float32_matmul_precision(), cudnn.allow_tf32)
+assert [inside("fp32", read), inside("tf32", read), read()] == [("highest", False), ("high", True), ("medium", True)]
+if hasattr(cudnn, "conv"):
+    matmul.fp32_precision, cudnn.conv.fp32_precision = "tf32", "ieee"
+    read = lambda: (matmul.fp32_precision, cudnn.conv.fp32_precision)
+    assert [inside("fp32", read), inside("tf32", read), read()] == [("ieee",) * 2, ("tf32",) * 2, ("tf32", "ieee")]
+print("restored")
+"""
+
+
+def test_precision_works_with_both_of_pytorchs_sets_of_switches():
+    assert python("-c", PRECISION_SWITCHES).endswith("restored\n")

@@ -6,6 +6,7 @@ import PIL.Image
 import pytest
 from helpers import encode, fail, write_dataset, write_files
 
+from stylegan.data.labels import parse_labels
 from training.dataset import ImageFolderDataset
 from training.training_loop import setup_snapshot_image_grid
 
@@ -109,3 +110,8 @@ def test_grid_rows_take_the_classes_in_turn(tmp_path):
     order = list(range(0, 14, 2))
     np.random.RandomState(0).shuffle(order)
     assert images[:, 0, 0, 1].reshape(16, 30)[::2].ravel().tolist() == (order * 35)[:240]
+
+
+@pytest.mark.parametrize(("listed", "stored"), [("\u00e9.png", "e\u0301.png"), ("e\u0301.png", "\u00e9.png")])
+def test_labels_match_names_however_their_accents_are_encoded(listed, stored):
+    assert parse_labels(json.dumps({"labels": [[listed, 3]]}).encode(), [stored], "dataset.json").tolist() == [3]

@@ -10,18 +10,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_cuda_host import LAYERS, activate, blur, layer
 from test_ops import OPERATIONS, cases, check
-from twins import CHECKS, assert_same, chain, eighths, noise
+from twins import CHECKS, assert_same, derivatives, eighths, noise
 
 import stylegan
+from torch_utils import kernels
+from torch_utils.ops.upfirdn2d import upfirdn2d
 from training.trial import Configuration, try_training
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(autouse=True)
-def _exact():
+def _native_and_exact(monkeypatch):
+    monkeypatch.setenv("STYLEGAN_KERNELS", "auto")  # The CPU may have no kernels, as on Windows. The GPU must.
     with stylegan.use_precision("auto"):  # PyTorch's default lets convolutions use tf32.
         yield
+    for operator in ("bias_act", "upfirdn2d", "filtered_lrelu"):
+        assert kernels.failure(operator, torch.device("cuda")) is None
 
 
 @cases(*OPERATIONS)
@@ -42,15 +47,22 @@ def test_layers_of_many_tiles(name, layout):
     assert_same(layer(name), [eighths((2, 6, 150, 150)), eighths(6, 5)], torch.float32, layout, layout, "cuda")
 
 
-def test_every_device_and_a_side_stream():
-    x = noise((2, 5, 40, 40))
+def test_a_side_stream():
+    x, f = noise((2, 5, 40, 40), device="cuda"), noise((4, 4), device="cuda")
+    expected, busy = upfirdn2d(x, f), torch.ones(8192, 8192, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        late = x * ((busy @ busy)[0, 0] / 8192)  # A kernel on any other stream would read this before it is written.
+        assert torch.equal(upfirdn2d(late, f), expected)
+
+
+def test_every_device_while_the_first_is_current():
+    x = eighths((2, 5, 40, 40))
+    expected = derivatives(layer("t"), [x], "contiguous")
     for index in range(torch.cuda.device_count()):
-        stream = torch.cuda.Stream(index)
-        with torch.cuda.stream(stream):
-            chain(x.to(stream.device))
-            busy = torch.ones(8192, 8192, device=stream.device)
-            late = x.to(stream.device) * ((busy @ busy)[0, 0] / 8192)  # Another stream would read this too early.
-            assert error(chain(late), chain(x)) < 1e-4
+        got = derivatives(layer("t"), [x.to(f"cuda:{index}")], "contiguous")
+        assert max(map(error, got, expected)) < 1e-5
+        assert torch.cuda.current_device() == 0
 
 
 @pytest.mark.parametrize("op", [layer("t"), blur, activate])

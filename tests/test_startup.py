@@ -1,5 +1,8 @@
 """What happens in a fresh process: what is imported, and what is not."""
 
+import warnings
+
+import pytest
 from helpers import python, write_files
 
 
@@ -17,3 +20,9 @@ def test_a_foreign_torch_utils_is_named(tmp_path):
     write_files(tmp_path, {"torch_utils/__init__.py": ""})
     output = python("-c", "try: import stylegan\nexcept ImportError as error: print(error)", cwd=tmp_path)
     assert output.startswith(f"{tmp_path / 'torch_utils/__init__.py'} hides")
+
+
+@pytest.mark.parametrize("category", [DeprecationWarning, FutureWarning, UserWarning])
+def test_deprecations_in_our_code_fail_the_tests(category):
+    with pytest.raises(category):
+        warnings.warn_explicit("This is deprecated.", category, "loss.py", 1, module="training.loss")

@@ -1,10 +1,8 @@
 import json
 import os
-import pty
 import re
 import subprocess
 import sys
-import termios
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +121,7 @@ def test_two_processes_share_the_batch(tiny, tmp_path):
 
 
 def test_a_terminal_gets_a_bar_and_the_log_does_not(tiny, tmp_path):
+    pty, termios = pytest.importorskip("pty"), pytest.importorskip("termios")
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
     command = [sys.executable, ROOT / "train.py", *tiny, "--data=demo", "--resolution=8", "--batch=4", "--kimg=0.1"]

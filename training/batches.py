@@ -22,4 +22,6 @@ def endless_batches(
     sampler = InfiniteSampler(dataset, options.rank, options.num_gpus, seed=options.random_seed)
     private = torch.Generator().manual_seed(options.random_seed)  # Or the loader would draw from the trainer's.
     for pixels, labels in DataLoader(dataset, options.batch_per_rank, sampler=sampler, generator=private, **settings):
-        yield pixels.to(device, non_blocking=True) / 127.5 - 1, labels.to(device, non_blocking=True)
+        # Only pinned memory is sure to stay in place until an asynchronous copy has read it.
+        pixels, labels = (part.to(device, non_blocking=settings["pin_memory"]) for part in (pixels, labels))
+        yield pixels / 127.5 - 1, labels

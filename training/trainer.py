@@ -85,7 +85,7 @@ class Trainer:
             return z, z.new_zeros(count, 0)
         labels = [self.dataset.get_label(index) for index in torch.randint(len(self.dataset), (count,)).tolist()]
         c = torch.from_numpy(np.stack(labels))  # Only a copy from pinned memory is sure not to wait.
-        return z, (c.pin_memory() if z.is_cuda else c).to(self.device, non_blocking=True)
+        return z, (c.pin_memory() if z.is_cuda else c).to(self.device, non_blocking=z.is_cuda)
 
     def _run(self, phase: Phase, real_img: Tensor, real_c: Tensor) -> None:
         inputs = real_img, real_c, *self.draw_inputs(len(real_img))

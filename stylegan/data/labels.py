@@ -1,6 +1,7 @@
 """The labels in `dataset.json`."""
 
 import json
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,10 +21,10 @@ def parse_labels(text: bytes, images: Sequence[str], where: str) -> np.ndarray |
             return None
         by_name: dict[str, object] = {}
         for name, label in entries:
-            if by_name.setdefault(name.replace("\\", "/"), label) != label:
+            if by_name.setdefault(_key(name), label) != label:
                 raise InputError(f"{where} labels {name} twice, differently. Keep one entry.")
-        missing = [name for name in images if name not in by_name]
-        labels = np.array([by_name[name] for name in images if name in by_name])
+        missing = [name for name in images if _key(name) not in by_name]
+        labels = np.array([by_name[key] for key in map(_key, images) if key in by_name])
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"Cannot read {where} ({type(error).__name__}: {error}). {_LAYOUT}") from error
     if missing:
@@ -35,3 +36,8 @@ def parse_labels(text: bytes, images: Sequence[str], where: str) -> np.ndarray |
         if labels.ndim == 1 and (labels >= 0).all() and (labels % 1 == 0).all():
             return labels.astype(np.int64)
     raise InputError(f"{where} has labels that are neither classes nor vectors. {_LAYOUT}")
+
+
+def _key(name: str) -> str:
+    """Windows writes backslashes, and macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", name.replace("\\", "/"))

@@ -62,8 +62,10 @@ def check_kernels(device: torch.device) -> Iterator[tuple[str, str | None]]:
 
 
 @torch.no_grad()
-def measure_bandwidth(device: torch.device, shape: tuple[int, ...] = (4, 128, 256, 256)) -> Iterator[Bandwidth]:
-    """Forward passes in float16, after a plain copy as the yardstick. The default shape is larger than an L2 cache."""
+def measure_bandwidth(device: torch.device, shape: tuple[int, ...] | None = None) -> Iterator[Bandwidth]:
+    """Forward passes in float16, after a plain copy as the yardstick."""
+    # Up to half a gigabyte, so that a kernel outlasts its launch. Upsampling needs about 12 times that.
+    shape = shape or (min(max(torch.cuda.mem_get_info(device)[0] >> 29, 1), 32), 128, 256, 256)
     planar = torch.randn(shape, dtype=torch.float16, device=device)
     channels_last = planar.contiguous(memory_format=torch.channels_last)
     yield Bandwidth("copy", *[_gigabytes_per_second(torch.clone, planar)] * 3)

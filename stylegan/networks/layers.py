@@ -64,7 +64,8 @@ class FullyConnectedLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
         self.bias_gain = lr_multiplier
         self.weight = nn.Parameter(gaussian(out_features, in_features, std=weight_init / lr_multiplier))
         start = torch.tensor(bias_init, dtype=self.weight.dtype).expand(out_features)
-        self.bias = nn.Parameter(start.contiguous()) if bias else None
+        # `contiguous` would leave a lone element its stride of 0, which fused Adam refuses on some releases.
+        self.bias = nn.Parameter(start.clone(memory_format=torch.contiguous_format)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         bias: Tensor | None = self.bias

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,14 +24,31 @@ def use_precision(name: str, allow_tf32: bool = False) -> Iterator[None]:
     global _setting
     if name not in PRECISIONS:
         raise UserError(f"Unknown precision {name!r}. Choose from {', '.join(PRECISIONS)}.")
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = _setting, matmul.allow_tf32, cudnn.allow_tf32
-    _setting = name
-    matmul.allow_tf32 = cudnn.allow_tf32 = allow_tf32 or name == "tf32"
+    before, _setting = _setting, name
     try:
-        yield
+        with _tensor_cores(allow_tf32 or name == "tf32"):
+            yield
     finally:
-        _setting, matmul.allow_tf32, cudnn.allow_tf32 = before
+        _setting = before
+
+
+@contextlib.contextmanager
+def _tensor_cores(allowed: bool) -> Iterator[None]:
+    """PyTorch has had two sets of switches since 2.9, and refuses a mixture. This keeps to the set that is in use."""
+    cudnn: Any = torch.backends.cudnn
+    with contextlib.ExitStack() as undo:
+        try:
+            older = torch.get_float32_matmul_precision(), cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+        except RuntimeError:
+            for switch in (torch.backends.cuda.matmul, cudnn.conv):
+                undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+                switch.fp32_precision = "tf32" if allowed else "ieee"
+        else:
+            undo.callback(torch.set_float32_matmul_precision, older[0])
+            undo.callback(setattr, cudnn, "allow_tf32", older[1])
+            torch.set_float32_matmul_precision("high" if allowed else "highest")
+            cudnn.allow_tf32 = allowed
+        yield
 
 
 def compute_dtype(weight: Tensor, half: bool) -> torch.dtype:

@@ -91,13 +91,13 @@ def emulate(monkeypatch, *flags, edit=None):
     ctypes.CDLL(driver_path(), ctypes.RTLD_GLOBAL)
     compiler = HostCompiler(*flags, edit=edit)
     # Tests with one compiler share its kernels and their self-checks, as calls in a real process do.
-    fresh = functools.cache(launcher._function.__wrapped__), {}
+    fresh = functools.cache(launcher._kernel.__wrapped__), {}
     functions, verdicts = fresh if edit else _states.setdefault(flags, fresh)
     monkeypatch.setattr(driver, "library_name", driver_path)
     monkeypatch.setattr(driver, "library", functools.cache(driver.library.__wrapped__))
     monkeypatch.setattr(driver, "_primary_context", functools.cache(driver._primary_context.__wrapped__))
     monkeypatch.setattr(launcher, "compiler", lambda: compiler)
-    monkeypatch.setattr(launcher, "_function", functions)
+    monkeypatch.setattr(launcher, "_kernel", functions)
     monkeypatch.setattr(kernels, "_verdicts", verdicts)
     monkeypatch.setattr(kernels, "_failures", {})
     monkeypatch.setitem(registry.BACKENDS, "cpu", cuda)

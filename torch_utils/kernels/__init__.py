@@ -40,16 +40,14 @@ def use_native(operator: str, x: Tensor, b: Tensor | None, impl: str, trial: sel
     """
     if impl not in ("cuda", "ref"):
         raise ValueError(f"impl must be 'cuda' (native kernels, on any device) or 'ref' (portable), not {impl!r}")
-    if impl == "ref" or mode() == "portable" or x.device.type not in registry.BACKENDS or x.dtype not in _DTYPES:
-        return False
-    if torch.jit.is_tracing():
+    if impl == "ref" or torch.jit.is_tracing():
         return False
     case = (operator, trial, settings, x.device, x.dtype, packet_channels(x), needs_gradient(x, b))
     if torch.compiler.is_dynamo_compiling():
         from torch_utils.kernels.compiling import constant_verdict
 
         return constant_verdict(*case)
-    return x.is_meta or verdict(selfcheck.Case(*case))
+    return verdict(selfcheck.Case(*case))
 
 
 def needs_gradient(x: Tensor, b: Tensor | None) -> bool:
@@ -62,7 +60,11 @@ def failure(operator: str, device: torch.device) -> KernelError | None:
 
 
 def verdict(case: selfcheck.Case) -> bool:
-    """Whether the case has kernels that pass their self-check."""
+    """Whether the case has kernels that are wanted and pass their self-check."""
+    if mode() == "portable" or case.device.type not in registry.BACKENDS or case.dtype not in _DTYPES:
+        return False
+    if case.device.type == "meta":
+        return True
     if case not in _verdicts:
         with _checking:
             if case not in _verdicts and not failure(case.operator, case.device):

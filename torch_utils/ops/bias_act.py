@@ -77,6 +77,8 @@ def check_arguments(x: Tensor, b: Tensor | None, dim: int, clamp: float | None) 
     """Refuse a bias or a clamp that does not fit `x`."""
     if b is not None and (not 0 <= dim < x.ndim or b.shape != x.shape[dim : dim + 1]):
         raise ValueError(f"a bias of shape {list(b.shape)} does not fit axis {dim} of a {list(x.shape)} tensor")
+    if b is not None and b.device != x.device:
+        raise ValueError(f"the bias is on {b.device} and the input on {x.device}; move it with .to()")
     if clamp is not None and clamp < 0:
         raise ValueError(f"clamp must be None or at least 0, not {clamp}")
 

@@ -62,7 +62,7 @@ class _Scatter(torch.autograd.Function):
     def forward(ctx: Any, dy: Tensor, grid: Tensor, shape: Sequence[int]) -> Tensor:
         ctx.save_for_backward(grid)
         with torch.enable_grad():
-            zeros = dy.new_zeros(shape).requires_grad_()
+            zeros = dy.new_zeros(()).expand(shape).requires_grad_()
             return torch.autograd.grad(_sample(zeros, grid), zeros, dy)[0]
 
     @staticmethod

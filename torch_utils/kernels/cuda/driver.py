@@ -1,10 +1,9 @@
 """The CUDA driver API, through ctypes. It comes with the graphics driver, not with a toolkit."""
 
-import contextlib
 import ctypes
 import functools
+import struct
 import sys
-from collections.abc import Iterator
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
 from typing import Any, NamedTuple
 
@@ -99,23 +98,30 @@ def _primary_context(index: int) -> int:
     return _get(c_void_p, "cuDevicePrimaryCtxRetain", _device(index))
 
 
-@contextlib.contextmanager
-def _on(index: int) -> Iterator[None]:
+def _call_on(index: int, function: str, *arguments: Any) -> None:
     """A thread may have another device's context current or, like autograd's before its first kernel, none."""
     call("cuCtxPushCurrent_v2", _primary_context(index))
     try:
-        yield
+        call(function, *arguments)
     finally:
-        _get(c_void_p, "cuCtxPopCurrent_v2")
+        call("cuCtxPopCurrent_v2", c_void_p())
 
 
-def load(index: int, image: bytes, name: str) -> int:
-    """The kernel of this name in a cubin or PTX text. A module belongs to one device, and stays for good."""
-    with _on(index):
-        return _get(c_void_p, "cuModuleGetFunction", _get(c_void_p, "cuModuleLoadData", image), name.encode())
+class Kernel:
+    """A kernel of a cubin or PTX text, loaded on one device for good. `codes` are its parameters, as for `struct`."""
 
+    def __init__(self, index: int, image: bytes, name: str, codes: str) -> None:
+        module, self._function, self._index = c_void_p(), c_void_p(), index
+        _call_on(index, "cuModuleLoadData", module, image)
+        _call_on(index, "cuModuleGetFunction", self._function, module, name.encode())
+        # The driver takes a pointer to each argument. One buffer holds those pointers, and then the arguments.
+        pointers = "P" * len(codes)
+        self._layout = struct.Struct(pointers + codes)
+        self._offsets = [struct.calcsize(f"{pointers}{codes[:i]}0{code}") for i, code in enumerate(codes)]
+        self._buffer_type = c_void_p * (self._layout.size // 8 + 1)
 
-def launch(index: int, function: int, blocks: int, threads: int, stream: int, values: list[Any]) -> None:
-    addresses = (c_void_p * len(values))(*map(ctypes.addressof, values))
-    with _on(index):
-        call("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, 0, stream, addresses, None)
+    def launch(self, blocks: int, threads: int, stream: int, values: list[Any]) -> None:
+        buffer = self._buffer_type()
+        base = ctypes.addressof(buffer)
+        self._layout.pack_into(buffer, 0, *[base + offset for offset in self._offsets], *values)
+        _call_on(self._index, "cuLaunchKernel", self._function, blocks, 1, 1, threads, 1, 1, 0, stream, buffer, None)

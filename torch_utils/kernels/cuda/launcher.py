@@ -1,12 +1,11 @@
 """Takes a variant from source to a launch: compiled once per kind of card, and loaded once per device."""
 
-import ctypes
 import functools
 import os
-from typing import Protocol
+import struct
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor
 
 from dnnlib.errors import UserError
 from torch_utils.kernels import build, cache
@@ -14,7 +13,7 @@ from torch_utils.kernels.cuda import driver, nvcc, nvrtc
 from torch_utils.kernels.cuda.variant import Variant
 from torch_utils.kernels.errors import BuildError
 
-_MAX_INT = 2**31 - 1  # Also the most blocks in a grid.
+_MAX_BLOCKS = 2**31 - 1
 
 
 class Compiler(Protocol):
@@ -49,9 +48,10 @@ def binary(variant: Variant, capability: int) -> bytes:
 
 
 @functools.cache
-def _function(variant: Variant, index: int) -> int:
+def _kernel(variant: Variant, index: int) -> driver.Kernel:
     try:
-        return driver.load(index, binary(variant, driver.card(index).capability), variant.name)
+        image = binary(variant, driver.card(index).capability)
+        return driver.Kernel(index, image, variant.name, "".join(variant.parameters.values()))
     except driver.DriverError as error:
         if error.is_out_of_memory:
             raise torch.cuda.OutOfMemoryError(str(error)) from error
@@ -60,17 +60,19 @@ def _function(variant: Variant, index: int) -> int:
         ) from error
 
 
-def launch(variant: Variant, device: torch.device, blocks: int, **arguments: Tensor | float | None) -> None:
+def launch(variant: Variant, device: torch.device, blocks: int, **arguments: Any) -> None:
     """Queue the kernel on the device's current stream. Arguments are named as in its source, and `None` is null."""
     if blocks == 0:
         return
-    values = []
-    for name, kind in variant.parameters.items():
-        value = arguments[name]
-        values.append(kind(value.data_ptr() if isinstance(value, Tensor) else value))
-        if kind is ctypes.c_int32 and values[-1].value != value:
-            raise ValueError(f"{variant.name} cannot take {name}={value}; split the tensor")
-    if blocks > _MAX_INT:
+    given = [arguments[name] for name in variant.parameters]
+    values = [
+        value if code != "P" else 0 if value is None else value.data_ptr()
+        for value, code in zip(given, variant.parameters.values(), strict=True)
+    ]
+    if blocks > _MAX_BLOCKS:
         raise ValueError(f"{variant.name} cannot take a tensor that needs {blocks} blocks; split it")
-    index, stream = device.index or 0, torch.cuda.current_stream(device).cuda_stream
-    driver.launch(index, _function(variant, index), blocks, variant.threads, stream, values)
+    kernel = _kernel(variant, device.index or 0)
+    try:
+        kernel.launch(blocks, variant.threads, torch.cuda.current_stream(device).cuda_stream, values)
+    except struct.error as error:
+        raise ValueError(f"{variant.name} cannot take a tensor with an axis this long ({error}); split it") from error

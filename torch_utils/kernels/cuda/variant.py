@@ -1,6 +1,5 @@
 """A kernel with its compile-time constants filled in."""
 
-import ctypes
 import functools
 import re
 from dataclasses import dataclass
@@ -41,13 +40,12 @@ class Variant:
         return "\n".join([self.definitions, *(f'#line 1 "{name}"\n{read(name)}' for name in files)])
 
     @functools.cached_property
-    def parameters(self) -> dict[str, Any]:
-        """The ctypes type of each parameter, in order. They are read from the source, so the two cannot disagree."""
-        real = ctypes.c_double if self.real == torch.float64 else ctypes.c_float
-        scalars = {"int": ctypes.c_int32, "Index": ctypes.c_int64, "Real": real}
+    def parameters(self) -> dict[str, str]:
+        """Each parameter's `struct` code, in order. They are read from the source, so the two cannot disagree."""
+        scalars = {"int": "i", "Index": "q", "Real": "d" if self.real == torch.float64 else "f"}
         (signature,) = re.findall(rf"\n\s*{self.name}\((.*?)\) {{", read(f"{self.name}.cu"), re.DOTALL)
         declarations = re.sub(r"<.*?>", "", signature).split(",")
-        return {text.split()[-1]: ctypes.c_void_p if "*" in text else scalars[text.split()[0]] for text in declarations}
+        return {text.split()[-1]: "P" if "*" in text else scalars[text.split()[0]] for text in declarations}
 
 
 def read(name: str) -> str:
