@@ -66,7 +66,7 @@ def assert_fit(compiler, variants, capability):
         local = re.search(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads", log).groups()
         shared = int((re.search(r"(\d+) bytes smem", log) or [0, 0])[1])
         fits = binary.startswith(b"\x7fELF") and local == ("0", "0", "0") and shared <= tiling.SHARED_BYTES
-        return "" if fits and "warning" not in log else f"{variant.definitions}\n{log}\n"
+        return "" if fits and not re.search(r"\): warning|ptxas warning", log) else f"{variant.definitions}\n{log}\n"
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         assert "".join(pool.map(problems, variants)) == ""

@@ -167,14 +167,16 @@ def run_under_sanitiser(edit):
         emulate(patch, *flags, "-fsanitize-sections=shared_memory", edit=edit)
         patch.setattr("torch_utils.kernels.selfcheck.run", lambda case: None)
         for op in (*map(layer, LAYERS), blur, long_blur, activate):
-            for layout in ("contiguous", "misaligned"):
-                assert_same(op, [eighths((1, 6, 67, 37))], torch.float32, layout, layout)
+            for layout, channels in (("contiguous", 2), ("channels_last", 5), ("misaligned", 4)):
+                assert_same(op, [eighths((1, channels, 67, 37))], torch.float32, layout, layout)
 
 
 @slow
 def test_address_sanitiser_finds_nothing_but_a_planted_overrun(host):
-    library = subprocess.run(["g++", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
-    environment = {"LD_PRELOAD": require("/" in library and library, "libasan"), "ASAN_OPTIONS": "detect_leaks=0"}
+    # The sanitiser has to come first in a process, and to find the C++ runtime whose exceptions it intercepts.
+    paths = [subprocess.getoutput(f"g++ -print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
+    require(all("/" in path for path in paths), "libasan")
+    environment = {"LD_PRELOAD": " ".join(paths), "ASAN_OPTIONS": "detect_leaks=0"}
     script = "import sys; sys.path.insert(0, 'tests'); import test_cuda_host as t; t.run_under_sanitiser({})"
     python("-c", script.format(None), **environment)
     for edit, report in (

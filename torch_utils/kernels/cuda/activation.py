@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_utils.kernels.cuda import launcher
 from torch_utils.kernels.cuda.operands import PACKET_BYTES, aligned, divide_up, real
 from torch_utils.kernels.cuda.variant import Variant
-from torch_utils.kernels.layout import as_stored, bias_indexing, like, packed
+from torch_utils.kernels.layout import as_stored, bias_indexing, like
 
 _THREADS = 256
 _ORDERS = ("kValue", "kFirstDerivative", "kSecondDerivative")
@@ -42,7 +42,7 @@ def _run(mode: str, x: Tensor, b: Tensor | None, dy: Tensor | None, dim: int, ac
         x.device,
         divide_up(y.nbytes, PACKET_BYTES * _THREADS),
         x=aligned(like(x, y)),
-        bias=packed(b, real(x.dtype)),
+        bias=None if b is None else aligned(b.to(real(x.dtype)).contiguous()),
         dy=None if dy is None else aligned(like(dy, y)),
         y=y,
         size=y.numel(),

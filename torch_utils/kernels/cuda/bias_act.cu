@@ -71,6 +71,14 @@ extern "C" __global__ void __launch_bounds__(kThreads)
             const Real offset = bias[channel];
 #pragma unroll
             for (int i = 0; i < kCount; ++i) offsets[i] = offset;
+        } else if (stride == 1 && channels % kCount == 0) {
+            constexpr int kReals = 16 / sizeof(Real);
+#pragma unroll
+            for (int i = 0; i < kCount; i += kReals) {
+                const auto packet = *reinterpret_cast<const Packet<Real, kReals>*>(bias + channel + i);
+#pragma unroll
+                for (int j = 0; j < kReals; ++j) offsets[i + j] = packet.item[j];
+            }
         } else {
 #pragma unroll
             for (int i = 0; i < kCount; ++i) {

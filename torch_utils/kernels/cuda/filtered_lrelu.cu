@@ -30,6 +30,8 @@ constexpr int kInRows = UpY::inputs<kHighRows>, kInColumns = UpX::inputs<kHighCo
 constexpr int kUpTaps = (kUpSeparable ? 1 : UpY::taps) * UpX::taps;
 constexpr int kDownTaps = (kDownSeparable ? 1 : DownY::taps) * DownX::taps;
 constexpr int kWords = (kHighColumns + 15) / 16;
+// Holds a thread to 128 registers. With 24 taps beside its row that spills on sm_90 and sm_120, so it gets 168.
+constexpr int kBlocksPerSm = kThreads == 128 && UpX::taps + DownX::taps > 24 ? 3 : 512 / kThreads;
 
 static_assert(kHighRows * kLanes <= kThreads, "step 2 has one row per thread");
 static_assert(kColumns * DownX::down % 16 == 0, "tiles start on whole words of the record");
@@ -177,8 +179,8 @@ __device__ __forceinline__ void lower_columns(T* y, const Real* tile, const Real
 }
 
 // `bias`, the filters and, in kForget, `record` may be null. Only a gradient pads before its second filter, and there
-// the first one yields zeros by itself. The launch bounds hold a thread to 128 registers.
-extern "C" __global__ void __launch_bounds__(kThreads, 512 / kThreads)
+// the first one yields zeros by itself.
+extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     filtered_lrelu(const T* __restrict__ x, const Real* __restrict__ bias, const Real* __restrict__ up_filter,
                    const Real* __restrict__ down_filter, unsigned* __restrict__ record, T* __restrict__ y,
                    int plane_count, int channels, int in_height, int in_width, int high_height, int high_width,

@@ -11,7 +11,7 @@ SHARED_BYTES = 48 * 1024
 """What a block can have on every card without asking for more."""
 
 _BANKS = 32
-_ROW_BYTES = 400  # A thread may hold its high-rate row in 100 of its 128 registers.
+_ROW_BYTES = 400  # A thread may hold its high-rate row in 100 registers.
 _MAX_TAPS, _MAX_STRIP = 32, 48  # Both live in registers too.
 
 
