@@ -35,10 +35,10 @@ def dense_rate() -> float:
 
 def measure(workload: Workload, repeats: int) -> Result:
     """Call this in a fresh process, or an earlier peak of memory hides this one."""
-    before = _peak_mb()
+    before = peak_mb()
     seconds = sum(weight * best_time(function, repeats) for function, weight in workload.parts())
-    return Result(seconds / workload.batch, _peak_mb() - before)
+    return Result(seconds / workload.batch, peak_mb() - before)
 
 
-def _peak_mb() -> float:
+def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

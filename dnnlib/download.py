@@ -1,18 +1,19 @@
-"""Opening paths and URLs alike, with a download cache."""
+"""Opening paths and URLs alike, with a cache of downloads that resume after a break."""
 
 import email.message
 import hashlib
 import io
 import os
 import re
+import tempfile
 import time
 import urllib.parse
 import urllib.request
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from dnnlib.errors import InputError
-from dnnlib.files import atomic_write, make_cache_dir_path
+from dnnlib.files import exclusive, make_cache_dir_path, named_errors
 
 if TYPE_CHECKING:
     import requests
@@ -52,65 +53,108 @@ def open_url(
     if return_filename and not cache:
         raise ValueError("return_filename=True needs cache=True: without the cache there is no file")
     path = local_path(url)
-    if path is None:
-        url = os.fspath(url)
-        folder = Path(cache_dir or make_cache_dir_path("downloads")) if cache else None
-        found = sorted(folder.glob(_cache_prefix(url) + "*")) if folder else []
-        result = found[0] if found else _download(url, folder, num_attempts, verbose)
-        if not isinstance(result, Path):
-            return result
-        path = result
+    if path is None and not cache:
+        with tempfile.TemporaryDirectory() as folder:
+            return io.BytesIO(_fetch(os.fspath(url), Path(folder), num_attempts, verbose).read_bytes())
+    path = path or _fetch(os.fspath(url), _folder(cache_dir), num_attempts, verbose)
     return str(path) if return_filename else path.open("rb")
+
+
+def find_local(source: str | os.PathLike[str], cache_dir: str | None = None) -> Path | None:
+    """The path that `source` names, or its finished download. `None` if getting it would take the network."""
+    return local_path(source) or min(_folder(cache_dir).glob(_cache_prefix(os.fspath(source)) + "*"), default=None)
+
+
+def _folder(cache_dir: str | None) -> Path:
+    return Path(cache_dir or make_cache_dir_path("downloads"))
 
 
 def _cache_prefix(url: str) -> str:
     return hashlib.md5(url.encode(), usedforsecurity=False).hexdigest() + "_"
 
 
-def _download(url: str, folder: Path | None, attempts: int, verbose: bool) -> Path | BinaryIO:
+def _fetch(url: str, folder: Path, attempts: int, verbose: bool) -> Path:
+    """Bytes gather in `.incomplete`, where a later attempt or process takes them up, and move out when whole."""
+    if found := find_local(url, str(folder)):
+        return found
+    partial = folder / ".incomplete" / _cache_prefix(url)
+    with exclusive(partial.with_suffix(".lock"), f"Waiting for another process to download {url}"):
+        if found := find_local(url, str(folder)):
+            return found
+        path = partial.replace(folder / (partial.name + _download(url, partial, attempts, verbose)))
+        _version_file(partial).unlink()
+        return path
+
+
+def _download(url: str, partial: Path, attempts: int, verbose: bool) -> str:
+    """Complete `partial`, and return the file's name. Attempts that get further than any before are not counted."""
     import requests  # Takes 0.1 s, and most runs download nothing.
 
-    reason = "num_attempts is 0"
-    for attempt in range(attempts):
-        time.sleep(min(0.25 * attempt, 2))
+    reason, failures, furthest = "num_attempts is 0", 0, _size(partial)
+    while failures < attempts:
+        time.sleep(min(0.25 * failures, 2))
         try:
-            with requests.get(url, stream=True, timeout=_TIMEOUT_SEC) as response:
-                response.raise_for_status()
-                if folder is None:
-                    buffer = io.BytesIO()
-                    _copy_body(response, buffer, verbose)
-                    buffer.seek(0)
-                    return buffer
-                folder.mkdir(parents=True, exist_ok=True)
-                path = folder / (_cache_prefix(url) + _file_name(response, url))
-                with atomic_write(path) as file:
-                    _copy_body(response, file, verbose)
-                return path
+            with requests.get(url, headers=_headers(partial), stream=True, timeout=_TIMEOUT_SEC) as response:
+                _receive(response, partial, verbose)
+                return _file_name(response, url)
         except (requests.RequestException, EOFError) as error:
             reason = str(error)
             refused = isinstance(error, requests.HTTPError) and response.status_code in (400, 401, 403, 404, 410)
             if refused or isinstance(error, ValueError):  # The latter is a malformed address.
                 break
+        failures, furthest = (0, _size(partial)) if _size(partial) > furthest else (failures + 1, furthest)
     raise InputError(f"Cannot download {url}: {reason}. Check the address, or fetch the file and pass its path.")
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _version_file(partial: Path) -> Path:
+    """Holds the server's ETag or date for the bytes in `partial`. Without one, two versions could be spliced."""
+    return partial.with_suffix(".version")
+
+
+def _headers(partial: Path) -> dict[str, str]:
+    version = _version_file(partial).read_text() if _size(partial) and _version_file(partial).exists() else ""
+    resume = {"Range": f"bytes={_size(partial)}-", "If-Range": version} if version else {}
+    return {"Accept-Encoding": "identity", **resume}
+
+
+def _version(response: "requests.Response") -> str:
+    tag = response.headers.get("ETag", "")
+    version = tag if tag.startswith('"') else response.headers.get("Last-Modified", "")
+    return "" if response.headers.get("Content-Encoding", "identity") != "identity" else version
+
+
+def _receive(response: "requests.Response", partial: Path, verbose: bool) -> None:
+    from tqdm import tqdm
+
+    start, total = 0, int(response.headers.get("Content-Length", 0)) or None
+    if response.status_code in (206, 416):
+        span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+        same = _version(response) in ("", response.request.headers.get("If-Range"))
+        if not (span and same and int(span[1]) == _size(partial)):
+            partial.unlink(missing_ok=True)
+            raise EOFError("the server cannot carry on from where the download broke off")
+        start, total = int(span[1]), int(span[2])
+    response.raise_for_status()
+    if response.headers.get("Content-Type", "").startswith("text/html"):
+        # Cached, a sign-in or confirmation page would stand in for the file for ever.
+        raise InputError(f"{response.url} is a web page, not a file. Download the file in a browser and pass its path.")
+    if verbose:
+        print(f"{'Resuming' if start else 'Downloading'} {response.url}", flush=True)
+    bar = tqdm(total=total, initial=start, unit="B", unit_scale=True, leave=False, disable=None if verbose else True)
+    with bar, named_errors(partial), partial.open("ab" if start else "wb") as file:
+        if not start:
+            _version_file(partial).write_text(_version(response))
+        for chunk in response.iter_content(1 << 16):
+            bar.update(file.write(chunk))
+    if _size(partial) < ((total or 1) if start else 1):
+        raise EOFError("the server sent only a part of the file" if start else "the server sent an empty file")
 
 
 def _file_name(response: "requests.Response", url: str) -> str:
     header = email.message.Message()
     header["Content-Disposition"] = response.headers.get("Content-Disposition", "")
     return re.sub(r"[^A-Za-z0-9._-]", "_", header.get_filename() or url)[-_MAX_NAME:]
-
-
-def _copy_body(response: "requests.Response", file: BinaryIO, verbose: bool) -> None:
-    from tqdm import tqdm
-
-    if response.headers.get("Content-Type", "").startswith("text/html"):
-        # Cached, a sign-in or confirmation page would stand in for the file for ever.
-        raise InputError(f"{response.url} is a web page, not a file. Download the file in a browser and pass its path.")
-    if verbose:
-        print(f"Downloading {response.url}", flush=True)
-    size = int(response.headers.get("Content-Length", 0)) or None
-    with tqdm(total=size, unit="B", unit_scale=True, leave=False, disable=None if verbose else True) as bar:
-        for chunk in response.iter_content(1 << 20):
-            bar.update(file.write(chunk))
-    if file.tell() == 0:
-        raise EOFError("the server sent an empty file")

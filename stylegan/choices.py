@@ -3,6 +3,7 @@
 ARCHITECTURES = ("orig", "skip", "resnet")
 NOISE_MODES = ("const", "random", "none")
 PRECISIONS = ("auto", "fp32", "tf32", "fp16", "bf16")
+TRANSFORMS = ("center-crop", "center-crop-wide", "pad", "stretch")
 
 _TRANSFORMS = {
     "blit": ("xflip", "rotate90", "xint"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dnnlib.errors import UserError
+from dnnlib.notices import some_of
 from stylegan.cross_check import cross_check
 from stylegan.images import to_pixels
 
@@ -20,14 +22,19 @@ def latents(seeds: Iterable[int], z_dim: int) -> Tensor:
     return torch.tensor(np.array(draws), dtype=torch.float32)
 
 
-def label(G: Any, class_idx: int | None) -> Tensor:
-    """The one-hot label [1, c_dim] of a class. An unconditional network takes `None`."""
+def label(G: Any, class_idx: int | str | None) -> Tensor:
+    """The one-hot label [1, c_dim] of a class, given by number or by name. An unconditional network takes `None`."""
     if G.c_dim == 0:
         if class_idx is not None:
             raise UserError("This network has no classes. Leave the class out.")
         return torch.zeros(1, 0)
+    names = getattr(G, "class_names", [])
+    if isinstance(class_idx, str):
+        word = unicodedata.normalize("NFC", class_idx)
+        class_idx = names.index(word) if word in names else int(word) if word.isdecimal() else None
     if class_idx is None or not 0 <= class_idx < G.c_dim:
-        raise UserError(f"This network is conditional. Choose a --class from 0 to {G.c_dim - 1}.")
+        by_name = f", or one of {some_of(names, 20)}" if names else ""
+        raise UserError(f"This network is conditional. Choose a --class from 0 to {G.c_dim - 1}{by_name}.")
     return torch.nn.functional.one_hot(torch.tensor([class_idx]), G.c_dim).float()
 
 
@@ -53,7 +60,7 @@ def generate(
     seeds: Iterable[int],
     *,
     truncation_psi: float = 1,
-    class_idx: int | None = None,
+    class_idx: int | str | None = None,
     noise_mode: str = "const",
     translate: Sequence[float] = (0, 0),
     rotate: float = 0,

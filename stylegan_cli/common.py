@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
 from dnnlib.errors import UserError
+from dnnlib.notices import table
 
 HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
@@ -29,6 +31,19 @@ class Command(click.Command):
             raise click.ClickException(
                 f"Cannot use {error.filename}: {error.strerror}. Check the path, its permissions and the free space."
             ) from error
+
+
+def echo_table(rows: Mapping[str, object], notes: Sequence[str] = ()) -> None:
+    click.echo(table(rows, notes))
+
+
+def parse_size(s: str | tuple[int, int]) -> tuple[int, int]:
+    """`'4x2'` or `'4,2'` as `(4, 2)`, and `'4'` as `(4, 4)`."""
+    if isinstance(s, tuple):
+        return s
+    if not (match := re.fullmatch(r"([1-9][0-9]*)(?:[xX,]([1-9][0-9]*))?", s.strip())):
+        raise ValueError(f"{s!r} is not a size. Try 256 or 256x256.")
+    return int(match[1]), int(match[2] or match[1])
 
 
 def parse_range(s: str | list[int]) -> list[int]:

@@ -16,7 +16,7 @@ from stylegan_cli.common import HELP, Command, parse_number, parse_range, parse_
 @click.option("--outdir", type=click.Path(path_type=Path), metavar="DIR", required=True, help="Where the pictures go.")
 @click.option("--grid", is_flag=True, help="Also put all pictures side by side in grid.png.")
 @click.option("--trunc", type=parse_number, metavar="FLOAT", default=1.0, help="Below 1 trades variety for quality.")
-@click.option("--class", "class_idx", type=int, help="The class, for a conditional network.")
+@click.option("--class", "class_idx", metavar="CLASS", help="A conditional network's class, by name or number.")
 @click.option("--noise-mode", type=click.Choice(NOISE_MODES), default="const", help="StyleGAN2's fine detail.")
 @click.option(
     "--translate", type=parse_vec2, metavar="X,Y", default="0,0", help="StyleGAN3: image widths right and down."
@@ -32,7 +32,7 @@ def generate(
     outdir: Path,
     grid: bool,
     trunc: float,
-    class_idx: int | None,
+    class_idx: str | None,
     projected_w: str | None,
     device: str,
     precision: str,

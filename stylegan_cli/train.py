@@ -5,7 +5,9 @@ from typing import Any
 
 import click
 
+from dnnlib.errors import UserError
 from stylegan_cli.common import HELP, Command
+from training.config import gan_zoo
 from training.config.presets import load_settings, preset_names
 from training.config.settings import RULES, Settings, kind_of
 
@@ -29,7 +31,16 @@ def _settings_as_flags(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@click.command(cls=Command, context_settings=HELP)
+class _TrainCommand(Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            gan_zoo.refuse_command(args)
+        except UserError as error:
+            raise click.UsageError(str(error), ctx) from error
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_TrainCommand, context_settings=HELP)
 @_settings_as_flags
 @click.option("-c", "--config", metavar="FILE", help="A TOML or JSON file of settings, or a preset. Flags win over it.")
 @click.option("-n", "--dry-run", is_flag=True, help="Print the options and stop.")

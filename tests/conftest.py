@@ -1,9 +1,11 @@
 import os
+import shutil
 import sys
 
 import pytest
 import torch
 from hypothesis import settings
+from local_server import serving
 
 from torch_utils import training_stats
 
@@ -17,6 +19,7 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     """Hundreds of kernels that only tests need stay out of the user's cache."""
     os.environ.setdefault("DNNLIB_CACHE_DIR", str(config.rootpath / ".pytest_cache/dnnlib"))
+    shutil.rmtree(config.rootpath / ".pytest_cache/dnnlib/datasets", ignore_errors=True)
 
 
 def pytest_runtest_setup(item):
@@ -28,6 +31,20 @@ def pytest_runtest_setup(item):
 def _fresh_state():
     torch.manual_seed(0)
     training_stats._pending.clear()  # What a test reported from the meta device could never be read.
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache, for a test that looks into it."""
+    monkeypatch.setenv("DNNLIB_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def server(cache, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving() as running:
+        yield running
 
 
 @pytest.fixture(params=["native", "portable"])

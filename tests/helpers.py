@@ -27,6 +27,12 @@ def encode(pixels, kind="png", **options):
     return buffer.getvalue()
 
 
+def npy(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
 def write_files(path, files):
     """A zip or a folder, by its suffix."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -187,6 +187,41 @@ def test_a_snapshot_that_does_not_fit_is_refused_with_flags_that_do(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.toml", r'data = "my pictures\new"'),
+        ("a.toml", r"data = 'my pictures\new'"),
+        ("a.json", r'{"data": ".\my pictures\new"}'),
+        ("a.json", r'{"data": "my pictures\\new\\"}'),
+        ("a.json", r'{"pathDB": "my pictures\new"}'),
+    ],
+)
+def test_windows_paths_beside_a_config_file_are_found(name, text, tmp_path):
+    data = write_dataset(tmp_path / "my pictures/new")
+    (tmp_path / name).write_text(text)
+    assert data.samefile(options_of("-c", tmp_path / name)["training_set_kwargs"]["path"])
+
+
+def test_a_gan_zoo_configuration_is_translated(tmp_path):
+    inner = {"miniBatchSize": 8, "baseLearningRate": 0.003, "dimLatentVector": 64, "dimOutput": 1, "GDPP": True}
+    inner |= {"logisticGradReal": 5, "maxIterAtScale": [1000, 2000, 9], "depthScales": [64, 32]}
+    (tmp_path / "a.json").write_text(json.dumps({"pathDB": DATA[7:], "config": inner, "miniBatchScheduler": {"0": 4}}))
+    options = options_of("-c", tmp_path / "a.json")
+    assert (options["batch_size"], options["total_kimg"], options["loss_kwargs"]["r1_gamma"]) == (8, 24, 10)
+    assert options["G_opt_kwargs"]["lr"] == options["D_opt_kwargs"]["lr"] == 0.003
+    assert options["G_kwargs"].items() >= {"z_dim": 64, "channel_base": 512, "channel_max": 64}.items()
+    assert options["training_set_kwargs"].items() >= {"resolution": 16, "channels": 1}.items()
+    assert "ignored: miniBatchScheduler, config.GDPP." in succeed("train", "-n", "-c", tmp_path / "a.json")
+
+
+def test_gan_zoos_command_is_answered_with_ours():
+    assert "python train.py -c maps.json --desc=maps\n" in fail(
+        "train", "StyleGAN", "-c", "maps.json", "--restart", "-n", "maps"
+    )
+    succeed("train", "-n", DATA, "--desc", "stylegan")
+
+
 def test_the_manual_lists_every_setting_that_has_no_flag():
     manual = (ROOT / "docs/training.md").read_text()
     assert [name for name, rule in RULES.items() if not rule.is_flag and f"`{name}`" not in manual] == []

@@ -1,12 +1,11 @@
 import json
+import os
 import pickle
 
 import numpy as np
-import PIL.Image
 import pytest
-from helpers import encode, fail, write_dataset, write_files
+from helpers import encode, fail, succeed, write_dataset, write_files
 
-from stylegan.data.labels import parse_labels
 from training.dataset import ImageFolderDataset
 from training.training_loop import setup_snapshot_image_grid
 
@@ -49,55 +48,18 @@ def test_vector_labels_and_litter(tmp_path):
     assert [label.tolist() for _, label in ImageFolderDataset(path, use_labels=True)] == [[1, 0], [0.5, 2]]
 
 
-def test_palettes_are_looked_up_and_photographs_are_turned_upright(tmp_path):
-    pixels = np.zeros((4, 4, 3), np.uint8)
-    pixels[0, :, 0] = 200
-    sideways = PIL.Image.Exif()
-    sideways[0x0112] = 6
-    files = {"a.png": encode(PIL.Image.fromarray(pixels).quantize()), "b.png": encode(np.rot90(pixels), exif=sideways)}
-    dataset = ImageFolderDataset(write_files(tmp_path / "a", files))
-    assert [np.array_equal(image.transpose(1, 2, 0), pixels) for image, _ in dataset] == [True, True]
-
-
 def test_resizing_keeps_the_central_square(tmp_path):
     wide = np.zeros((40, 120), np.uint8)
     wide[:, 20:100] = 90
     dataset = ImageFolderDataset(write_files(tmp_path / "a", {"a.png": encode(wide)}), resolution=8, resize=True)
     assert np.array_equal(dataset[0][0], np.full((1, 8, 8), 90))
-    with pytest.raises(OSError, match="120x40 grey, not 8x8"):
+    with pytest.raises(OSError, match="120x40, not 8x8"):
         ImageFolderDataset(tmp_path / "a", resolution=8)
 
 
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        ({"notes.txt": "x"}, "holds no pictures"),
-        ({"a.png": encode(np.zeros((20, 30), np.uint8))}, "Add --resolution=16"),
-        ({"a.png": BLACK, "b.png": encode(np.zeros((8, 8, 3), np.uint8))}, "b.png is 8x8 RGB but a.png is 4x4 RGB"),
-        ({"a.png": BLACK, "b.png": encode(np.zeros((4, 4), np.uint8))}, "one colour mode"),
-        ({"a.png": BLACK, "b.png": BLACK[:45]}, "Cannot decode b.png"),
-        ({"a.png": encode(np.zeros((4, 4), np.uint16))}, "Save it as 8-bit"),
-    ],
-)
-def test_bad_pictures_are_named_before_a_run_starts(files, message, tmp_path):
-    assert message in fail("train", f"--data={write_files(tmp_path / 'a', files)}", f"--outdir={tmp_path / 'runs'}")
-    assert not (tmp_path / "runs").exists()
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('{"labels": [["a.png", 0]]}', "no label for b.png"),
-        ('{"labels": [["a.png", 0], ["b.png", -1]]}', "neither classes nor vectors"),
-        ('{"labels": [["a.png", "cat"], ["b.png", "dog"]]}', "neither classes nor vectors"),
-        ('{"labels": [["a.png", [0]], ["b.png", [0, 1]]]}', "Cannot read dataset.json"),
-        ('{"labels": [["a.png", 0], ["b.png", 0], ["a.png", 1]]}', "labels a.png twice"),
-        ("{", "Cannot read dataset.json"),
-    ],
-)
-def test_bad_labels_are_explained(text, message, tmp_path):
-    path = write_files(tmp_path / "a", {"a.png": BLACK, "b.png": BLACK, "dataset.json": text})
-    assert message in fail("train", "-n", f"--data={path}", "--cond=1")
+def test_rectangles_of_one_size_are_read_as_they_are(tmp_path):
+    path = write_files(tmp_path / "a", {"a.png": encode(np.zeros((20, 30), np.uint8))})
+    assert ImageFolderDataset(path)[0][0].shape == (1, 20, 30)
 
 
 def test_grid_rows_take_the_classes_in_turn(tmp_path):
@@ -112,6 +74,100 @@ def test_grid_rows_take_the_classes_in_turn(tmp_path):
     assert images[:, 0, 0, 1].reshape(16, 30)[::2].ravel().tolist() == (order * 35)[:240]
 
 
-@pytest.mark.parametrize(("listed", "stored"), [("\u00e9.png", "e\u0301.png"), ("e\u0301.png", "\u00e9.png")])
-def test_labels_match_names_however_their_accents_are_encoded(listed, stored):
-    assert parse_labels(json.dumps({"labels": [[listed, 3]]}).encode(), [stored], "dataset.json").tolist() == [3]
+def picture(width, height, level=0, channels=3):
+    return encode(np.full((height, width, channels), level, np.uint8).squeeze())
+
+
+@pytest.mark.parametrize(
+    ("sizes", "fallback", "side"),
+    [
+        ([(28, 28)], None, 32),
+        ([(100, 70), (300, 240), (240, 320)], None, 256),
+        ([(2000, 1500)], None, 512),
+        ([(1024, 1024), (1024, 1024), (50, 60)], None, 1024),
+        ([(100, 70)], 16, 16),
+        ([(32, 32)], 16, 32),
+    ],
+)
+def test_a_resolution_is_chosen(sizes, fallback, side, tmp_path):
+    path = write_files(tmp_path / "a", {f"{index}.png": picture(*size) for index, size in enumerate(sizes)})
+    assert ImageFolderDataset(path, resize=True, fallback_resolution=fallback).resolution == side
+
+
+@pytest.mark.parametrize(("kinds", "channels"), [((1, 1), 1), ((1, 2), 1), ((1, 3), 3), ((4, 3), 3), ((4, 4), 4)])
+def test_channels_follow_the_pictures(kinds, channels, tmp_path):
+    path = write_files(tmp_path / "a", {f"{index}.png": picture(8, 8, 9, kind) for index, kind in enumerate(kinds)})
+    assert ImageFolderDataset(path, 4, resize=True).num_channels == channels
+
+
+def test_a_prepared_set_is_read_in_place_though_a_picture_is_cut_short(cache, tmp_path):
+    path = write_dataset(tmp_path / "a", images=3, classes=3)
+    broken = path / "00000/img00000001.png"
+    broken.write_bytes(broken.read_bytes()[:50])
+    dataset = ImageFolderDataset(path, use_labels=True)
+    assert (numbers(dataset), [label.argmax() for _, label in dataset]) == ([0, 2], [0, 2])
+    assert not list(cache.rglob("*.pixels"))
+
+
+def test_preparation_happens_once_and_again_when_a_file_changes(cache, tmp_path, monkeypatch):
+    def opened():
+        return numbers(ImageFolderDataset(tmp_path / "a", 4, resize=True))
+
+    path = write_files(
+        tmp_path / "a", {"a.bmp": encode(np.full((6, 9), 1, np.uint8), "bmp"), "b.png": picture(5, 5, 2)}
+    )
+    assert opened() == [1, 2]
+    with monkeypatch.context() as patch:
+        patch.delattr("stylegan.data.codecs.open_picture")
+        assert opened() == [1, 2]
+
+    before = (path / "a.bmp").stat()
+    (path / "a.bmp").write_bytes(encode(np.full((6, 9), 7, np.uint8), "bmp"))
+    os.utime(path / "a.bmp", ns=(before.st_atime_ns, before.st_mtime_ns + (os.name == "nt") * 1000))
+    assert opened() == [7, 2]
+    (path / "b.png").unlink()
+    assert opened() == [7]
+    (pixels,) = cache.rglob("*.pixels")
+    pixels.write_bytes(b"cut")
+    assert opened() == [7]
+
+
+def test_a_cache_that_cannot_be_written_stops_only_a_set_that_needs_it(cache, tmp_path):
+    cache.write_text("a file, so that no folder can be made here")
+    assert len(ImageFolderDataset(write_dataset(tmp_path / "a"))) == 8
+    assert "Set DNNLIB_CACHE_DIR" in fail("info", tmp_path / "a", "--resolution=8")
+
+
+def test_an_interrupted_preparation_leaves_nothing(cache, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("stylegan.data.preparation.decode", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ImageFolderDataset(write_dataset(tmp_path / "a"), 8, resize=True)
+    assert not [path for path in cache.rglob("*") if path.suffix in (".pixels", ".partial")]
+
+
+def test_large_pictures_are_prepared_on_threads_in_their_order(cache, tmp_path):
+    path = write_files(tmp_path / "a.zip", {f"{level:02d}.png": picture(700, 600, level) for level in range(40)})
+    assert numbers(ImageFolderDataset(path, 8, resize=True)) == list(range(40))
+
+
+@pytest.mark.parametrize("command", [("info",), ("train", "-n", "--data")])
+def test_the_report_tells_what_became_of_every_file(command, cache, tmp_path):
+    files = {"cats/a.png": picture(40, 30), "cats/b.png": picture(40, 30), "dogs/c.png": picture(20, 20, 9, 1)}
+    files |= {"dogs/d.jpg": "<html>", "dogs/e.CR2": "raw", "dogs/c.txt": "caption"}
+    output = " ".join(succeed(*command, write_files(tmp_path / "a", files)).split())
+    for fact in (
+        "Pictures: 2 RGB, 1 grey; 2 sizes from 20x20 to 40x30",
+        "Read as: 32x32 RGB",
+        "2 cropped",
+        "1 from grey to colour",
+        "2 classes: cats (2), dogs (1)",
+        "Duplicates: 1, kept: cats/b.png = cats/a.png",
+        "Other files: 1 .txt",
+        "skipped dogs/d.jpg, which is a web page",
+        "skipped dogs/e.CR2, which is in a format that cannot be read here",
+    ):
+        assert fact in output
+    assert ("--cond=1 learns them" in output) == (command[0] == "train") == (not cache.exists())

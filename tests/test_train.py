@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, fail, pixels_of, python, succeed, write_dataset
+from helpers import ROOT, encode, fail, npy, pixels_of, python, succeed, write_dataset, write_files
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stylegan.formats.snapshot import read_snapshot
@@ -103,6 +103,39 @@ def test_fine_tuning_starts_from_the_snapshot_and_leaves_frozen_layers(tiny, tmp
 
     assert "made with --cfg=stylegan2 --cbase=128 --cmax=8" in fail("train", *flags, f"--resume={source}", "--cmax=4")
     assert len(list((tmp_path / "runs").iterdir())) == 2
+
+
+def test_classes_are_named_after_their_folders(tiny, tmp_path):
+    photograph = encode(np.zeros((12, 20, 3), np.uint8), "jpeg")
+    data = write_files(tmp_path / "my flowers", {"roses/a.jpg": photograph, "tulips/a.jpg": photograph})
+    succeed("train", *tiny, f"--data={data}", "--cond=1", "--batch=2", "--kimg=0.002", "--workers=1")
+    assert "2 classes: roses (1), tulips (1)" in (newest(tmp_path) / "log.txt").read_text()
+
+    def drawn(name):
+        succeed("generate", *sampling, f"--class={name}")
+        return pixels_of(tmp_path / "seed0000.png").tolist()
+
+    sampling = f"--network={last_snapshot(tmp_path)}", "--seeds=0", f"--outdir={tmp_path}"
+    assert drawn("tulips") == drawn(1) != drawn("roses")
+    assert "or one of roses, tulips" in fail("generate", *sampling, "--class=daisies")
+
+
+def test_data_can_come_from_a_url(tiny, server, cache, tmp_path):
+    server.files = {"shapes.zip": write_dataset(tmp_path / "shapes.zip").read_bytes()}
+    flags = tiny[0], f"--outdir={tmp_path / 'my runs'}", f"--data={server.root}/shapes.zip?dl=1", "--gpus=1"
+    assert "does not download" in succeed("train", *flags, "-n")
+    assert (server.sent, cache.exists()) == (0, False)
+    succeed("train", *flags, "--batch=2", "--kimg=0.002")
+    assert list(tmp_path.glob("my runs/00000-auto-shapes-*/*.pkl"))
+    assert server.sent == len(server.files["shapes.zip"])
+
+
+def test_a_json_file_can_name_a_folder_of_arrays(tiny, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 3, 16, 16), np.uint8)
+    write_files(tmp_path / "maps", {"a.npy": npy(pixels)})
+    (tmp_path / "maps.json").write_text(json.dumps({"pathDB": "maps", "config": {"miniBatchSize": 2}}))
+    succeed("train", "-c", tmp_path / "maps.json", tiny[1], "--cmax=4", "--kimg=0.002")
+    assert np.array_equal(pixels_of(newest(tmp_path) / "reals.png")[:16, :16], pixels[0].transpose(1, 2, 0))
 
 
 def test_a_seed_fixes_the_run_whatever_is_reported(tiny, tmp_path):

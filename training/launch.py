@@ -13,6 +13,7 @@ import torch.multiprocessing
 
 from dnnlib.errors import UserError
 from dnnlib.logger import Logger
+from dnnlib.notices import table
 from stylegan.devices import pick_device
 from torch_utils import training_stats
 from training.config.plan import Plan
@@ -32,9 +33,8 @@ def launch(plan: Plan, dry_run: bool = False) -> Path:
     options = {**plan.options, "run_dir": str(run_dir)}
     text = json.dumps(options, indent=2)
     print(f"\nTraining options:\n{text}\n")
-    for label, value in {"Output directory": run_dir, **plan.summary}.items():
-        print(f"{label + ':':<21}{value}")
-    print("", *plan.notes, sep="\n")
+    overview = table({"Output directory": run_dir, **plan.summary}, plan.notes) + "\n"
+    print(overview)
     if dry_run:
         print("Dry run; exiting.")
         return run_dir
@@ -46,6 +46,7 @@ def launch(plan: Plan, dry_run: bool = False) -> Path:
     except OSError as error:
         raise UserError(f"Cannot create {run_dir}: {error.strerror}. Choose another --outdir.") from error
     (run_dir / "training_options.json").write_text(text, encoding="utf-8")
+    (run_dir / "log.txt").write_text(overview, encoding="utf-8")
     if processes == 1:
         _train(0, options)
     else:

@@ -26,6 +26,8 @@ def build_networks(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any
     """A fresh G and D for this dataset."""
     shapes = {"c_dim": dataset.label_dim, "img_resolution": dataset.resolution, "img_channels": dataset.num_channels}
     G, D = (construct_class_by_name(**{**kwargs, **shapes}) for kwargs in (options.G_kwargs, options.D_kwargs))
+    if names := getattr(dataset, "class_names", None):
+        G.class_names = names
     return G, D
 
 

@@ -20,7 +20,7 @@ jobs:
         include:
           - os: ubuntu-latest
             pytorch: nightly
-            install: --pre torch --index-url https://download.pytorch.org/whl/nightly/cpu
+            install: --pre torch torchvision --index-url https://download.pytorch.org/whl/nightly/cpu
           - os: windows-latest
             pytorch: stable
             install: torch

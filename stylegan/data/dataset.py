@@ -98,6 +98,10 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         return self.label_shape[0]
 
     @property
+    def class_names(self) -> list[str] | None:
+        return None
+
+    @property
     def has_labels(self) -> bool:
         return self.label_dim > 0
 

@@ -1,34 +1,174 @@
-"""From the bytes of a picture file to pixels."""
+"""From a stored picture to upright 8-bit sRGB pixels of one size."""
 
-import io
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
-import PIL.Image
-import PIL.ImageOps
+from PIL import ExifTags, Image
 
-from dnnlib.errors import InputError
+from dnnlib.errors import InputError, UserError
+from stylegan.data import arrays, codecs, colour, limits
+from stylegan.data.errors import BadPicture
+from stylegan.data.recipe import MODES, Box, Recipe, Size
 
-_MODES = {"1": "L", "L": "L", "LA": "RGBA", "P": "RGB", "PA": "RGBA", "RGB": "RGB", "RGBA": "RGBA"}
+Stored = IO[bytes] | np.ndarray | Image.Image
+"""A picture as a source holds it."""
+
+_TURN = Image.Transpose
+_TO_UPRIGHT = {
+    2: _TURN.FLIP_LEFT_RIGHT,
+    3: _TURN.ROTATE_180,
+    4: _TURN.FLIP_TOP_BOTTOM,
+    5: _TURN.TRANSPOSE,
+    6: _TURN.ROTATE_270,
+    7: _TURN.TRANSVERSE,
+    8: _TURN.ROTATE_90,
+}
+_DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
+_DRAFT_MARGIN = 1.5  # JPEG can skip detail as it decodes. Leaving Lanczos this much to do hides the coarser filter.
 
 
-def is_image(name: str) -> bool:
-    """Whether a relative path names a picture. Hidden files, and the copies that macOS adds to archives, do not."""
-    kind = PIL.Image.registered_extensions().get("." + name.rpartition(".")[2].lower())
-    hidden = any(part == "__MACOSX" or (part.startswith(".") and part != ".") for part in name.split("/"))
-    return "." in name and kind in PIL.Image.OPEN and not hidden
+class Header(NamedTuple):
+    """What is known of a picture before it is decoded."""
+
+    size: Size
+    channels: int  # 1 for grey, 3 for colour, and one more with transparency.
+    is_plain: bool  # 8-bit grey, RGB or RGBA.
+    value_range: str | None = None
 
 
-def decode(data: bytes, name: str, side: int | None = None) -> np.ndarray:
-    """Upright uint8 CHW pixels: grey, RGB or RGBA. With `side`, the central square, resized to that."""
+def inspect(stored: Stored, name: str) -> Header:
+    with _opened(stored, name) as picture:
+        if isinstance(picture, np.ndarray):
+            height, width, channels = arrays.as_hwc(picture).shape
+            limits.check_pixels((width, height), name)
+            is_plain = picture.dtype == np.uint8 and channels in MODES
+            return Header((width, height), channels, is_plain, arrays.value_range(picture))
+        channels = (1 if colour.is_grey(picture) else 3) + picture.has_transparency_data
+        value_range = arrays.value_range(np.asarray(picture)) if picture.mode == "F" else None
+        size = picture.size[::-1] if "exif" in picture.info and _orientation(picture) > 4 else picture.size
+        return Header(size, channels, picture.mode == MODES.get(channels), value_range)
+
+
+def decode(stored: Stored, name: str, recipe: Recipe) -> tuple[np.ndarray, set[str]]:
+    """uint8 pixels of `recipe.shape`, and what had to be done to get them. Raises `BadPicture`."""
+    changes: set[str] = set()
+    with _opened(stored, name) as picture:
+        if isinstance(picture, np.ndarray):
+            picture = _from_array(picture, recipe, changes)
+        image, size, extent = _load(picture, recipe, changes)
+        if recipe.transform is None and size != recipe.size:
+            raise InputError(
+                f"{name} is {size[0]}x{size[1]}, not {recipe.size[0]}x{recipe.size[1]}. "
+                "Pass resize=True to crop and resize the pictures."
+            )
+        image = _with_channels(colour.to_srgb(image, changes), recipe.channels, changes)
+        box, target = recipe.placement(size)
+        changes |= _describe(size, box, target, recipe)
+        scale = (extent[2] - extent[0]) / size[0]
+        left, top, right, bottom = (edge * scale + origin for edge, origin in zip(box, extent[:2] * 2, strict=True))
+        image = recipe.frame(image, (left, top, right, bottom), target)
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), changes
+
+
+def read_picture(path: str | os.PathLike[str], recipe: Recipe) -> np.ndarray:
+    """One file, read as it would be in a dataset."""
     try:
-        with PIL.Image.open(io.BytesIO(data)) as stored:
-            image = PIL.ImageOps.exif_transpose(stored)
-    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
-        reason = "its format is unknown" if isinstance(error, PIL.UnidentifiedImageError) else error
-        raise InputError(f"Cannot decode {name}: {reason}. Replace or remove it.") from error
-    if image.mode not in _MODES:
-        raise InputError(f"{name} has pixels of type {image.mode}. Save it as 8-bit grey, RGB or RGBA.")
-    image = image.convert("RGBA" if "transparency" in image.info else _MODES[image.mode])
-    if side is not None and image.size != (side, side):
-        image = PIL.ImageOps.fit(image, (side, side), PIL.Image.Resampling.LANCZOS)
-    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+        return decode(Path(path).open("rb"), Path(path).as_posix(), recipe)[0]
+    except BadPicture as reason:
+        raise InputError(f"Cannot use {path}: it {reason}.") from reason
+
+
+@contextlib.contextmanager
+def _opened(stored: Stored, name: str) -> Iterator[Image.Image | np.ndarray]:
+    try:
+        if isinstance(stored, np.ndarray | Image.Image):
+            yield stored
+        else:
+            with stored:
+                yield codecs.open_picture(stored, name)
+    except (BadPicture, UserError, MemoryError):
+        raise
+    except Exception as error:  # A decoder fed arbitrary bytes can fail in any way.
+        if isinstance(error, OSError) and error.errno not in (None, 22):  # The disk's fault, which may pass.
+            raise InputError(f"Cannot read {name}: {error.strerror}. Check the disk, and try again.") from error
+        raise BadPicture(f"is damaged or cut short ({str(error).strip() or type(error).__name__})") from error
+
+
+def _from_array(array: np.ndarray, recipe: Recipe, changes: set[str]) -> Image.Image:
+    pixels, scaled_from = arrays.to_bytes(arrays.as_hwc(array), recipe.usual_range)
+    if scaled_from:
+        changes.add(f"from values in {scaled_from}")
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _orientation(image: Image.Image) -> int:
+    value = image.getexif().get(ExifTags.Base.Orientation)
+    return int(value) if value in _TO_UPRIGHT else 1
+
+
+def _load(image: Image.Image, recipe: Recipe, changes: set[str]) -> tuple[Image.Image, Size, Box]:
+    """Upright 8-bit pixels, perhaps reduced; the upright size before that; and the picture's exact place in them."""
+    size, drafted = image.size, None
+    if image.format in ("JPEG", "MPO") and recipe.transform not in (None, "center-crop-wide"):
+        least = math.ceil(_DRAFT_MARGIN * max(recipe.size))
+        drafted = image.draft(None, (least, least))
+    image.load()
+    if drafted is None:
+        size = image.size  # TIFF turns itself upright as it loads.
+    width, height = drafted[1][2:] if drafted else size
+    try:
+        orientation = _orientation(image)
+    except Exception:  # The pixels are sound, and viewers show them as they are.
+        orientation = 1
+        changes.add("without their EXIF data, which is damaged")
+    if image.mode in _DEEP_MODES:
+        image = _from_deep(image, recipe, changes)
+    if orientation > 1:
+        image = image.transpose(_TO_UPRIGHT[orientation])
+        changes.add("turned upright")
+    if orientation > 4:
+        size, width, height = (size[1], size[0]), height, width
+    # A reduced JPEG ends in a part of a pixel, which a flip brings to the front.
+    left = image.width - width if orientation in (2, 3, 6, 7) else 0
+    top = image.height - height if orientation in (3, 4, 7, 8) else 0
+    return image, size, (left, top, left + width, top + height)
+
+
+def _from_deep(image: Image.Image, recipe: Recipe, changes: set[str]) -> Image.Image:
+    """Pillow's own conversion would clip all that is above 255."""
+    values = np.asarray(image)
+    grey = _from_array(
+        values.astype(np.uint16) if image.format == "PPM" and image.mode == "I" else values, recipe, changes
+    )
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return grey
+
+
+def _with_channels(image: Image.Image, channels: int, changes: set[str]) -> Image.Image:
+    if image.mode.endswith("A") and channels != 4:
+        if image.getchannel("A").getextrema()[0] != 255:
+            changes.add("put over white")
+        backdrop = Image.new(image.mode[:-1], image.size, "white")
+        backdrop.paste(image.convert(backdrop.mode), mask=image)
+        image = backdrop
+    if colour.is_grey(image) != (channels == 1):
+        changes.add("from colour to grey" if channels == 1 else "from grey to colour")
+    return image if image.mode == MODES[channels] else image.convert(MODES[channels])
+
+
+def _describe(size: Size, box: Box, target: Size, recipe: Recipe) -> set[str]:
+    width, height = box[2] - box[0], box[3] - box[1]
+    done = {
+        "cropped": (width, height) != size,
+        "reduced": target[0] < width,
+        "enlarged": target[0] > width,
+        "stretched": recipe.transform != "pad" and abs(math.log(width * target[1] / height / target[0])) > 0.02,
+        "padded": target != recipe.shape[:0:-1],
+    }
+    return {change for change in done if done[change]}

@@ -1,43 +1,100 @@
-"""The labels in `dataset.json`."""
+"""Labels, from `dataset.json` or from the names of folders."""
 
-import json
+import posixpath
 import unicodedata
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dnnlib import text
 from dnnlib.errors import InputError
+from dnnlib.notices import some_of
 
 FILE_NAME = "dataset.json"
 
 _LAYOUT = 'It should read {"labels": [["a.png", 0], ["b.png", 1]]}, with classes from 0 up or with lists of one length.'
+_MAX_CLASSES = 10**6
 
 
-def parse_labels(text: bytes, images: Sequence[str], where: str) -> np.ndarray | None:
-    """A label for each of `images`: int64 classes [N] or float32 vectors [N, D]. `None` if the file lists none."""
+class Labels(NamedTuple):
+    values: np.ndarray  # int64 classes [N], or float32 vectors [N, D].
+    class_names: list[str] | None = None
+    unused: Sequence[str] = ()  # Entries that name no usable picture.
+
+
+class Unlabelled(InputError):
+    """Some pictures are in class folders and some are not. That may be no mistake, so only `--cond` is refused."""
+
+
+def common_folder(names: Sequence[str]) -> str:
+    """The deepest folder that holds them all, with its slash."""
+    folder = posixpath.commonprefix([min(names), max(names)]).rpartition("/")[0] if names else ""
+    return folder and folder + "/"
+
+
+def from_folders(names: Sequence[str], where: str) -> Labels | None:
+    """Classes are the topmost folders that tell the pictures apart, in sorted order."""
+    depth = len(common_folder(names))
+    folders = [name[depth:].partition("/")[0] if "/" in name[depth:] else None for name in names]
+    if len(set(folders) - {None}) < 2:
+        return None
+    if loose := [name for name, folder in zip(names, folders, strict=True) if folder is None]:
+        raise Unlabelled(f"In {where}, no class folder holds {some_of(loose)}. Move each into the folder of its class.")
+    return _from_names([str(folder) for folder in folders])
+
+
+def from_json(data: bytes, names: Sequence[str], where: str, folder: str = "") -> Labels | None:
+    """The labels of `names`, in a file that lies in `folder` and may leave that out of its paths."""
+    contents = text.parse(data, "JSON", where)
     try:
-        entries = json.loads(text)["labels"]
-        if entries is None:
+        if (entries := contents["labels"]) is None:
             return None
-        by_name: dict[str, object] = {}
-        for name, label in entries:
+        by_name: dict[str, Any] = {}
+        for name, label in entries.items() if isinstance(entries, dict) else entries:
             if by_name.setdefault(_key(name), label) != label:
                 raise InputError(f"{where} labels {name} twice, differently. Keep one entry.")
-        missing = [name for name in images if _key(name) not in by_name]
-        labels = np.array([by_name[key] for key in map(_key, images) if key in by_name])
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"Cannot read {where} ({type(error).__name__}: {error}). {_LAYOUT}") from error
-    if missing:
-        others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-        raise InputError(f"{where} has no label for {missing[0]}{others}. Add the labels, or train without --cond.")
-    if labels.dtype.kind in "iuf" and np.isfinite(labels).all():
-        if labels.ndim == 2:
-            return labels.astype(np.float32)
-        if labels.ndim == 1 and (labels >= 0).all() and (labels % 1 == 0).all():
-            return labels.astype(np.int64)
+    keys = [short if (short := _key(name.removeprefix(folder))) in by_name else _key(name) for name in names]
+    if missing := [name for name, key in zip(names, keys, strict=True) if by_name.get(key) is None]:
+        raise InputError(f"{where} has no label for {some_of(missing)}. Add the missing entries.")
+    labels = from_values([by_name[key] for key in keys], contents.get("class_names"), where)
+    return labels._replace(unused=sorted(by_name.keys() - set(keys)))
+
+
+def from_values(values: Any, class_names: Any, where: str) -> Labels:
+    """Classes as numbers or as names, or vectors."""
+    if len(values) and all(isinstance(value, str) for value in values):
+        if not all(value.strip().isdecimal() for value in values):
+            return _from_names(values)
+        values = list(map(int, values))
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{where} has labels of different lengths. {_LAYOUT}") from error
+    if array.dtype.kind in "biuf" and np.isfinite(array).all():
+        if array.ndim == 2:
+            return Labels(array.astype(np.float32))
+        if array.ndim == 1 and ((array >= 0) & (array < _MAX_CLASSES) & (array % 1 == 0)).all():
+            return Labels(array.astype(np.int64), _checked_names(class_names, int(array.max()) + 1, where))
     raise InputError(f"{where} has labels that are neither classes nor vectors. {_LAYOUT}")
+
+
+def _checked_names(names: Any, count: int, where: str) -> list[str] | None:
+    if names is None:
+        return None
+    if not isinstance(names, list) or len(names) < count or not all(isinstance(name, str) for name in names):
+        raise InputError(f"The class_names in {where} must list a name for each of its {count} classes.")
+    return names[:count]
+
+
+def _from_names(names: Sequence[str]) -> Labels:
+    names = [unicodedata.normalize("NFC", name) for name in names]
+    numbers = {name: number for number, name in enumerate(sorted(set(names)))}
+    return Labels(np.array([numbers[name] for name in names], np.int64), list(numbers))
 
 
 def _key(name: str) -> str:
     """Windows writes backslashes, and macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name.replace("\\", "/"))
+    return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./"))

@@ -45,4 +45,4 @@ def parse(file: IO[bytes], known: Container[str]) -> Any:
         def persistent_load(self, identifier: Any) -> Any:
             return identifier
 
-    return Parser(file).load()
+    return Parser(file, encoding="latin-1").load()  # Python 2 wrote bytes as text.

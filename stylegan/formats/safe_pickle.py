@@ -37,12 +37,17 @@ def load(file: IO[bytes]) -> Any:
     return _evaluate(parse(file, _BUILDERS), {})
 
 
+def load_data(file: IO[bytes]) -> Any:
+    """Like `load`, for a pickle of built-in values and arrays."""
+    return _evaluate(parse(file, [name for name in _BUILDERS if not name.startswith("torch")]), {})
+
+
 def _evaluate(node: Any, done: dict[int, Any]) -> Any:
     if not isinstance(node, Call | dict | list | tuple):
         return node
     if id(node) not in done:
         if isinstance(node, dict):
-            result: Any = {key: _evaluate(value, done) for key, value in node.items()}
+            result: Any = {_evaluate(key, done): _evaluate(value, done) for key, value in node.items()}
         elif isinstance(node, Call):
             state = {} if node.state is None else {"state": _evaluate(node.state, done)}
             result = _BUILDERS[node.name](*_evaluate(node.args, done), **state)
@@ -77,9 +82,10 @@ def _dtype(code: str, *_flags: Any, state: tuple[Any, ...]) -> np.dtype:
     return np.dtype(state[1] + code)
 
 
-def _array(data: bytes, dtype: np.dtype, shape: Any, order: Any) -> np.ndarray:
+def _array(data: bytes | str, dtype: np.dtype, shape: Any, order: Any) -> np.ndarray:
     if not isinstance(dtype, np.dtype):
         raise ValueError("an array has no type")
+    data = data.encode("latin-1") if isinstance(data, str) else data
     return np.frombuffer(data, dtype).reshape(shape, order=order).copy()
 
 

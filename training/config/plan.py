@@ -4,20 +4,18 @@ import contextlib
 import dataclasses
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from dnnlib.download import local_path
 from dnnlib.errors import UserError
 from metrics.metric_main import is_valid_metric, list_valid_metrics
 from stylegan.choices import PIPELINES
-from stylegan.data import DEMO
-from stylegan.data.image_folder import ImageFolderDataset
+from stylegan.data.dataset import Dataset
 from stylegan.devices import parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
+from training.config.data import open_data
 from training.config.derived import complete
 from training.config.settings import Settings
 from training.config.translation import loop_options
@@ -25,7 +23,6 @@ from training.options import TrainingOptions
 from training.trainer import build_networks
 from training.transfer import read_fitting
 
-_CHECKED_PIXELS = 2**24  # Decoded in advance, to find a bad picture early. All of a small set, a second's worth of any.
 _MIN_FILTERED_SIDE = 32
 
 
@@ -49,7 +46,8 @@ def plan_run(settings: Settings, dry_run: bool = False) -> Plan:
     find = parse_device if dry_run and settings.device != "auto" else pick_device
     settings = dataclasses.replace(settings, device=str(find(settings.device)))
 
-    dataset, dataset_kwargs = _open_dataset(settings)
+    dataset, dataset_kwargs, data_summary, data_notes = open_data(settings, dry_run)
+    notes += data_notes
     with contextlib.closing(dataset):
         full: Any = complete(settings, dataset.resolution, on_cpu=not settings.device.startswith("cuda"))
         options = loop_options(full, dataset_kwargs)
@@ -62,11 +60,8 @@ def plan_run(settings: Settings, dry_run: bool = False) -> Plan:
     def origin(name: str) -> str:
         return f" (chosen for {dataset.resolution} px; --{name} sets it)" if getattr(settings, name) is None else ""
 
-    labels = f", {dataset.label_dim} labels" if dataset.has_labels else ""
     summary = {
-        "Dataset": f"{dataset_kwargs['path']}",
-        "Images": f"{dataset_kwargs['max_size']}{', and mirrored' if full.mirror else ''}{labels}",
-        "Image shape": f"{dataset.resolution}x{dataset.resolution}, {dataset.num_channels} channels",
+        **data_summary,
         "Generator": full.generator,
         "Device": full.device if full.gpus == 1 else f"{full.device}, {full.gpus} processes",
         "Batch size": f"{full.batch}{origin('batch')}",
@@ -92,42 +87,7 @@ def _check_augmentation(s: Settings) -> list[str]:
     return notes
 
 
-def _open_dataset(s: Settings) -> tuple[ImageFolderDataset, dict[str, Any]]:
-    if not s.data:
-        raise UserError("Give --data: a folder or a .zip of pictures, or --data=demo for the built-in faces.")
-    path = str(DEMO if s.data == "demo" and not Path(s.data).exists() else Path(s.data).expanduser())
-    if s.resolution is not None and s.resolution & (s.resolution - 1):
-        raise UserError(f"--resolution={s.resolution} is no power of two. Try {_power_below(s.resolution)}.")
-    kwargs: dict[str, Any] = {"path": path, "use_labels": s.cond, "max_size": s.subset, "xflip": s.mirror}
-    kwargs |= {"resolution": s.resolution, "random_seed": s.seed} | ({"resize": True} if s.resolution else {})
-    dataset = ImageFolderDataset(**kwargs)
-
-    _, height, width = dataset.image_shape
-    if height != width or height != _power_below(height):
-        raise UserError(
-            f"The pictures in {path} are {width}x{height}, and training needs squares whose side is a power of two. "
-            f"Add --resolution={_power_below(min(height, width))} to crop and resize them."
-        )
-    count = len(dataset) // (2 if s.mirror else 1)
-    if s.subset is not None and s.subset > count:
-        raise UserError(f"--subset={s.subset} is more than the {count} pictures in {path}. Lower it, or leave it out.")
-    if s.cond and not dataset.has_labels:
-        raise UserError(f"--cond=1 needs labels, and {path} has none. List them in a dataset.json, or leave it out.")
-    for index in np.linspace(0, count - 1, min(count, 2000, max(_CHECKED_PIXELS // height**2, 16)), dtype=int):
-        dataset[index]
-    return dataset, {
-        "class_name": "training.dataset.ImageFolderDataset",
-        **kwargs,
-        "max_size": count,
-        "resolution": height,
-    }
-
-
-def _power_below(side: int) -> int:
-    return max(1 << (side.bit_length() - 1), 4)
-
-
-def _check_networks(options: TrainingOptions, dataset: ImageFolderDataset, dry_run: bool) -> list[str]:
+def _check_networks(options: TrainingOptions, dataset: Dataset, dry_run: bool) -> list[str]:
     try:
         with torch.device("meta"):
             G, D = build_networks(options, dataset)

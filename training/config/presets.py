@@ -1,14 +1,15 @@
 """Layering: flags win over a config file, which wins over a preset."""
 
-import json
 import math
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dnnlib import text
 from dnnlib.errors import UserError
+from dnnlib.notices import notify
+from training.config import gan_zoo
 from training.config.settings import Settings, check, kind_of
 
 _INSTALLED = Path(__file__).with_name("presets")
@@ -60,34 +61,36 @@ def read_config(path: Path) -> dict[str, Any]:
     except OSError as error:
         presets = ", ".join(preset_names())
         raise UserError(f"Cannot read {path}: {error.strerror}. --config takes a file or one of {presets}.") from error
-    language = "JSON" if path.suffix.lower() == ".json" else "TOML"
+    values = text.parse(data, "JSON" if path.suffix.lower() == ".json" else "TOML", path)
     try:
-        # Windows editors and shells write byte order marks and UTF-16.
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        values = json.loads(text, object_pairs_hook=_unique) if language == "JSON" else tomllib.loads(text)
         if not isinstance(values, dict):
             raise UserError('It should hold one object, such as {"batch": 16}.')
-        return _normalised({key: value for key, value in values.items() if value is not None})
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from error
-    except ValueError as error:
-        raise UserError(f"{path} is not valid {language}: {error}.") from error
+        if gan_zoo.is_config(values):
+            values, unused = gan_zoo.translate(values)
+            used = ", ".join(f"{key}={value}" for key, value in sorted(values.items()))
+            notify(f"Note: {path} is a pytorch_GAN_zoo configuration. It sets {used or 'nothing'}.")
+            if unused:
+                notify(f"Warning: these keys have no counterpart and are ignored: {', '.join(unused)}.")
+        values = _normalised({key: value for key, value in values.items() if value is not None})
     except UserError as error:
         raise UserError(f"In {path}: {error}") from error
+    return values | {name: _located(values[name], path) for name in ("data", "resume") if name in values}
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in values:
-            raise UserError(f"{key} is set twice. Keep one.")
-        values[key] = value
-    return values
+def _located(written: str, config: Path) -> str:
+    """A path is looked for from the working directory, and then from the file that names it."""
+    spelt = written.replace("\\", "/")
+    places = () if written == "demo" or not written else (written, spelt, str(config.parent / spelt))
+    return next(filter(os.path.exists, places), written)
 
 
 def _normalised(given: Mapping[str, Any]) -> dict[str, Any]:
     """Checked settings, from the forms that they take on a command line too."""
-    values = _unique([(key.replace("-", "_"), value) for key, value in given.items()])
+    values: dict[str, Any] = {}
+    for key, value in given.items():
+        if (name := key.replace("-", "_")) in values:
+            raise UserError(f"{name} is set twice. Keep one.")
+        values[name] = value
     for name, value in values.items():
         if name == "metrics" and isinstance(value, str):
             values[name] = [] if value.lower() in ("", "none") else [part.strip() for part in value.split(",")]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dnnlib.errors import UserError
-from stylegan.choices import ARCHITECTURES, PIPELINES, PRECISIONS
+from stylegan.choices import ARCHITECTURES, PIPELINES, PRECISIONS, TRANSFORMS
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list of names"}
 
@@ -38,14 +38,16 @@ def _key(default: Any, help: str, **limits: Any) -> Any:
 class Settings:
     """`None` means that the value follows from the data and the other settings."""
 
-    data: str | None = _flag(None, "A folder or zip of pictures, or 'demo' for the built-in faces.")
+    data: str | None = _flag(None, "A folder, archive, .npy stack or URL of pictures, or 'demo' for emoji faces.")
     cfg: str = _flag("auto", "The preset that supplies whatever is not given.")
     outdir: str = _flag("training-runs", "Where the run's directory is made.")
     desc: str | None = _flag(None, "A suffix for the run's name.")
     resume: str | None = _flag(None, "Start from the weights of this snapshot: a path, a URL or a published name.")
 
-    resolution: int | None = _flag(None, "Crop the pictures to squares and resize them to this power of two.", least=4)
-    cond: bool = _flag(False, "Learn the labels in dataset.json.")
+    resolution: int | None = _flag(None, "The side to train at, a power of two. Follows the pictures.", least=4)
+    transform: str | None = _flag(None, "How pictures become square; center-crop if not given.", choices=TRANSFORMS)
+    channels: int | None = _flag(None, "1 for grey, 3 for RGB, 4 to keep transparency. Follows the pictures.")
+    cond: bool = _flag(False, "Learn the labels: those in dataset.json, or the names of the folders.")
     mirror: bool = _flag(False, "Add each picture's mirror image.")
     subset: int | None = _flag(None, "Use only this many pictures, chosen by the seed.", least=1)
 

@@ -1,0 +1,19 @@
+"""Things that a user should know, but that stop nothing."""
+
+import sys
+from collections.abc import Mapping, Sequence
+
+
+def notify(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """`a, b, c and 5 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def table(rows: Mapping[str, object], notes: Sequence[str] = ()) -> str:
+    """Labelled values in two columns, and then the notes. Names from files cannot garble a terminal."""
+    lines = [f"{label + ':':<21}{value}" for label, value in rows.items()] + (["", *notes] if notes else [])
+    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)

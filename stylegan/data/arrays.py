@@ -1,0 +1,60 @@
+"""Pictures held as arrays: which axis is which, and which values are black and white."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stylegan.data.errors import BadPicture
+
+RANGES = {"0..1": (0, 1), "-1..1": (-1, 1), "0..255": (0, 255), "0..65535": (0, 65535)}
+UNIT = "0..1"
+"""The range that proves nothing: a bright picture in -1..1 lies within it, and so does a black one in any."""
+
+_MAX_CHANNELS = 4
+_OVERSHOOT = 0.15  # Of a range, as resampling filters leave it.
+
+
+def is_picture(shape: Sequence[int]) -> bool:
+    """HW, HWC or CHW, or one of them in a batch of one."""
+    if len(shape) == 4 and shape[0] == 1:
+        shape = shape[1:]
+    return 0 not in shape and (len(shape) == 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= _MAX_CHANNELS))
+
+
+def is_stack(shape: Sequence[int]) -> bool:
+    return len(shape) > 2 and is_picture(shape[1:]) and not is_picture(shape)
+
+
+def as_hwc(array: np.ndarray) -> np.ndarray:
+    if is_stack(array.shape):
+        raise BadPicture(f"is a stack of {len(array)} pictures. Keep stacks unpacked, in a folder of their own")
+    if not is_picture(array.shape) or array.dtype.kind not in "biuf":
+        raise BadPicture(f"holds {array.dtype} values of shape {list(array.shape)}, which is no picture")
+    array = np.atleast_3d(array[0] if array.ndim == 4 else array)
+    first, _, last = array.shape
+    return array if last <= _MAX_CHANNELS and (last != 4 or first not in (1, 3)) else array.transpose(1, 2, 0)
+
+
+def value_range(array: np.ndarray) -> str | None:
+    """The narrowest of `RANGES` that holds the values. `None` if their type alone settles it."""
+    if array.dtype.kind == "b" or (array.dtype.kind == "u" and array.itemsize <= 2):
+        return None
+    least, most = float(array.min()), float(array.max())
+    for name in RANGES if array.dtype.kind == "f" else ("0..255", "0..65535"):
+        low, high = RANGES[name]
+        slack = _OVERSHOOT * min(high - low, abs(most)) if array.dtype.kind == "f" else 0
+        if low - slack <= least and most <= high + _OVERSHOOT * (high - low) * (array.dtype.kind == "f"):
+            return name
+    raise BadPicture(f"has values from {least:g} to {most:g}. Scale them to one of {', '.join(RANGES)}")
+
+
+def to_bytes(array: np.ndarray, usual_range: str) -> tuple[np.ndarray, str | None]:
+    """uint8 values, and the range that they were scaled from. `usual_range` is that of the rest of the set."""
+    if array.dtype.kind == "b":
+        return array * np.uint8(255), None
+    if array.dtype == np.uint8:
+        return array, None
+    name = value_range(array) or "0..65535"
+    name = usual_range if name == UNIT else name
+    low, high = RANGES[name]
+    return ((array.astype(np.float32) - low) * (255 / (high - low))).round().clip(0, 255).astype(np.uint8), name

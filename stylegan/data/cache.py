@@ -1,0 +1,73 @@
+"""Where the work done on a dataset is kept: a folder for each source, emptied when the source changes."""
+
+import contextlib
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from dnnlib.errors import InputError
+from dnnlib.files import atomic_write, exclusive, make_cache_dir_path, remove_leftovers
+
+_VERSION = 1  # Raise it when the same source and recipe would give other pixels or records.
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+class Shelf:
+    """The files made from one state of one source."""
+
+    def __init__(self, name: str, location: str, state: object) -> None:
+        self.name = name
+        self.folder = Path(
+            make_cache_dir_path("datasets", f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}-{digest(location)}")
+        )
+        self._prefix = digest((_VERSION, state))
+
+    def path(self, file_name: str) -> Path:
+        return self.folder / f"{self._prefix}-{file_name}"
+
+    def load(self, file_name: str) -> Any:
+        """A JSON record, or `None` if it is absent or damaged."""
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(self.path(file_name).read_bytes())
+        return None
+
+    def save(self, file_name: str, record: Any) -> None:
+        with atomic_write(self.path(file_name)) as file:
+            file.write(json.dumps(record).encode())
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Other processes wait meanwhile. What is left of the source's earlier states goes first."""
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(
+                    exclusive(self.folder / ".lock", f"Waiting for another process to read {self.name}")
+                )
+            except OSError as error:
+                raise Unwritable(
+                    f"Cannot write to {self.folder}: {error.strerror}. Set DNNLIB_CACHE_DIR to another folder."
+                ) from error
+            remove_leftovers(self.folder)
+            for path in self.folder.glob("[0-9a-f]*"):
+                if not path.name.startswith(self._prefix):
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+            yield
+
+    def need_space(self, size: int) -> None:
+        if size > (free := shutil.disk_usage(self.folder).free):
+            raise InputError(
+                f"Preparing {self.name} takes {size / 2**30:,.1f} GiB, and {self.folder} has {free / 2**30:,.1f} free. "
+                "Set DNNLIB_CACHE_DIR to a larger disk, or lower --resolution."
+            )
+
+
+class Unwritable(InputError):
+    pass

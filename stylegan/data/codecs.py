@@ -1,0 +1,118 @@
+"""Which files are pictures, and opening them without reading their pixels yet."""
+
+import functools
+import io
+from typing import IO
+
+import numpy as np
+from PIL import Image
+
+from stylegan.data import limits
+from stylegan.data.errors import BadPicture
+
+# Pillow knows more, but some are no pictures (HDF5, MPEG), and EPS would start Ghostscript.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "PSD", "QOI", "ICO")
+_FORMATS_WITH_WEAK_SIGNATURES = ("DDS", "PCX", "SGI", "DIB", "TGA")
+_NEED_EXPORT = {
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
+    *(".svg", ".eps", ".jxl", ".exr", ".hdr", ".dcm", ".xcf", ".npz"),
+}
+_NO_PICTURES = {".txt", ".caption", ".json", ".csv", ".xml", ".xmp", ".md", ".pdf", ".db", ".ini", ".bak", ".part"}
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIF_SUFFIXES = (".heic", ".heif", ".hif")
+
+
+def suffix_of(name: str) -> str:
+    _, dot, suffix = name.rpartition("/")[2].rpartition(".")
+    return dot and dot + suffix.lower()
+
+
+def is_picture(name: str) -> bool | None:
+    """`None` if the name does not tell, as with many that were saved from the web."""
+    suffix = suffix_of(name)
+    return True if suffix in _suffixes() else False if suffix in _NO_PICTURES else None
+
+
+def starts_like_a_picture(start: bytes) -> bool:
+    return start.startswith(_SIGNATURES) or start[8:12] == b"WEBP"
+
+
+def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
+    """The first frame, in whatever format the content has."""
+    start, suffix = file.read(64), suffix_of(name)
+    file.seek(0)
+    if not start:
+        raise BadPicture("is empty")
+    if suffix in _NEED_EXPORT:  # Raw files would open as TIFF, and give their thumbnails.
+        raise BadPicture("is in a format that cannot be read here. Export it as PNG, JPEG or .npy")
+    if start.startswith(np.lib.format.MAGIC_PREFIX):
+        return _read_npy(file, name)
+    try:
+        image = Image.open(file, formats=_formats())
+    except Image.DecompressionBombError as error:
+        raise limits.too_many_pixels(name) from error
+    except Image.UnidentifiedImageError:
+        if start.startswith(_TIFF_SIGNATURES):
+            return _read_tiff(file, name)
+        if suffix in _HEIF_SUFFIXES and "HEIF" not in _formats():
+            raise BadPicture("needs a HEIF decoder: pip install pillow-heif") from None
+        is_page = start.lstrip().startswith(b"<")
+        raise BadPicture("is a web page, not a picture" if is_page else "is damaged, or no picture") from None
+    limits.check_pixels(image.size, name)
+    if image.format == "PNG" and "transparency" in image.info:
+        _scale_colour_key(image, bits=start[24])
+    return image
+
+
+def _scale_colour_key(image: Image.Image, bits: int) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
+    key = image.info["transparency"]
+    if image.mode == "L" and key < 2**bits:
+        image.info["transparency"] = key * 255 // (2**bits - 1)
+    elif image.mode == "RGB" and bits == 16:
+        image.info["transparency"] = tuple(level >> 8 for level in key)
+
+
+def _read_npy(file: IO[bytes], name: str) -> np.ndarray:
+    formats = np.lib.format
+    read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
+    if dtype.hasobject:
+        raise BadPicture("holds pickled objects, which are never loaded. Save a plain array")
+    return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")  # Allocates no claimed size.
+
+
+def _read_tiff(file: IO[bytes], name: str) -> np.ndarray:
+    """Pillow has no mode for colour in floats."""
+    import tifffile
+
+    file.seek(0)
+    with tifffile.TiffFile(io.BytesIO(file.read())) as tiff:
+        page = tiff.pages.first
+        limits.check_pixels((page.imagewidth, page.imagelength), name)
+        limits.check_file(page.nbytes, name)
+        if page.photometric not in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.MINISBLACK):
+            raise BadPicture("is a kind of TIFF that cannot be read here. Export it as PNG")
+        return page.asarray()
+
+
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    Image.init()
+    try:
+        import pillow_heif
+    except ImportError:
+        pass
+    else:
+        pillow_heif.register_heif_opener()
+    if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below the size of some phones' photographs.
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.max_pixels())
+    return tuple(kind for kind in (*_FORMATS, *_FORMATS_WITH_WEAK_SIGNATURES) if kind in Image.OPEN)
+
+
+@functools.cache
+def _suffixes() -> set[str]:
+    formats = {*_formats(), "MPO"}
+    known = {suffix for suffix, kind in Image.registered_extensions().items() if kind in formats}
+    return {*known, *_HEIF_SUFFIXES, *_NEED_EXPORT, ".avif", ".npy"}

@@ -1,0 +1,114 @@
+"""Writing a dataset in the layout that the reference reads."""
+
+import contextlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dnnlib.errors import InputError, UserError
+from dnnlib.files import staged
+from dnnlib.notices import notify
+from stylegan.data.labels import FILE_NAME, Labels, Unlabelled
+from stylegan.data.preparation import Findings, Workshop, decode_all
+from stylegan.data.recipe import Size
+from stylegan.data.report import Report
+from stylegan.data.sources import open_source
+from stylegan.data.sources.base import Source
+from stylegan.data.survey import is_trainable
+
+
+def export_dataset(
+    source: str | os.PathLike[str],
+    dest: str | os.PathLike[str],
+    *,
+    size: Size | None = None,
+    transform: str | None = None,
+    channels: int | None = None,
+    resize_filter: str = "lanczos",
+    max_images: int | None = None,
+    use_labels: bool = True,
+) -> Report:
+    """Write `source` as PNG files in a .zip or a new folder, which appears whole or not at all.
+
+    With a `size` but no `transform`, pictures are stretched, as in the reference. With neither, they are cropped.
+    """
+    _check_size(size, transform)
+    with contextlib.closing(open_source(source)) as pictures, _writer(Path(dest), pictures) as write:
+        survey = Workshop(pictures).survey()
+        side = survey.sensible_side()
+        transform = transform or ("stretch" if size else "center-crop")
+        recipe = survey.recipe(size or (side, side), transform, channels, resize_filter)
+        order = pictures.export_order()[:max_images]
+        numbers = np.zeros(len(pictures.names), np.int64)
+        numbers[order] = np.arange(len(order))  # Skipped pictures keep their numbers.
+
+        findings, kept = Findings(), []
+        for index, pixels in decode_all(pictures, recipe, order, findings):
+            write(_member_name(numbers[index]), _png(pixels))
+            kept.append(index)
+        labels = _labels(pictures, np.array(kept)) if use_labels else None
+        contents: dict[str, object] = {"labels": None}
+        if labels:
+            contents["labels"] = list(zip(map(_member_name, numbers[kept]), labels.values.tolist(), strict=True))
+            contents |= {"class_names": labels.class_names} if labels.class_names else {}
+        write(FILE_NAME, json.dumps(contents).encode())
+    return Report(pictures, survey, recipe, findings, labels and labels._replace(unused=()))
+
+
+def _check_size(size: Size | None, transform: str | None) -> None:
+    if transform == "center-crop-wide":
+        if size is None or not is_trainable((size[0], size[0])) or size[1] > size[0]:
+            raise UserError("center-crop-wide needs a power of two and a lower height, such as --resolution=512x384.")
+    elif size and not is_trainable(size):
+        side = max(1 << (min(size).bit_length() - 1), 4)
+        raise UserError(f"{size[0]}x{size[1]} is no square whose side is a power of two. Try --resolution={side}.")
+
+
+def _labels(source: Source, kept: np.ndarray) -> Labels | None:
+    try:
+        return source.labels(kept)
+    except Unlabelled as error:
+        notify(f"Note: no labels are written. {error}")
+        return None
+    except InputError as error:
+        raise InputError(f"{error} Or leave all labels out with --no-labels.") from error
+
+
+def _member_name(number: int) -> str:
+    return f"{number // 1000:05d}/img{number:08d}.png"
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    """Not compressed, because training decodes each picture many times."""
+    buffer = io.BytesIO()
+    Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)).save(buffer, "PNG", compress_level=0)
+    return buffer.getvalue()
+
+
+@contextlib.contextmanager
+def _writer(dest: Path, source: Source) -> Iterator[Callable[[str, bytes], object]]:
+    dest, is_zip = dest.expanduser().resolve(), dest.suffix.lower() == ".zip"
+    if dest == Path(source.location).resolve():
+        raise UserError(f"--dest={dest} is the source itself. Choose another name.")
+    if dest.exists() and (dest.is_dir() if is_zip else not dest.is_dir() or any(dest.iterdir())):
+        raise UserError(f"{dest} is in the way. Give --dest a new or empty folder, or a name that ends in .zip.")
+    dest.parent.mkdir(parents=True, exist_ok=True)
+    with staged(dest) as partial:
+        if is_zip:
+            with zipfile.ZipFile(partial, "w") as archive:
+                yield archive.writestr
+            return
+
+        def write(name: str, data: bytes) -> None:
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).write_bytes(data)
+
+        yield write
+        if dest.exists():
+            dest.rmdir()  # Windows cannot rename over it.

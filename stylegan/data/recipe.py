@@ -1,0 +1,75 @@
+"""What pictures are to become, and the geometry of getting there."""
+
+import math
+from dataclasses import dataclass
+
+from PIL import Image
+
+from stylegan.data.errors import BadPicture
+
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+Size = tuple[int, int]
+"""Width and height."""
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    size: Size
+    channels: int
+    transform: str | None = "center-crop"  # One of `TRANSFORMS`. With `None`, pictures must already have the size.
+    resize_filter: str = "lanczos"
+    usual_range: str = "0..1"  # For floats that fit more than one of `arrays.RANGES`.
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """[C, H, W] of the result. `center-crop-wide` puts its strip on a square."""
+        width, height = self.size
+        return self.channels, width if self.transform == "center-crop-wide" else height, width
+
+    def placement(self, size: Size) -> tuple[Box, Size]:
+        """The part to take from an upright picture of this size, and the size to give that part."""
+        (width, height), (wanted_width, wanted_height) = size, self.size
+        kept_width, kept_height, result = width, height, self.size
+        if self.transform == "center-crop":
+            kept_width = min(width, max(round(height * wanted_width / wanted_height), 1))
+            kept_height = min(height, max(round(width * wanted_height / wanted_width), 1))
+        elif self.transform == "center-crop-wide":
+            # The reference counts these rows at the output's scale but cuts them from the input. So do we.
+            kept_height = round(wanted_width * height / width)
+            if width < wanted_width or kept_height < wanted_height:
+                raise BadPicture(f"is {width}x{height}, too small or too wide for center-crop-wide")
+        elif self.transform == "pad":
+            scale = min(wanted_width / width, wanted_height / height)
+            result = max(round(width * scale), 1), max(round(height * scale), 1)
+        left, top = (width - kept_width) // 2, (height - kept_height) // 2
+        return (left, top, left + kept_width, top + kept_height), result
+
+    def frame(self, image: Image.Image, box: Box, size: Size) -> Image.Image:
+        """`box` of `image` at `size`, in the middle of the result. Pixels outside the box play no part."""
+        left, top, right, bottom = box
+        whole = (
+            math.floor(left),
+            math.floor(top),
+            min(math.ceil(right), image.width),
+            min(math.ceil(bottom), image.height),
+        )
+        if whole != (0, 0, *image.size):
+            image = image.crop(whole)
+        if image.size != size:
+            within = (
+                left - whole[0],
+                top - whole[1],
+                min(right - whole[0], image.width),
+                min(bottom - whole[1], image.height),
+            )
+            image = image.resize(size, Image.Resampling[self.resize_filter.upper()], within)
+        _, height, width = self.shape
+        if image.size == (width, height):
+            return image
+        blank = "#0000" if image.mode == "RGBA" else "white" if self.transform == "pad" else "black"
+        canvas = Image.new(image.mode, (width, height), blank)
+        canvas.paste(image, ((width - image.width) // 2, (height - image.height) // 2))
+        return canvas

@@ -1,0 +1,75 @@
+"""What a dataset holds and what became of it, in words."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from dnnlib.notices import some_of
+from stylegan.data.codecs import suffix_of
+from stylegan.data.labels import Labels
+from stylegan.data.preparation import Findings
+from stylegan.data.recipe import Recipe
+from stylegan.data.sources.base import Source
+from stylegan.data.survey import Survey
+
+KINDS = {1: "grey", 2: "grey with transparency", 3: "RGB", 4: "RGBA"}
+
+
+@dataclass(frozen=True)
+class Report:
+    source: Source
+    survey: Survey
+    recipe: Recipe
+    findings: Findings
+    labels: Labels | None
+    label_fault: str | None = None
+
+    def summary(self, most: int = 12) -> dict[str, str]:
+        """Lists are cut after `most` entries."""
+        channels, height, width = self.recipe.shape
+        kinds = [f"{count:,} {KINDS[kind]}" for kind, count in self.survey.tally("channels").most_common()]
+        names, findings = self.source.names, self.findings
+        twins = [f"{names[copy]} = {names[original]}" for copy, original in findings.duplicates.items()]
+        litter = Counter(suffix_of(name) or "other" for name in self.source.ignored).most_common()
+        rows = {
+            "Dataset": self.source.location,
+            "Pictures": f"{', '.join(kinds)}; {self._sizes()}",
+            "Read as": f"{width}x{height} {KINDS[channels]}",
+            "Converted": "; ".join(f"{count:,} {change}" for change, count in findings.changes.most_common()),
+            "Labels": self._labels(most),
+            "Skipped": f"{len(findings.skipped):,}, named below" if findings.skipped else "",
+            "Duplicates": f"{len(twins):,}, kept: {some_of(twins, most // 4)}" if twins else "",
+            "Other files": some_of([f"{count:,} {suffix}" for suffix, count in litter], most),
+        }
+        return {label: value for label, value in rows.items() if value}
+
+    def notes(self, most: int = 100) -> list[str]:
+        skipped = list(self.findings.skipped.items())
+        notes = [f"Warning: skipped {self.source.names[index]}, which {reason}." for index, reason in skipped[:most]]
+        if len(skipped) > most:
+            notes.append(f"Warning: skipped {len(skipped) - most:,} more. `stylegan info --all DATA` names them.")
+        if self.label_fault:
+            notes.append(f"Note: the labels cannot be used. {self.label_fault}")
+        if self.labels and self.labels.unused:
+            notes.append(f"Note: there are labels for {some_of(self.labels.unused)}, but no such pictures are in use.")
+        if self.findings.changes["put over white"]:
+            notes.append("Note: transparent parts were filled with white. --channels=4 keeps them.")
+        if self.findings.changes["stretched"] and self.recipe.transform == "stretch":
+            notes.append("Note: pictures were stretched out of shape. --transform=center-crop or pad avoids that.")
+        if self.findings.digest is None:
+            notes.append("Note: only the pictures' headers were read. A real run checks their pixels too.")
+        return notes
+
+    def _sizes(self) -> str:
+        sizes = [f"{width}x{height}" for width, height in sorted(self.survey.tally("size"), key=np.prod)]
+        return f"all {sizes[0]}" if len(sizes) == 1 else f"{len(sizes):,} sizes from {sizes[0]} to {sizes[-1]}"
+
+    def _labels(self, most: int) -> str:
+        if self.labels is None:
+            return ""
+        values, names, _ = self.labels
+        if values.ndim == 2:
+            return f"vectors of {values.shape[1]} numbers"
+        classes = [f"{names[index] if names else index} ({n:,})" for index, n in enumerate(np.bincount(values))]
+        return f"{len(classes):,} classes: {some_of(classes, most)}"

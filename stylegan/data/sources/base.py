@@ -1,0 +1,63 @@
+"""What every source of pictures offers."""
+
+import abc
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from stylegan.data.decoding import Stored
+from stylegan.data.labels import Labels
+
+
+class Source(abc.ABC):
+    """Pictures in a fixed order. Threads may share a source, and it can be pickled for other processes."""
+
+    name: str  # For the names of runs.
+    location: str  # A whole path, or a URL. It is shown in messages, and tells sources apart in the cache.
+    names: Sequence[str]
+    ignored: Sequence[str] = ()  # The files that are no pictures.
+
+    @abc.abstractmethod
+    def open(self, index: int) -> Stored:
+        """A picture, of which little may have been read yet. Raises `BadPicture`."""
+
+    @abc.abstractmethod
+    def state(self) -> object:
+        """Something whose `repr` changes when the pictures do."""
+
+    def read(self, index: int) -> Stored:
+        """A picture that is about to be decoded."""
+        return self.open(index)
+
+    def labels(self, kept: np.ndarray) -> Labels | None:
+        """Those of the pictures in the places `kept`."""
+        return None
+
+    def export_order(self) -> Sequence[int]:
+        return range(len(self.names))
+
+    def describe(self, index: int) -> str:
+        return f"{self.location}/{self.names[index]}"
+
+    def close(self) -> None:  # noqa: B027
+        """Release open files. Reading reopens them."""
+
+
+class Numbered(Sequence[str]):
+    """Names for pictures that have none."""
+
+    def __init__(self, count: int) -> None:
+        self._numbers = range(count)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: int) -> str:  # type: ignore[override]
+        return f"picture {self._numbers[index]}"
+
+
+def file_state(path: Path) -> tuple[int, int, int]:
+    """Copying tools can restore the time of modification, but not that of change."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,49 @@
+"""LSUN's databases, in which every value is a picture file."""
+
+import io
+import os
+import weakref
+from pathlib import Path
+from typing import IO, Any
+
+from dnnlib.errors import InputError, UserError
+from stylegan.data.handles import Reopening
+from stylegan.data.sources.base import Source
+
+# lmdb refuses to open a database twice in one process, or in a fork of a process that has it open.
+_databases: "weakref.WeakValueDictionary[Path, _Database]" = weakref.WeakValueDictionary()
+
+
+class _Database:
+    def __init__(self, path: Path) -> None:
+        try:
+            import lmdb
+        except ImportError as error:
+            raise UserError(f"{path} is an LMDB database. To read it, run: pip install lmdb") from error
+        try:
+            self.environment = lmdb.open(os.fspath(path), readonly=True, lock=False, readahead=False)
+        except lmdb.Error as error:
+            raise InputError(f"Cannot open the database {error}. Copy or download it again.") from error
+
+
+def _open(path: Path) -> Any:
+    return _databases.get(path) or _databases.setdefault(path, _Database(path))
+
+
+class Lsun(Source):
+    def __init__(self, name: str, path: Path) -> None:
+        self.name, self.location, self._path = name, str(path), path
+        self._database = Reopening(_open, path.resolve())
+        with self._database.get().environment.begin() as transaction:
+            self.names = [key.decode("latin-1") for key in transaction.cursor().iternext(values=False)]
+
+    def open(self, index: int) -> IO[bytes]:
+        with self._database.get().environment.begin() as transaction:
+            return io.BytesIO(transaction.get(self.names[index].encode("latin-1")))
+
+    def state(self) -> object:
+        status = (self._path / "data.mdb").stat()
+        return status.st_size, status.st_mtime_ns
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,178 @@
+"""Files under paths: folders and zip archives."""
+
+import abc
+import contextlib
+import hashlib
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from dnnlib.errors import InputError
+from stylegan.data import codecs, labels, limits
+from stylegan.data.errors import BadPicture
+from stylegan.data.handles import Reopening
+from stylegan.data.sources.base import Source, file_state
+
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_ENCRYPTED, _UTF8 = 0x1, 0x800
+
+
+def is_hidden(name: str) -> bool:
+    """Also the copies that macOS adds to archives, and the thumbnails of Synology's servers."""
+    return any(part in ("__MACOSX", "@eaDir") or (part[:1] == "." and part != "..") for part in name.split("/"))
+
+
+def tidy(name: str) -> str:
+    """An archive member's path, with forward slashes and no detours."""
+    return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
+
+
+class Tree(Source):
+    """Pictures at any depth, in the order of their paths. Labels come from `dataset.json`, or else from folders."""
+
+    def __init__(self, name: str, location: str, files: Iterable[str]) -> None:
+        self.name, self.location = name, location
+        pictures: list[str] = []
+        self.ignored: list[str] = []
+        for file in sorted(files):
+            (pictures if self._is_picture(file) else self.ignored).append(file)
+        self.names = pictures
+
+    @abc.abstractmethod
+    def open_file(self, name: str) -> IO[bytes]: ...
+
+    def open(self, index: int) -> IO[bytes]:
+        return self.open_file(self.names[index])
+
+    def labels(self, kept: np.ndarray) -> labels.Labels | None:
+        names = [self.names[index] for index in kept]
+        files = [file for file in self.ignored if file.rpartition("/")[2] == labels.FILE_NAME and not is_hidden(file)]
+        for file in sorted(files, key=len):
+            folder, where = file.removesuffix(labels.FILE_NAME), f"{self.location}/{file}"
+            if not folder or labels.common_folder(names).startswith(folder):
+                try:
+                    with self.open_file(file) as stream:
+                        return labels.from_json(stream.read(), names, where, folder)
+                except (BadPicture, zipfile.BadZipFile, zlib.error) as error:
+                    raise InputError(f"Cannot read {where}: {error}. Restore it.") from error
+        return labels.from_folders(names, self.location)
+
+    def _is_picture(self, file: str) -> bool:
+        known = False if is_hidden(file) else codecs.is_picture(file)
+        if known is None:
+            with contextlib.suppress(BadPicture, OSError, zipfile.BadZipFile, zlib.error), self.open_file(file) as data:
+                known = codecs.starts_like_a_picture(data.read(12))
+        return bool(known)
+
+
+class Folder(Tree):
+    def __init__(self, name: str, root: Path) -> None:
+        self.root = root
+        super().__init__(name, str(root), _walk(root, "", frozenset()))
+
+    def open_file(self, name: str) -> IO[bytes]:
+        path = os.path.join(self.root, name)  # noqa: PTH118 - Path would intern every name.
+        try:
+            return open(path, "rb")  # noqa: PTH123
+        except (FileNotFoundError, PermissionError) as error:
+            raise BadPicture(f"cannot be opened ({error.strerror})") from error
+
+    def open(self, index: int) -> IO[bytes]:
+        file = super().open(index)
+        try:
+            limits.check_file(os.fstat(file.fileno()).st_size, self.describe(index))
+        except InputError:
+            file.close()
+            raise
+        return file
+
+    def state(self) -> str:
+        total = hashlib.sha256()
+        for name in self.names:
+            with contextlib.suppress(OSError):
+                total.update(os.fsencode(name))
+                total.update(repr(file_state(self.root / name)).encode())
+        return total.hexdigest()
+
+    def export_order(self) -> Sequence[int]:
+        """The reference's tool sorts a folder's paths part by part, though its loader sorts them whole."""
+        return sorted(range(len(self.names)), key=lambda index: self.names[index].replace("/", "\0"))
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+    """Links are followed, unless they lead back up."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir():
+                    if not is_hidden(entry.name) and entry.name != "lost+found":
+                        yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
+                elif entry.is_file() or not Path(entry.path).exists():  # A dead link gets a warning. A pipe would hang.
+                    yield prefix + entry.name
+    except PermissionError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}. Check its permissions, or move it.") from error
+
+
+class Zip(Tree):
+    """`origin` is the file that the archive at `path` was made from, if it is no download and no original."""
+
+    def __init__(self, name: str, location: str, path: Path, origin: Path | None = None) -> None:
+        self._path, self._origin, self._archive = path, origin or path, Reopening(zipfile.ZipFile, path)
+        try:
+            members = [member for member in self._archive.get().infolist() if member.filename[-1:] not in "/\\"]
+        except (zipfile.BadZipFile, NotImplementedError, EOFError, ValueError) as error:
+            raise InputError(f"{location} is damaged or cut short ({error}). Copy or download it again.") from error
+        limits.check_unpacked(sum(member.file_size for member in members), self._origin)
+        self._stored_as: dict[str, str] = {}
+        files = []
+        for member in members:
+            if member.flag_bits & _ENCRYPTED or member.compress_type not in _ZIP_METHODS:
+                raise InputError(f"{location} has a password or a rare compression. Unpack it and give the folder.")
+            files.append(file := tidy(_true_name(member)))
+            if file != member.filename:
+                self._stored_as[file] = member.filename
+        # An archive that was added to may hold a name twice. As in unpacking it, the later member stands.
+        super().__init__(name, location, set(files))
+
+    def open_file(self, name: str) -> IO[bytes]:
+        return self._member(name, whole=False)
+
+    def read(self, index: int) -> IO[bytes]:
+        return self._member(self.names[index], whole=True)
+
+    def state(self) -> object:
+        return file_state(self._origin)
+
+    def close(self) -> None:
+        self._archive.close()
+
+    def _member(self, name: str, whole: bool) -> IO[bytes]:
+        """Only reading a member to its end checks its sum."""
+        archive = self._archive.get()
+        member = archive.getinfo(self._stored_as.get(name, name))
+        if codecs.is_picture(name):
+            limits.check_file(member.file_size, f"{self.location}/{name}")
+        try:
+            file = archive.open(member)
+            if not whole:
+                return file
+            with file:
+                return io.BytesIO(file.read(member.file_size + 1))
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise BadPicture(f"is damaged in the archive ({error})") from error
+
+
+def _true_name(member: zipfile.ZipInfo) -> str:
+    """Finder writes names in UTF-8 without saying so."""
+    if not member.flag_bits & _UTF8 and not member.filename.isascii():
+        with contextlib.suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename

@@ -1,0 +1,114 @@
+"""A look at every picture's header, and the recipe that follows from it."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Self
+
+from dnnlib.errors import InputError, UserError
+from dnnlib.notices import some_of
+from dnnlib.parallel import ordered_map
+from stylegan.choices import TRANSFORMS
+from stylegan.data import arrays
+from stylegan.data.decoding import Header, inspect
+from stylegan.data.errors import BadPicture
+from stylegan.data.recipe import MODES, Recipe, Size
+from stylegan.data.sources.base import Source
+
+_MOST_CHOSEN = 512  # Phone photographs would allow 2048, which takes weeks to train.
+_ENLARGEMENT = 1.15  # So that 28 px become 32 and 224 become 256, rather than losing most of their pixels.
+
+
+def is_trainable(size: Size) -> bool:
+    """A square whose side is a power of two."""
+    return size[0] == size[1] >= 4 and size[0].bit_count() == 1
+
+
+@dataclass(frozen=True)
+class Survey:
+    headers: Counter[Header]
+    skipped: dict[int, str]  # Reasons, by the picture's place in the source.
+
+    @classmethod
+    def take(cls, source: Source) -> Self:
+        def look(index: int) -> Header | str:
+            try:
+                return inspect(source.open(index), source.describe(index))
+            except BadPicture as reason:
+                return str(reason)
+
+        survey = cls(Counter(), {})
+        with warnings.catch_warnings(action="ignore"):  # Pillow's do not say which file they mean.
+            for index, header in enumerate(ordered_map(look, range(len(source.names)), "Reading headers")):
+                if isinstance(header, str):
+                    survey.skipped[index] = header
+                else:
+                    survey.headers[header] += 1
+        if not survey.headers:
+            raise nothing_usable(source, survey.skipped)
+        return survey
+
+    def to_json(self) -> Any:
+        return {"headers": list(self.headers.items()), "skipped": list(self.skipped.items())}
+
+    @classmethod
+    def from_json(cls, record: Any) -> Self:
+        headers = {Header(tuple(size), *rest): count for (size, *rest), count in record["headers"]}
+        return cls(Counter(headers), dict(record["skipped"]))
+
+    def tally(self, field: str) -> Counter[Any]:
+        counts: Counter[Any] = Counter()
+        for header, count in self.headers.items():
+            counts[getattr(header, field)] += count
+        return counts
+
+    @property
+    def uniform(self) -> Header | None:
+        """The header of all the pictures, if they are 8-bit and alike."""
+        first = next(iter(self.headers))
+        return first if len(self.headers) == 1 and first.is_plain else None
+
+    @property
+    def is_prepared(self) -> bool:
+        return self.uniform is not None and is_trainable(self.uniform.size)
+
+    @property
+    def common_size(self) -> Size:
+        return self.tally("size").most_common(1)[0][0]
+
+    def sensible_side(self) -> int:
+        """The size of most of the pictures if that can be trained on, or else about their median shorter side."""
+        sizes = self.tally("size")
+        if is_trainable(self.common_size) and 2 * sizes[self.common_size] > sizes.total():
+            return self.common_size[0]
+        median = sorted(map(min, sizes.elements()))[(sizes.total() - 1) // 2]
+        return min(max(1 << (int(median * _ENLARGEMENT).bit_length() - 1), 4), _MOST_CHOSEN)
+
+    def recipe(
+        self, size: Size, transform: str | None, channels: int | None = None, resize_filter: str = "lanczos"
+    ) -> Recipe:
+        """Unless `channels` is given, a prepared set keeps its own, and others lose their transparency."""
+        if channels not in (None, *MODES):
+            raise UserError(f"--channels={channels} is not possible. Choose 1 for grey, 3 for RGB or 4 for RGBA.")
+        if transform not in (None, *TRANSFORMS):
+            raise UserError(f"There is no transform {transform!r}. Choose from {', '.join(TRANSFORMS)}.")
+        most = max(self.tally("channels"))
+        channels = channels or (most if self.is_prepared else 1 if most < 3 else 3)
+        if set(self.tally("size")) == {size} and size[0] == size[1]:
+            transform = None
+        return Recipe(size, channels, transform, resize_filter, self._usual_range())
+
+    def _usual_range(self) -> str:
+        """Floats within 0..1 are in the wider range that a third of the set proves, if more do than prove another."""
+        ranges = self.tally("value_range")
+        del ranges[None]
+        wider = [name for name, count in ranges.most_common() if name != arrays.UNIT and 3 * count >= ranges.total()]
+        return wider[0] if wider else arrays.UNIT
+
+
+def nothing_usable(source: Source, skipped: dict[int, str]) -> InputError:
+    reasons = [f"{source.names[index]} {reason}" for index, reason in skipped.items()]
+    if reasons:
+        return InputError(f"{source.location} holds no picture that can be used: {some_of(reasons)}.")
+    others = f", only {some_of(source.ignored)}" if source.ignored else ""
+    return InputError(f"{source.location} holds no pictures{others}. Give a folder or an archive with pictures in it.")

@@ -1,0 +1,26 @@
+"""`stylegan info`."""
+
+import contextlib
+import sys
+from typing import Any
+
+import click
+
+from stylegan.choices import TRANSFORMS
+from stylegan_cli.common import HELP, Command, echo_table
+
+
+@click.command(cls=Command, context_settings=HELP)
+@click.argument("path")
+@click.option("--resolution", type=click.IntRange(min=4), help="As in train.py, which then finds the work done.")
+@click.option("--transform", type=click.Choice(TRANSFORMS), default="center-crop", help="As in train.py.")
+@click.option("--channels", type=int, help="As in train.py.")
+@click.option("--all", "everything", is_flag=True, help="Cut no list short.")
+def info(path: str, everything: bool, **reading: Any) -> None:
+    """Tell what a dataset holds, and what training would convert or skip."""
+    from stylegan.data.image_folder import ImageFolderDataset
+
+    with contextlib.closing(ImageFolderDataset(path, resize=True, **reading)) as dataset:
+        report = dataset.report()
+    most = [sys.maxsize] if everything else []
+    echo_table(report.summary(*most) | {"Usable": f"{len(dataset):,} pictures"}, report.notes(*most))

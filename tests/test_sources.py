@@ -1,0 +1,209 @@
+import gzip
+import hashlib
+import io
+import os
+import pickle
+import struct
+import tarfile
+import zipfile
+
+import lmdb
+import numpy as np
+import pytest
+import torchvision
+from helpers import encode, fail, npy, succeed, write_files
+from torch.utils.data import DataLoader
+
+from training.dataset import ImageFolderDataset
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 32), np.uint8)
+PNGS = [encode(picture.transpose(1, 2, 0)) for picture in PIXELS]
+CLASSES = [0, 0, 1, 1, 1]
+FILES = {f"set/{'ab'[label]}/{index}.png": PNGS[index] for index, label in enumerate(CLASSES)}
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+def contents(source, use_labels=True):
+    """As a loader in another process would get them."""
+    dataset = pickle.loads(pickle.dumps(ImageFolderDataset(source, use_labels=use_labels)))
+    pixels, labels = map(np.stack, zip(*dataset, strict=True))
+    return pixels.tolist(), labels.argmax(1).tolist() if labels.size else None
+
+
+def tar(files, mode="w:gz", links=()):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=mode) as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+        for name, target in links:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = tarfile.SYMTYPE, target
+            archive.addfile(member)
+    return buffer.getvalue()
+
+
+def idx(array):
+    return gzip.compress(struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape) + array.tobytes())
+
+
+def cifar(first=None):
+    batches = [
+        {"data": picture.reshape(1, -1), "labels": [label]} for picture, label in zip(PIXELS, CLASSES, strict=True)
+    ]
+    parts = {f"data_batch_{index + 1}": batch for index, batch in enumerate([first or batches[0], *batches[1:]])}
+    parts |= {"batches.meta": {b"label_names": [b"cat", b"dog"]}, "test_batch": batches[0]}
+    return tar({f"cifar-10-batches-py/{name}": pickle.dumps(part, 2) for name, part in reversed(parts.items())})
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2", "w:xz"])
+def test_tars(mode, tmp_path):
+    (tmp_path / "a").write_bytes(tar({f"./{name}": data for name, data in FILES.items()}, mode))
+    assert contents(tmp_path / "a") == (PIXELS.tolist(), CLASSES)
+
+
+def test_archive_members_never_become_paths(tmp_path):
+    secret = write_files(tmp_path / "private", {"a.png": PNGS[4]}) / "a.png"
+    files = {"../../../up.png": PNGS[0], f"{tmp_path}/absolute.png": PNGS[1]}
+    (tmp_path / "a.tgz").write_bytes(tar(files, links=[("link.png", str(secret))]))
+    assert contents(tmp_path / "a.tgz", False)[0] == PIXELS[:2].tolist()
+    assert "skipped link.png" in succeed("info", tmp_path / "a.tgz")
+    assert list(tmp_path.rglob("*.png")) == [secret]
+
+
+def test_finders_unmarked_utf8_and_explorers_backslashes(tmp_path):
+    path = write_files(tmp_path / "a.zip", {"x\\XX\\a.png": PNGS[0], "x\\b\\a.png": PNGS[1], "__MACOSX/x/._a.png": "x"})
+    path.write_bytes(path.read_bytes().replace(b"\\XX\\", "\\é\\".encode()))
+    assert ImageFolderDataset(path, use_labels=True).class_names == ["b", "é"]
+
+
+def test_a_damaged_member_is_skipped_and_a_nameless_picture_is_found(tmp_path):
+    path = write_files(tmp_path / "a.zip", {"a.png": PNGS[0], "download?id=7": PNGS[1], "LICENSE": "text"})
+    path.write_bytes(path.read_bytes().replace(PNGS[0][-4:], b"oops", 1))
+    assert contents(path)[0] == PIXELS[1:2].tolist()
+    assert "skipped a.png" in succeed("info", path)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need privileges")
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    path, elsewhere = write_files(tmp_path / "a", {"a.png": PNGS[0]}), write_files(tmp_path / "b", {"b.png": PNGS[1]})
+    for name, target in {"more": elsewhere, "loop": path, "dead.png": "nowhere"}.items():
+        (path / name).symlink_to(target)
+    assert contents(path, False)[0] == PIXELS[:2].tolist()
+    assert "skipped dead.png" in succeed("info", path)
+
+
+@pytest.mark.parametrize(
+    ("stack", "expected"),
+    [
+        (PIXELS, PIXELS),
+        (PIXELS.transpose(0, 2, 3, 1) / 255, PIXELS),
+        (PIXELS[:, None] / np.float32(127.5) - 1, PIXELS),
+        (PIXELS[:3, 0], PIXELS[:3, :1]),
+    ],
+    ids=["NCHW", "NHWC in 0..1", "N1CHW in -1..1", "NHW"],
+)
+def test_stacks(stack, expected, tmp_path):
+    np.save(tmp_path / "a.npy", stack)
+    assert contents(tmp_path / "a.npy")[0] == expected.tolist()
+
+
+def test_a_folder_of_stacks(tmp_path):
+    files = {"a/x.npy": npy(PIXELS[:2]), "b/x.npy": npy(PIXELS[2:]), "b/labels.npy": npy(np.arange(3))}
+    assert contents(write_files(tmp_path / "a", files)) == (PIXELS.tolist(), CLASSES)
+
+
+MNIST = {
+    "train-images-idx3-ubyte.gz": idx(PIXELS[:, 0, :28, :28]),
+    "train-labels-idx1-ubyte.gz": idx(np.uint8(CLASSES)),
+}
+PADDED = np.pad(PIXELS[:, :1, :28, :28], [(0, 0), (0, 0), (2, 2), (2, 2)]).tolist()
+
+
+@pytest.mark.parametrize("name", ["", "train-images-idx3-ubyte.gz"])
+def test_mnist(name, tmp_path):
+    assert contents(write_files(tmp_path / "a", MNIST) / name) == (PADDED, CLASSES)
+
+
+def test_cifar(tmp_path):
+    (path := tmp_path / "cifar-10-python.tar.gz").write_bytes(cifar())
+    assert contents(path) == (PIXELS.tolist(), CLASSES)
+    assert "cat (2), dog (3)" in succeed("info", path)
+
+
+def test_cifar_as_python_2_pickled_it():
+    from stylegan.formats.safe_pickle import load_data
+
+    dtype = b"cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb"
+    array = b"cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R(K\x01K\x02\x85" + dtype
+    assert load_data(io.BytesIO(b"\x80\x02}U\x04data" + array + b"\x89U\x02\xff\x80tbs."))["data"].tolist() == [
+        255,
+        128,
+    ]
+
+
+def test_cifars_pickles_are_not_run(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (tmp_path / "a.tar.gz").write_bytes(cifar(Trap()))
+    assert "Nothing in it was run" in fail("info", tmp_path / "a.tar.gz")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_lsun(tmp_path):
+    with lmdb.open(str(tmp_path / "cat_lmdb")) as database, database.begin(write=True) as transaction:
+        for key, value in {b"b": PNGS[1], b"a": PNGS[0], b"c": b"junk"}.items():
+            transaction.put(key, value)
+    dataset = ImageFolderDataset(tmp_path / "cat_lmdb")
+    assert contents(tmp_path / "cat_lmdb") == (PIXELS[:2].tolist(), None)
+    assert next(iter(DataLoader(dataset, 2, num_workers=1)))[0].tolist() == PIXELS[:2].tolist()
+
+
+def test_torchvisions_sets(server, monkeypatch):
+    server.files = MNIST | {name.replace("train", "t10k"): data for name, data in MNIST.items()}
+    sums = [(name, hashlib.md5(data).hexdigest()) for name, data in server.files.items()]
+    monkeypatch.setattr(torchvision.datasets.FashionMNIST, "mirrors", [f"{server.root}/"])
+    monkeypatch.setattr(torchvision.datasets.FashionMNIST, "resources", sums)
+    assert "does not download" in succeed("train", "-n", "--data=torchvision:FashionMNIST")
+    assert server.sent == 0
+    assert contents("torchvision:FashionMNIST") == (PADDED, CLASSES)
+    assert "T-shirt/top (2), Trouser (3)" in succeed("info", "torchvision:fashionmnist:test")
+    assert "Try torchvision:CIFAR10" in fail("info", "torchvision:CIFAR-10")
+
+
+def bomb():
+    """The sizes in its directory add up to 7.5 GiB."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for index in range(5):
+            archive.writestr(f"{index}.png", PNGS[index])
+            archive.filelist[-1].file_size = 3 * 2**29
+    return buffer.getvalue()
+
+
+REFUSED = {
+    "empty.zip": (b"", "is empty"),
+    "page.zip": (b"<!DOCTYPE html>", "is a web page"),
+    "cut.zip": (bomb()[:4000], "cut short"),
+    "bomb.zip": (bomb(), "unpacks to at least 7.5 GiB"),
+    "cut.tar.gz": (tar(FILES)[:9000], "cut short"),
+    "cut-in-a-member.tar": (tar(FILES, "w")[:5000], "cut short"),
+    "cut-between-members.tar": (tar(FILES, "w")[:4096], "cut short"),
+    "cut.npy": (npy(PIXELS)[:5000], "whole .npy file"),
+    "table.npy": (npy(np.zeros((5, 784))), "has the shape [5, 784]"),
+    "cut-images-idx3-ubyte.gz": (idx(PIXELS[:, 0])[:900], "cut short"),
+    "one.png": (PNGS[0], "is one picture"),
+    "faces.h5": (b"\x89HDF", "of no kind that can be read"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_bad_source_is_refused_by_name(name, cache, tmp_path):
+    (tmp_path / name).write_bytes(REFUSED[name][0])
+    output = fail("train", f"--data={tmp_path / name}", f"--outdir={tmp_path / 'runs'}")
+    assert name in output
+    assert REFUSED[name][1] in output
+    assert not (tmp_path / "runs").exists()
+    assert not [path for path in cache.rglob("*") if path.is_file() and path.name != ".lock"]
