@@ -3,11 +3,15 @@
 from typing import IO, Any
 
 from stylegan.formats.snapshot import read_snapshot
+from stylegan.formats.tensorflow import convert_discriminator as convert_tf_discriminator
+from stylegan.formats.tensorflow import convert_generator as convert_tf_generator
+
+__all__ = ["convert_tf_discriminator", "convert_tf_generator", "load_network_pkl"]
 
 
 def load_network_pkl(f: IO[bytes], force_fp16: bool = False) -> dict[str, Any]:
-    """The dict of `G`, `D`, `G_ema`, `augment_pipe` and `training_set_kwargs` in a pickle. No code in it is run."""
-    return read_snapshot(f, force_fp16=force_fp16)
+    """The dict of `G`, `D`, `G_ema`, `augment_pipe` and `training_set_kwargs` in a model file. No code in it is run."""
+    return read_snapshot(f, force_fp16=force_fp16, needs_discriminator=False)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,15 @@
 """Things that a user should know, but that stop nothing."""
 
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 
 
 def notify(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+notify_once = functools.cache(notify)
 
 
 def some_of(names: Sequence[str], most: int = 3) -> str:

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stylegan.images import save_image, tile
-    from stylegan.loading import load
+    from stylegan.loading import export, load
     from stylegan.networks.precision import use_precision
     from stylegan.sampling import generate, synthesize
 
-__all__ = ["generate", "load", "save_image", "synthesize", "tile", "use_precision"]
+__all__ = ["export", "generate", "load", "save_image", "synthesize", "tile", "use_precision"]
 
 _HOMES = {
+    "export": "loading",
     "generate": "sampling",
     "load": "loading",
     "save_image": "images",

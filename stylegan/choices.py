@@ -1,6 +1,10 @@
-"""The values that options may take. This module imports nothing, so commands can list them without loading PyTorch."""
+"""The values that options may take. Commands can list them without loading PyTorch."""
+
+from dnnlib.errors import UserError
 
 ARCHITECTURES = ("orig", "skip", "resnet")
+CHANNEL_ORDERS = ("auto", "rgb", "bgr")
+DIFFAUGMENT_STEPS = ("color", "translation", "cutout")
 NOISE_MODES = ("const", "random", "none")
 PRECISIONS = ("auto", "fp32", "tf32", "fp16", "bf16")
 TRANSFORMS = ("center-crop", "center-crop-wide", "pad", "stretch")
@@ -15,3 +19,11 @@ _TRANSFORMS = {
 }
 PIPELINES = _TRANSFORMS | {"bgcfnc"[:count]: sum(list(_TRANSFORMS.values())[:count], ()) for count in range(2, 7)}
 """The transforms that each `--augpipe` turns on: one group, or the first few groups by their initials."""
+
+
+def parse_policy(policy: str) -> list[str]:
+    """DiffAugment's steps, from a comma-separated list."""
+    steps = [step.strip() for step in policy.split(",") if step.strip()]
+    if unknown := [step for step in steps if step not in DIFFAUGMENT_STEPS]:
+        raise UserError(f"DiffAugment has no step {unknown[0]!r}. List some of {','.join(DIFFAUGMENT_STEPS)}.")
+    return steps

@@ -1,4 +1,4 @@
-"""From a file to a generator that is ready to call."""
+"""From a file to a generator that is ready to call, and back."""
 
 import os
 from typing import Any
@@ -8,17 +8,29 @@ import torch
 from dnnlib.errors import InputError
 from stylegan.cross_check import cross_check
 from stylegan.devices import pick_device
-from stylegan.formats.snapshot import read_snapshot
+from stylegan.formats.snapshot import export_snapshot, read_snapshot
 
 
-def load(source: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any:
-    """The averaged generator `G_ema` in a snapshot, frozen and in evaluation mode. No code in the file is run.
+def load(
+    source: str | os.PathLike[str],
+    device: str | torch.device = "cpu",
+    *,
+    trust_code: bool | None = None,
+    channel_order: str | None = None,
+) -> Any:
+    """The averaged generator `G_ema` in any supported file, frozen and in evaluation mode.
 
-    `source` is a path, a URL or a published name. `device` may be `auto`.
+    `source` is a path, a URL or a published name. `device` may be `auto`. No code in the file is run without
+    `trust_code`. `channel_order` is `rgb` or `bgr`, for an MMGeneration file that is converted wrongly.
     """
     target = pick_device(device)
-    G = read_snapshot(source)["G_ema"]
+    G = read_snapshot(source, trust_code=trust_code, channel_order=channel_order, needs_discriminator=False)["G_ema"]
     if not isinstance(G, torch.nn.Module):
-        raise InputError(f"{source} has no G_ema. Use legacy.load_network_pkl to get at its other networks.")
+        raise InputError(f"{source} has no generator. Use legacy.load_network_pkl to get at its other networks.")
     cross_check(G.requires_grad_(False).eval().to(target))
     return G
+
+
+def export(path: str | os.PathLike[str], G: torch.nn.Module) -> None:
+    """Save a generator alone, in the format that the suffix names: `.safetensors`, `.pkl`, or rosinality's `.pt`."""
+    export_snapshot(path, {"G": G, "D": None, "G_ema": G})

@@ -1,14 +1,18 @@
 """What the commands share: how they fail, and the types of their flags."""
 
+import contextlib
 import math
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
+from dnnlib import trust
 from dnnlib.errors import UserError
 from dnnlib.notices import table
+from stylegan.choices import CHANNEL_ORDERS
 
 HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
@@ -31,6 +35,38 @@ class Command(click.Command):
             raise click.ClickException(
                 f"Cannot use {error.filename}: {error.strerror}. Check the path, its permissions and the free space."
             ) from error
+
+
+def model_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """How model files are read. The answers go into the environment, which a run's other processes inherit."""
+
+    def setting(variable: str) -> dict[str, Any]:
+        def export(ctx: click.Context, _: click.Parameter, value: bool | str | None) -> None:
+            if value:
+                ctx.with_resource(_environment(variable, "1" if value is True else value))
+
+        return {"callback": export, "expose_value": False}
+
+    trusting = click.option(
+        "--trust-code", is_flag=True, help="Run the code that a model file carries or names.", **setting(trust.VARIABLE)
+    )
+    ordering = click.option(
+        "--channel-order",
+        type=click.Choice(CHANNEL_ORDERS),
+        help="What an MMGeneration file was trained on. auto asks its config, and assumes bgr.",
+        **setting("STYLEGAN_CHANNEL_ORDER"),
+    )
+    return trusting(ordering(command))
+
+
+@contextlib.contextmanager
+def _environment(variable: str, value: str) -> Iterator[None]:
+    before, os.environ[variable] = os.environ.get(variable), value
+    try:
+        yield
+    finally:
+        del os.environ[variable]
+        os.environ.update({} if before is None else {variable: before})
 
 
 def echo_table(rows: Mapping[str, object], notes: Sequence[str] = ()) -> None:

@@ -1,21 +1,38 @@
-"""`stylegan convert`."""
+"""`stylegan convert` and `stylegan export`: one job, under the reference's flags and under ours."""
 
 from pathlib import Path
 
 import click
 
-from stylegan_cli.common import HELP, Command
+from stylegan_cli.common import HELP, Command, model_flags
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command(cls=Command, context_settings=HELP)
-@click.option("--source", metavar="FILE", required=True, help="A snapshot of either edition: a path or a URL.")
-@click.option("--dest", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The .pkl to write.")
+@click.option("--source", metavar="FILE", required=True, help="Any model file: a path, a URL or a published name.")
+@click.option("--dest", type=_FILE, required=True, help="The .pkl to write.")
 @click.option(
     "--force-fp16", type=bool, metavar="BOOL", default=False, help="Allow half precision at high resolutions."
 )
+@model_flags
 def convert(source: str, dest: Path, force_fp16: bool) -> None:
-    """Save a snapshot again, without the code that was embedded in it."""
-    from stylegan.formats.snapshot import read_snapshot, write_snapshot
+    """Save any model file as a snapshot, without the code that was embedded in it."""
+    from stylegan.formats.snapshot import SUFFIXES, export_snapshot, read_snapshot, write_snapshot
 
-    write_snapshot(dest, read_snapshot(source, force_fp16))
+    write = export_snapshot if dest.suffix.lower() in SUFFIXES else write_snapshot
+    write(dest, read_snapshot(source, force_fp16))
+    click.echo(f"Wrote {dest}")
+
+
+@click.command(cls=Command, context_settings=HELP)
+@click.option("--network", metavar="FILE", required=True, help="Any model file: a path, a URL or a published name.")
+@click.option("--dest", type=_FILE, required=True, help="A .pkl, a .safetensors, or a .pt for rosinality's code.")
+@model_flags
+def export(network: str, dest: Path) -> None:
+    """Save a model in the format that the name of --dest asks for."""
+    from stylegan.formats.snapshot import check_suffix, export_snapshot, read_snapshot
+
+    check_suffix(dest)
+    export_snapshot(dest, read_snapshot(network))
     click.echo(f"Wrote {dest}")

@@ -7,11 +7,11 @@ import click
 
 from dnnlib.errors import UserError
 from stylegan.choices import NOISE_MODES, PRECISIONS
-from stylegan_cli.common import HELP, Command, parse_number, parse_range, parse_vec2
+from stylegan_cli.common import HELP, Command, model_flags, parse_number, parse_range, parse_vec2
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
-@click.option("--network", metavar="FILE", required=True, help="A snapshot: a path, a URL or a published name.")
+@click.option("--network", metavar="FILE", required=True, help="A model file: a path, a URL or a published name.")
 @click.option("--seeds", type=parse_range, metavar="LIST", help="One picture for each, such as 0,1,4-6.")
 @click.option("--outdir", type=click.Path(path_type=Path), metavar="DIR", required=True, help="Where the pictures go.")
 @click.option("--grid", is_flag=True, help="Also put all pictures side by side in grid.png.")
@@ -26,6 +26,7 @@ from stylegan_cli.common import HELP, Command, parse_number, parse_range, parse_
 @click.option("--batch", type=click.IntRange(min=1), help="Pictures made at once. Follows the resolution.")
 @click.option("--device", default="auto", help="auto, cpu, cuda or mps.")
 @click.option("--precision", type=click.Choice(PRECISIONS), default="auto", help="auto is fp16 on CUDA, else fp32.")
+@model_flags
 def generate(
     network: str,
     seeds: list[int] | None,

@@ -3,7 +3,7 @@
 import click
 
 from stylegan_cli.common import HELP
-from stylegan_cli.convert import convert
+from stylegan_cli.convert import convert, export
 from stylegan_cli.dataset import dataset
 from stylegan_cli.doctor import doctor
 from stylegan_cli.generate import generate
@@ -11,7 +11,7 @@ from stylegan_cli.info import info
 from stylegan_cli.train import train
 
 
-@click.group(commands=[train, generate, dataset, convert, info, doctor], context_settings=HELP)
+@click.group(commands=[train, generate, dataset, convert, export, info, doctor], context_settings=HELP)
 @click.version_option(package_name="stylegan-evergreen")
 def main() -> None:
     """Train and sample StyleGAN2 and StyleGAN3."""

@@ -6,12 +6,13 @@ from typing import Any
 import click
 
 from dnnlib.errors import UserError
-from stylegan_cli.common import HELP, Command
+from stylegan_cli.common import HELP, Command, model_flags
 from training.config import gan_zoo
 from training.config.presets import load_settings, preset_names
 from training.config.settings import RULES, Settings, kind_of
 
-_METAVARS = {"data": "PATH", "outdir": "DIR", "resume": "FILE", "metrics": "NAMES"}
+_METAVARS = {"data": "PATH", "outdir": "DIR", "resume": "FILE", "metrics": "NAMES", "diffaugment": "STEPS"}
+_SPELLINGS = {"diffaugment": ["--DiffAugment", "--diffaugment", "diffaugment"]}
 
 
 def _settings_as_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -25,7 +26,10 @@ def _settings_as_flags(command: Callable[..., None]) -> Callable[..., None]:
             metavar = "BOOL" if kind is bool else "NAME" if len(choices) > 5 else _METAVARS.get(name)
             listed = f" One of {', '.join(choices)}." if metavar == "NAME" else ""
             flag = click.option(
-                f"--{name.replace('_', '-')}", type=parser, metavar=metavar, help=rule.help + listed + shown
+                *_SPELLINGS.get(name, [f"--{name.replace('_', '-')}"]),
+                type=parser,
+                metavar=metavar,
+                help=rule.help + listed + shown,
             )
             command = flag(command)
     return command
@@ -44,6 +48,7 @@ class _TrainCommand(Command):
 @_settings_as_flags
 @click.option("-c", "--config", metavar="FILE", help="A TOML or JSON file of settings, or a preset. Flags win over it.")
 @click.option("-n", "--dry-run", is_flag=True, help="Print the options and stop.")
+@model_flags
 def train(config: str | None, dry_run: bool, **flags: Any) -> None:
     """Train a generator on your pictures. Only --data is needed; a preset may change the defaults shown.
 

@@ -3,9 +3,11 @@
 import functools
 import io
 import json
+import os
 import zipfile
 from pathlib import Path
 
+import pytest
 import safetensors.torch
 import torch
 
@@ -15,8 +17,13 @@ ARCHIVE = Path(__file__).with_name("conformance.zip")
 
 
 def read(name):
+    """What would make the archive too large is looked for under `STYLEGAN_TEST_DATA`."""
     with zipfile.ZipFile(ARCHIVE) as archive:
-        return archive.read(f"conformance/{name}")
+        if f"conformance/{name}" in archive.namelist():
+            return archive.read(f"conformance/{name}")
+    if "STYLEGAN_TEST_DATA" not in os.environ:
+        pytest.skip(f"STYLEGAN_TEST_DATA does not name the folder with conformance/{name}")
+    return Path(os.environ["STYLEGAN_TEST_DATA"], "conformance", name).read_bytes()
 
 
 def table(name):

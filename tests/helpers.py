@@ -94,3 +94,18 @@ def meta_trainer(preset, resolution, **flags):
 def pixels_of(path):
     with PIL.Image.open(path) as image:
         return np.atleast_3d(np.asarray(image))
+
+
+class Calls:
+    """Pickles as a call."""
+
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
+
+    def __reduce__(self):
+        return self.call
+
+
+def record_of(module, **changes):
+    function, (record,) = module.__reduce_ex__(4)
+    return Calls(function, record | changes)

@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from conformance import read, table
+from conformance import table
 from helpers import ROOT, fail, succeed, write_dataset
 
 from training.config.presets import preset_names
@@ -91,7 +91,8 @@ def test_lines_that_the_reference_rejects(case):
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_every_preset_needs_only_data(preset):
-    assert options_of(DATA, f"--cfg={preset}") == options_of(DATA, f"--config={preset}")
+    flags = [DATA, "--resume=ffhq256"] if preset == "finetune" else [DATA]
+    assert options_of(*flags, f"--cfg={preset}") == options_of(*flags, f"--config={preset}")
 
 
 def test_batch_and_gamma_follow_the_resolution_and_are_printed():
@@ -169,22 +170,6 @@ def test_a_bad_file_is_named_with_its_fault(name, text, message, tmp_path):
 )
 def test_mistakes_name_the_way_out(flags, message):
     assert message in fail("train", "-n", *flags)
-
-
-def test_a_snapshot_that_does_not_fit_is_refused_with_flags_that_do(tmp_path):
-    (tmp_path / "a.pkl").write_bytes(read("networks/sg3r_rgb.pkl"))
-    output = fail("train", "-n", DATA, f"--resume={tmp_path / 'a.pkl'}")
-    assert "do not fit this run" in output
-    (tmp_path / "a.toml").write_text("\n".join(re.findall(r"[zw]_dim=\d+", output)))
-    succeed(
-        "train",
-        "-n",
-        DATA,
-        f"--resume={tmp_path / 'a.pkl'}",
-        "-c",
-        tmp_path / "a.toml",
-        *re.findall(r"--[a-z-]+=[\w-]+", output),
-    )
 
 
 @pytest.mark.parametrize(

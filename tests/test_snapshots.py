@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from conformance import SNAPSHOTS, error, read, snapshot, tensors
-from helpers import python, succeed
+from helpers import python, record_of, succeed
 
 import legacy
 import stylegan
@@ -24,21 +24,6 @@ NEWER_PACKAGE, OLDER_PACKAGE = ["networks_stylegan2", "networks_stylegan3", "aug
 def assert_draws_expected_image(G, name):
     data = tensors(f"networks/{name}.safetensors")
     assert error(G(data["z"], data["c"], noise_mode="const"), data["img_const"]) < 2e-4
-
-
-class Calls:
-    """Pickles as a call."""
-
-    def __init__(self, function, *arguments):
-        self.call = function, arguments
-
-    def __reduce__(self):
-        return self.call
-
-
-def record_of(module, **changes):
-    function, (record,) = module.__reduce_ex__(4)
-    return Calls(function, record | changes)
 
 
 def load(contents):
@@ -149,24 +134,6 @@ def test_convert_can_force_half_precision(name, tmp_path):
     torch.testing.assert_close(contents["G"].state_dict(), snapshot(name)["G"].state_dict())
 
 
-def test_embedded_source_is_never_run(tmp_path):
-    source = f"open({str(tmp_path / 'ran')!r}, 'w')"
-    contents = {"G_ema": record_of(snapshot("sg2_rgb")["G_ema"], module_src=source)}
-    assert_draws_expected_image(load(contents)["G_ema"], "sg2_rgb")
-    assert_draws_expected_image(pickle.loads(pickle.dumps(contents))["G_ema"], "sg2_rgb")
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("nested", [False, True])
-def test_functions_that_a_file_names_are_never_called(nested, tmp_path):
-    payload = Calls(open, str(tmp_path / "ran"), "w")
-    if nested:
-        payload = Calls(torch.storage._load_from_bytes, pickle.dumps(payload))
-    with pytest.raises(InputError, match=r"it needs _?io\.open"):
-        load({"G_ema": payload})
-    assert not (tmp_path / "ran").exists()
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -181,15 +148,6 @@ def test_forks_are_refused_by_name(change, message):
     change(G.synthesis.b8.conv1)
     with pytest.raises(InputError, match=message):
         load({"G_ema": G})
-
-
-@pytest.mark.parametrize(
-    "data", [b"", b"<!DOCTYPE html><html></html>", read("networks/sg2_rgb.pkl")[:50_000], pickle.dumps([1])], ids=len
-)
-def test_unusable_files_are_named(data, tmp_path):
-    (tmp_path / "broken.pkl").write_bytes(data)
-    with pytest.raises(InputError, match=r"Cannot load .*broken\.pkl"):
-        stylegan.load(tmp_path / "broken.pkl")
 
 
 def test_a_failed_write_keeps_the_earlier_file(tmp_path):

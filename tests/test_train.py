@@ -101,7 +101,7 @@ def test_fine_tuning_starts_from_the_snapshot_and_leaves_frozen_layers(tiny, tmp
     assert torch.equal(after.conv0.weight, before.conv0.weight)
     assert not torch.equal(after.conv1.weight, before.conv1.weight)
 
-    assert "made with --cfg=stylegan2 --cbase=128 --cmax=8" in fail("train", *flags, f"--resume={source}", "--cmax=4")
+    assert "which has --cmax=8" in fail("train", *flags, f"--resume={source}", "--cmax=4")
     assert len(list((tmp_path / "runs").iterdir())) == 2
 
 

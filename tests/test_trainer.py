@@ -116,7 +116,7 @@ def test_a_restored_trainer_continues_bit_for_bit(tmp_path):
     assert abs(resumed.augment_p - 0.3) == pytest.approx(4 * 4 / 1000)
 
 
-def test_ada_follows_the_mean_sign_of_real_scores_and_stops_at_zero():
+def test_ada_follows_the_mean_sign_of_real_scores_between_0_and_1():
     controller, p, history = AdaController(target=0.6, step=0.25), torch.zeros(()), []
     for rounds in ([[1, 1], [1, 1]], [[1] * 9, [-1]], [[1, 1, 1, -1]], [[-1]], [[-1]]):
         training_stats.report("Loss/signs/real", [-1] * 50)  # Nobody is listening.
@@ -126,6 +126,9 @@ def test_ada_follows_the_mean_sign_of_real_scores_and_stops_at_zero():
         controller.adjust(p)
         history.append(p.item())
     assert history == [0.25, 0.5, 0.25, 0, 0]
+    controller.evidence += 1
+    controller.adjust(p.fill_(0.9))
+    assert p == 1
 
 
 def test_gradients_lose_nan_and_infinity_but_are_not_clipped():

@@ -1,12 +1,16 @@
 """Objects that pickle as self-describing records, the format of StyleGAN snapshots.
 
 A record holds a class name, the instance's state, and source text that defines the class. The reference runs that text
-when it reads one. We never do: a record becomes a class that this process has already defined, or it is refused.
+when it reads one. Here a record becomes a class that this process has already defined, or it is refused. Only with the
+user's trust (`dnnlib.trust`) is a text run that is not the reference's own.
 """
 
 import copy
+import functools
 import inspect
 import sys
+import types
+import uuid
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, SupportsIndex
 
@@ -14,6 +18,7 @@ import numpy as np
 
 from dnnlib import EasyDict
 from dnnlib.errors import InputError
+from dnnlib.trust import is_trusted
 
 _VERSION = 6
 _decorated: dict[tuple[str, str], type["Persistent"]] = {}
@@ -69,7 +74,8 @@ def persistent_class(orig_class: type) -> Any:
     """
     if vars(orig_class).get("_source") is not None:
         return orig_class
-    source = inspect.getsource(sys.modules[orig_class.__module__])
+    module = sys.modules[orig_class.__module__]
+    source = getattr(module, "__embedded_source__", None) or inspect.getsource(module)
     bases = (orig_class,) if issubclass(orig_class, Persistent) else (Persistent, orig_class)
     namespace = {name: getattr(orig_class, name) for name in ("__module__", "__qualname__", "__doc__")}
     _decorated[source, orig_class.__name__] = decorated = type(orig_class.__name__, bases, namespace, source=source)
@@ -98,16 +104,29 @@ def without_numpy(value: Any) -> Any:
 
 def _reconstruct_persistent_obj(meta: dict[str, Any]) -> Any:
     """Pickles name this function, so it can neither move nor be renamed."""
-    from stylegan.formats.records import rebuild
+    from stylegan.formats.records import is_known, rebuild
 
     if meta.get("type") != "class" or meta.get("version") != _VERSION:
         raise InputError(f"The network is stored in record version {meta.get('version')}; only {_VERSION} is known.")
     record = EasyDict(meta, state=EasyDict(meta["state"]))
     for hook in _import_hooks:
         record = hook(record)
-    if cls := _decorated.get((record.module_src, record.class_name)):
+    cls = _decorated.get((record.module_src, record.class_name))
+    if cls is None and is_trusted() and not is_known(record.module_src):
+        found = getattr(_run(record.module_src), record.class_name, None)
+        cls = found and persistent_class(found)
+    if cls:
         return _restore(cls.__new__(cls), dict(record.state))
     return rebuild(record.class_name, dict(record.state))
+
+
+@functools.cache
+def _run(source: str) -> types.ModuleType:
+    module = types.ModuleType(f"_embedded_{uuid.uuid4().hex}")
+    vars(module)["__embedded_source__"] = source
+    sys.modules[module.__name__] = module
+    exec(source, vars(module))
+    return module
 
 
 def _restore(blank: Any, state: Any) -> Any:

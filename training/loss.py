@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stylegan.augment.diffaugment import diffaugment
 from torch_utils.ops.conv2d_gradfix import no_weight_gradients
 from torch_utils.ops.upfirdn2d import filter2d
 from torch_utils.training_stats import report
@@ -47,12 +48,13 @@ class StyleGAN2Loss(Loss):
         blur_fade_kimg: float = 0,
         *,
         w_avg_every_pass: bool = False,
+        diffaugment: str = "",
     ) -> None:
         self.device, self.G, self.D, self.augment_pipe = device, G, D, augment_pipe
         self.r1_gamma, self.style_mixing_prob, self.w_avg_every_pass = r1_gamma, style_mixing_prob, w_avg_every_pass
         self.pl_weight, self.pl_batch_shrink, self.pl_decay = pl_weight, pl_batch_shrink, pl_decay
         self.pl_no_weight_grad, self.pl_mean = pl_no_weight_grad, torch.zeros((), device=device)
-        self.blur_init_sigma, self.blur_fade_kimg = blur_init_sigma, blur_fade_kimg
+        self.blur_init_sigma, self.blur_fade_kimg, self.diffaugment = blur_init_sigma, blur_fade_kimg, diffaugment
 
     def accumulate_gradients(
         self, phase: str, real_img: Tensor, real_c: Tensor, gen_z: Tensor, gen_c: Tensor, gain: float, cur_nimg: int
@@ -95,7 +97,9 @@ class StyleGAN2Loss(Loss):
         """How much D's input is blurred, in pixels. It fades linearly."""
         return self.blur_init_sigma * max(1 - cur_nimg / 1000 / self.blur_fade_kimg, 0) if self.blur_fade_kimg else 0
 
-    def run_G(self, z: Tensor, c: Tensor, update_emas: bool = False) -> tuple[Tensor, Tensor]:
+    def run_G(
+        self, z: Tensor, c: Tensor, update_emas: bool = False, needs_slopes: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """Images and their ws. Style mixing is decided once for the whole batch, and on the device."""
         ws = self.G.mapping(z, c, update_emas=update_emas or self.w_avg_every_pass)
         if self.style_mixing_prob:
@@ -103,6 +107,8 @@ class StyleGAN2Loss(Loss):
             from_cut_on = torch.arange(rows, device=ws.device) >= torch.randint(1, rows, (), device=ws.device)
             mixes = torch.rand((), device=ws.device) < self.style_mixing_prob
             ws = torch.where((from_cut_on & mixes)[:, None], self.G.mapping(torch.randn_like(z), c), ws)
+        if needs_slopes:
+            ws.requires_grad_(True)  # A frozen mapping network would not ask for them.
         return self.G.synthesis(ws, update_emas=update_emas), ws
 
     def run_D(self, img: Tensor, c: Tensor, blur_sigma: float = 0, update_emas: bool = False) -> Tensor:
@@ -110,6 +116,7 @@ class StyleGAN2Loss(Loss):
         if radius := math.floor(3 * blur_sigma):
             distance = torch.arange(-radius, radius + 1, dtype=img.dtype, device=img.device) / blur_sigma
             img = filter2d(img, torch.softmax(-math.log(2) * distance**2, dim=0))
+        img = diffaugment(img, self.diffaugment)
         return self.D(img if self.augment_pipe is None else self.augment_pipe(img), c, update_emas=update_emas)
 
     def _score(self, kind: str, img: Tensor, c: Tensor, sigma: float, update_emas: bool = False) -> Tensor:
@@ -120,7 +127,7 @@ class StyleGAN2Loss(Loss):
     def _path_length_penalty(self, z: Tensor, c: Tensor) -> Tensor:
         """The squared deviation of |J^T y| from its running mean (Eq. 4), on a part of the batch."""
         count = max(len(z) // self.pl_batch_shrink, 1)
-        images, ws = self.run_G(z[:count], c[:count])
+        images, ws = self.run_G(z[:count], c[:count], needs_slopes=True)
         direction = torch.randn_like(images) / math.sqrt(math.prod(images.shape[2:]))
         with no_weight_gradients(self.pl_no_weight_grad):
             (pulled_back,) = torch.autograd.grad(images, ws, direction, create_graph=True)

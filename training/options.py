@@ -51,6 +51,8 @@ class TrainingOptions:
     grid_size: Sequence[int] | None = None  # Columns and rows; None fills an 8K screen.
     resume_pkl: str | None = None
     resume_kimg: float = 0
+    freeze_mapping: bool = False
+    freeze_G_layers: int = 0
 
     abort_fn: Callable[[], bool] | None = None  # Asked once per tick.
     progress_fn: Callable[[int, float], None] | None = None  # Told (kimg, total_kimg) at the start and every tick.

@@ -59,10 +59,11 @@ class Phase:
                 parameter.requires_grad_(False).grad = None
 
 
-def plan_phases(prefix: str, network: nn.Module, opt_kwargs: Keywords, reg_interval: int | None) -> list[Phase]:
+def plan_phases(
+    prefix: str, parameters: list[nn.Parameter], opt_kwargs: Keywords, reg_interval: int | None
+) -> list[Phase]:
     """The phases of one network, which share an optimiser."""
-    parameters, settings = list(network.parameters()), dict(opt_kwargs)
-    device = parameters[0].device
+    settings, device = dict(opt_kwargs), parameters[0].device
     # Lazy regularisation adds a step to every `reg_interval`, and Adam is slowed to match (StyleGAN2, appendix B).
     slowdown = 1.0 if reg_interval is None else reg_interval / (reg_interval + 1)
     if "lr" in settings:

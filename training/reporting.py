@@ -13,6 +13,7 @@ from stylegan.formats.snapshot import write_snapshot
 from stylegan.images import save_image
 from training.forecast import introduce
 from training.grids import SampleGrid
+from training.health import Health
 from training.ticks import status_line
 from training.trainer import Trainer
 
@@ -59,6 +60,7 @@ class RunDirectory(Reporter):
         self._grid = SampleGrid(trainer.dataset, trainer.G.z_dim, options.random_seed, options.grid_size)
         self._save_sheet(self._grid.reals, "reals.png", "Images/reals")
         self._save_sheet(self._fakes(), "fakes_init.png", None)
+        self._health = Health()
         self._started = time.time()
         terminal = sys.__stderr__  # The logger has taken over sys.stderr, and the bar is not for the log.
         self._bar = tqdm(
@@ -79,6 +81,8 @@ class RunDirectory(Reporter):
     def log(self, statistics: dict[str, dict[str, float]]) -> None:
         self._bar.clear()
         print(status_line(statistics), flush=True)
+        if self.trainer.ada and (warning := self._health.check_augmentation(statistics["Progress/augment"]["mean"])):
+            print(warning)
         self._bar.refresh()
         now = time.time()
         with (self.path / "stats.jsonl").open("a", encoding="utf-8") as file:

@@ -12,14 +12,14 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from dnnlib.names import construct_class_by_name
 from stylegan.data.dataset import Dataset
-from stylegan.formats.snapshot import NETWORKS
+from stylegan.formats.snapshot import NETWORKS, read_snapshot
 from torch_utils import distributed
 from torch_utils.misc import params_and_buffers
 from torch_utils.ops import conv2d_gradfix
 from training.ada import AdaController
 from training.options import TrainingOptions
 from training.phases import Phase, plan_phases
-from training.transfer import transfer_weights
+from training.transfer import learning_parameters, transfer_weights
 
 
 def build_networks(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any]:
@@ -46,8 +46,8 @@ class Trainer:
 
         self.G, self.D = (net.requires_grad_(False).train().to(device) for net in build_networks(options, dataset))
         self.G_ema = copy.deepcopy(self.G).eval()
-        if options.resume_pkl is not None:
-            transfer_weights(options.resume_pkl, {name: getattr(self, name) for name in NETWORKS})
+        if options.resume_pkl is not None and options.rank == 0:
+            transfer_weights(read_snapshot(options.resume_pkl), self.G, self.D, self.G_ema)
         distributed.broadcast_(tensor for name in NETWORKS for tensor in params_and_buffers(getattr(self, name)))
 
         self.augment_pipe, self.ada = None, None
@@ -60,9 +60,10 @@ class Trainer:
 
         players = {"G": self.G, "D": self.D, "augment_pipe": self.augment_pipe}
         self.loss = construct_class_by_name(device=device, **players, **options.loss_kwargs)
+        learning = learning_parameters(self.G, options.freeze_mapping, options.freeze_G_layers)
         self.phases = [
-            *plan_phases("G", self.G, options.G_opt_kwargs, options.G_reg_interval),
-            *plan_phases("D", self.D, options.D_opt_kwargs, options.D_reg_interval),
+            *plan_phases("G", learning, options.G_opt_kwargs, options.G_reg_interval),
+            *plan_phases("D", list(self.D.parameters()), options.D_opt_kwargs, options.D_reg_interval),
         ]
 
     def step(self, real_img: Tensor, real_c: Tensor) -> None:

@@ -1,53 +1,64 @@
-"""Starting a run from the weights of a snapshot."""
+"""Starting a run from the weights of a model file."""
 
-from collections.abc import Mapping
+import copy
 from typing import Any
 
 from torch import nn
 
 from dnnlib.errors import UserError
-from stylegan.formats.snapshot import read_snapshot
-from stylegan.networks import stylegan3
-from torch_utils.misc import copy_params_and_buffers, named_params_and_buffers
+from dnnlib.notices import some_of
+from stylegan import adaptation
+from stylegan.adaptation import imitation
+from stylegan.formats.assembly import skeleton
+from stylegan.networks.arguments import arguments_of, is_standard
+from stylegan.networks.stylegan3 import Generator as AliasFreeGenerator
+
+_SHAPE = ("img_resolution", "img_channels", "c_dim")
 
 
-def transfer_weights(source: str, networks: Mapping[str, nn.Module]) -> None:
-    """Fill `networks` from those of the same names in a snapshot."""
-    snapshot = read_fitting(source, networks)
-    for name, network in networks.items():
-        copy_params_and_buffers(snapshot[name], network, require_all=True)
+def transfer_weights(snapshot: dict[str, Any], G: Any, D: Any, G_ema: Any) -> None:
+    """Fill the networks from those in `snapshot`. If that has no discriminator, `D` stays as it is."""
+    for key, network in {"G": G, "D": D, "G_ema": G_ema}.items():
+        if snapshot[key] is not None:
+            check_fit(snapshot[key], network, key)
+            if key == "D" and hasattr(G, "class_names") and hasattr(snapshot["G_ema"], "class_names"):
+                snapshot[key].class_names, D.class_names = snapshot["G_ema"].class_names, G.class_names
+            adaptation.adapt(snapshot[key], network)
+    if imitation.is_needed(snapshot["G_ema"], G_ema):
+        imitation.imitate(
+            copy.deepcopy(snapshot["G_ema"]).requires_grad_(False).eval().to(G_ema.mapping.w_avg.device), G_ema
+        )
+        G.load_state_dict(G_ema.state_dict())
 
 
-def read_fitting(source: str, networks: Mapping[str, nn.Module]) -> dict[str, Any]:
-    """The snapshot, if it has exactly these networks' tensors. Skipping any would train them from scratch."""
-    snapshot = read_snapshot(source)
-    for name, network in networks.items():
-        if snapshot[name] is None:
-            raise UserError(f"Cannot resume from {source}: it has no {name}. Use a full training snapshot.")
-        stored, built = _shapes(snapshot[name]), _shapes(network)
-        if misfits := [key for key in built | stored if stored.get(key) != built.get(key)]:
-            key = misfits[0]
-            raise UserError(
-                f"Cannot resume from {source}: {len(misfits)} tensors of its {name} do not fit this run. "
-                f"{key} is {stored.get(key, 'absent')} there and {built.get(key, 'absent')} here.\n"
-                f"The file was made with {_recipe(snapshot['G_ema'] or snapshot[name])}."
-            )
-    return snapshot
+def check_fit(source: nn.Module, target: nn.Module, key: str) -> None:
+    """Refuse any difference that the shape of the data does not explain. Those tensors would start from scratch."""
+    twin = target
+    if is_standard(source) and is_standard(target):
+        twin = skeleton(type(target), (), arguments_of(target) | {name: getattr(source, name) for name in _SHAPE})
+    _, *differences = adaptation.compare(source, twin)
+    if misfits := [name for names in differences for name in names]:
+        raise UserError(
+            f"Cannot start from this file: its {key} has another architecture than this run's, as {some_of(misfits)} "
+            "show. Leave out the settings that shape the networks, and they are taken from the file."
+        )
 
 
-def _shapes(network: nn.Module) -> dict[str, list[int]]:
-    return {name: list(tensor.shape) for name, tensor in named_params_and_buffers(network)}
+def learning_parameters(G: Any, freeze_mapping: bool, freeze_layers: int) -> list[nn.Parameter]:
+    """All of G's but the frozen ones. What feeds or hangs on frozen convolutions alone is frozen with them."""
+    frozen = [G.mapping] if freeze_mapping else []
+    if freeze_layers:
+        stages = _stages(G)
+        if freeze_layers >= len(stages):
+            raise UserError(f"--freezeg={freeze_layers} leaves nothing to learn. Use at most {len(stages) - 1}.")
+        frozen += stages[:freeze_layers]
+    fixed = {parameter for part in frozen for parameter in part.parameters()}
+    return [parameter for parameter in G.parameters() if parameter not in fixed]
 
 
-def _recipe(G: Any) -> str:
-    """The flags and data that give this generator."""
-    kwargs = G.synthesis.init_kwargs
-    radial = kwargs.get("use_radial_filters", False)
-    preset = "stylegan2" if not isinstance(G, stylegan3.Generator) else "stylegan3-r" if radial else "stylegan3-t"
-    base, most = (
-        kwargs.get(key, usual) // (1 + radial) for key, usual in (("channel_base", 32768), ("channel_max", 512))
-    )
-    flags = f"--cfg={preset} --cbase={base} --cmax={most} --map-depth={G.mapping.num_layers} --cond={int(G.c_dim > 0)}"
-    latents = "" if G.z_dim == G.w_dim == 512 else f", z_dim={G.z_dim} and w_dim={G.w_dim} in a --config file"
-    labels = f" and {G.c_dim} classes" if G.c_dim else ""
-    return f"{flags} --resolution={G.img_resolution}{latents}, on images with {G.img_channels} channels{labels}"
+def _stages(G: Any) -> list[nn.Module]:
+    """A module for each convolution. StyleGAN2's second in a block stands for the whole block."""
+    parts = list(G.synthesis.children())
+    if isinstance(G, AliasFreeGenerator):
+        return [nn.ModuleList(parts[:2]), *parts[2:-1]]
+    return [stage for block in parts for stage in ([block.conv0, block] if hasattr(block, "conv0") else [block])]

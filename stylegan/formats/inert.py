@@ -1,12 +1,12 @@
 """Parses a pickle into a description of the calls that it asks for, and makes none of them."""
 
+import io
 import pickle
-from collections.abc import Container
-from typing import IO, Any, ClassVar, Self
+import pickletools
+from typing import Any, ClassVar, Self
 
-
-class ForeignGlobal(pickle.UnpicklingError):
-    """The pickle names a function or class that we do not know. The message is that name."""
+STORED_APART = "persistent id"
+"""The name of the `Call` that stands for something kept outside the pickle."""
 
 
 class Call:
@@ -18,11 +18,12 @@ class Call:
     name: ClassVar[str]
     args: tuple[Any, ...]
     items: list[tuple[Any, Any]]
+    elements: list[Any]
     state: Any
 
-    def __new__(cls, *args: Any) -> Self:
+    def __new__(cls, *args: Any, **_keywords: Any) -> Self:
         self = super().__new__(cls)
-        self.args, self.items, self.state = args, [], None
+        self.args, self.items, self.elements, self.state = args, [], [], None
         return self
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -31,18 +32,36 @@ class Call:
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
+    def append(self, element: Any) -> None:
+        self.elements.append(element)
 
-def parse(file: IO[bytes], known: Container[str]) -> Any:
-    """The next pickle in `file`, as built-in values and `Call`s. Persistent ids are returned as they are."""
 
-    class Parser(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> type[Call]:
-            module = module.replace("numpy.core.", "numpy._core.").replace("__builtin__", "builtins")
-            if f"{module}.{name}" not in known:
-                raise ForeignGlobal(f"{module}.{name}")
-            return type("Global", (Call,), {"name": f"{module}.{name}"})
+class _Parser(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type[Call]:
+        module = module.replace("numpy.core.", "numpy._core.").replace("__builtin__", "builtins")
+        return _global(f"{module}.{name}")
 
-        def persistent_load(self, identifier: Any) -> Any:
-            return identifier
+    def persistent_load(self, identifier: Any) -> Call:
+        return _global(STORED_APART)(identifier)
 
-    return Parser(file, encoding="latin-1").load()  # Python 2 wrote bytes as text.
+
+def parse(file: io.BytesIO) -> Any:
+    """The next pickle in `file`, as built-in values and `Call`s."""
+    _check_sizes(file)
+    return _Parser(file, encoding="latin-1").load()  # Python 2 wrote bytes as text.
+
+
+def _global(name: str) -> type[Call]:
+    return type("Global", (Call,), {"name": name})
+
+
+def _check_sizes(file: io.BytesIO) -> None:
+    """The unpickler allocates whatever a length or a memo index claims. This reads through them first."""
+    start, length = file.tell(), file.seek(0, io.SEEK_END)
+    file.seek(start)
+    for opcode, argument, _ in pickletools.genops(file):
+        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and int(argument or 0) > length:
+            raise ValueError("it claims more data than it has")
+        if opcode.name.startswith("EXT"):  # These would hand out real objects that an earlier pickle had looked up.
+            raise ValueError("it uses extension codes")
+    file.seek(start)

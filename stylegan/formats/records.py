@@ -8,13 +8,17 @@ import weakref
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
+from torch import Tensor, nn
 
+from dnnlib import trust
 from dnnlib.errors import InputError
 from stylegan.augment import AugmentPipe
+from stylegan.formats.assembly import skeleton
+from stylegan.formats.known_sources import is_known
 from stylegan.networks import discriminator, layers, mapping, older_edition, stylegan2, stylegan3
 from torch_utils.persistence import without_numpy
+
+__all__ = ["is_known", "rebuild"]
 
 _CLASSES: tuple[type[nn.Module], ...] = (
     layers.FullyConnectedLayer,
@@ -64,8 +68,8 @@ def rebuild(class_name: str, state: dict[str, Any]) -> nn.Module:
         return module
     raise InputError(
         f"The network is not a standard StyleGAN2 or StyleGAN3: its {class_name} "
-        f"{reasons[0] if reasons else 'is a class that they do not have'}. The code inside a file is never run, so "
-        "open it with the project that wrote it or, if the class is your own, import its module first."
+        f"{reasons[0] if reasons else 'is a class that they do not have'}. Nothing in the file was run. "
+        f"{trust.ADVICE}"
     )
 
 
@@ -87,8 +91,7 @@ def _skeleton(cls: type[nn.Module], state: dict[str, Any], older: bool) -> nn.Mo
     try:
         if older:
             args, kwargs = (), older_edition.spell_out(cls, args, kwargs)
-        with torch.device("meta"):
-            return cls(*args, **kwargs)
+        return skeleton(cls, args, kwargs)
     except (TypeError, ValueError) as error:
         raise _Misfit(f"was built with arguments that we do not know ({error})") from error
 
@@ -99,15 +102,21 @@ def _fill(module: nn.Module, state: dict[str, Any]) -> nn.Module:
         raise _Misfit(f"also holds {', '.join(sorted(unknown))}")
     if missing := expected.keys() - stored.keys():
         raise _Misfit(f"has no {', '.join(sorted(missing))}")
+    if any(state[name] for name in state if name.endswith("_hooks")):
+        raise _Misfit("has hooks")
     for name, model in expected.items():
         if isinstance(model, nn.Module):
+            if not isinstance(stored[name], nn.Module):
+                raise _Misfit(f"has a {name} that is no layer")
             _adopt(stored[name], model)
+        elif not isinstance(stored[name], Tensor):
+            raise _Misfit(f"has a {name} that is no tensor")
         elif stored[name].shape != model.shape:
             raise _Misfit(f"has a {name} of shape {list(stored[name].shape)} in place of {list(model.shape)}")
 
     own = vars(module)
     for name, value in state.items():
-        if name not in ("_init_args", "_init_kwargs") and not hasattr(type(module), name):
+        if (name in _TABLES or not name.startswith("_")) and not hasattr(type(module), name):
             own[name] = np.array(value) if isinstance(own.get(name), np.ndarray) else value
     return module
 

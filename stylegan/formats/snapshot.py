@@ -1,82 +1,112 @@
-"""Snapshots: pickled dicts of the networks `G`, `D` and `G_ema`, which the reference reads and writes too."""
+"""Snapshots: dicts of the networks `G`, `D` and `G_ema`, from and to files."""
 
 import copy
+import difflib
 import os
 import pickle
 from collections.abc import Mapping
+from pathlib import Path
 from typing import IO, Any
 
 import torch
 from torch import nn
 
 from dnnlib.download import open_url
-from dnnlib.errors import InputError
+from dnnlib.errors import InputError, UserError
 from dnnlib.files import atomic_write
-from stylegan.formats import safe_pickle
-from stylegan.formats.inert import ForeignGlobal
-from stylegan.formats.published import resolve
+from dnnlib.notices import notify, notify_once
+from dnnlib.trust import trusting
+from stylegan.choices import CHANNEL_ORDERS
+from stylegan.formats import published, reading, rosinality, safetensors_file
+from stylegan.formats.reading import NETWORKS
+from stylegan.networks.discriminator import Discriminator
 from torch_utils.misc import copy_params_and_buffers
 
-NETWORKS = ("G", "D", "G_ema")
+__all__ = ["NETWORKS", "SUFFIXES", "export_snapshot", "read_snapshot", "write_snapshot"]
+
+SUFFIXES = (".pkl", ".safetensors", ".pt")
 
 _PROTOCOL = 4  # The newest that the reference's Python 3.7 reads.
 
 
-def read_snapshot(source: str | os.PathLike[str] | IO[bytes], force_fp16: bool = False) -> dict[str, Any]:
-    """The dict in a snapshot, given as a path, URL, published name or open file. No code in it is run.
+def read_snapshot(
+    source: str | os.PathLike[str] | IO[bytes],
+    force_fp16: bool = False,
+    *,
+    trust_code: bool | None = None,
+    channel_order: str | None = None,
+    needs_discriminator: bool = True,
+) -> dict[str, Any]:
+    """The networks in any supported file, given as a path, URL, published name or open file.
 
-    It always has the three networks, `augment_pipe` and `training_set_kwargs`; those that the file lacks are `None`.
-    `force_fp16` lets networks that were trained in float32 use half precision in their four highest resolutions.
+    The dict always has the three networks, `augment_pipe` and `training_set_kwargs`; those that the file lacks are
+    `None`. `force_fp16` lets networks that were trained in float32 use half precision in their four highest
+    resolutions. No code in the file is run without `trust_code`, and unless `needs_discriminator`, one that would take
+    that is left out. `channel_order` is that of an MMGeneration file. The environment supplies what is not given.
     """
+    channel_order = channel_order or os.environ.get("STYLEGAN_CHANNEL_ORDER") or "auto"
+    if channel_order not in CHANNEL_ORDERS:
+        raise UserError(f"There is no channel order {channel_order!r}. Choose from {', '.join(CHANNEL_ORDERS)}.")
     if isinstance(source, str | os.PathLike):
-        with _open(source) as file:
-            contents = _read(file, os.fspath(source))
+        data, name = _fetch(os.fspath(source)), os.fspath(source)
     else:
-        contents = _read(source, str(getattr(source, "name", "the file")))
+        data, name = source.read(), str(getattr(source, "name", "the file"))
+    with trusting(trust_code):
+        contents = reading.read(data, name, channel_order, needs_discriminator)
     if force_fp16:
         contents.update({key: _with_fp16(contents[key]) for key in NETWORKS if contents[key] is not None})
     return contents
 
 
-def _open(source: str | os.PathLike[str]) -> IO[bytes]:
+def _fetch(source: str) -> bytes:
+    if (location := published.resolve(source)) in published.PUBLISHED.values():
+        notify_once(f"Note: {published.LICENCE_NOTE}")
     try:
-        return open_url(resolve(source))
+        with open_url(location) as file:
+            return file.read()
     except InputError:
         raise
     except OSError as error:
-        raise InputError(f"Cannot open {source}: {error.strerror}. Give the path or URL of a .pkl file.") from error
-
-
-def _read(file: IO[bytes], name: str) -> dict[str, Any]:
-    try:
-        contents = safe_pickle.load(file)
-    except InputError as error:
-        raise InputError(f"Cannot load {name}. {error}") from error
-    except ForeignGlobal as error:
-        raise InputError(
-            f"Cannot load {name}: it needs {error}, which is no part of a PyTorch StyleGAN2 or StyleGAN3 snapshot and "
-            "was not run. Convert the file with the project that wrote it."
-        ) from error
-    except Exception as error:  # A parser fed arbitrary bytes can fail in any way.
-        raise InputError(
-            f"Cannot load {name}: it is not a network pickle, or is damaged or cut short "
-            f"({type(error).__name__}: {error}). Check that it is a .pkl snapshot, and copy or download it again."
-        ) from error
-    if not isinstance(contents, dict) or not any(isinstance(contents.get(key), nn.Module) for key in NETWORKS):
-        raise InputError(
-            f"Cannot load {name}: a snapshot is a dict with networks under G, D and G_ema, and it has none."
-        )
-    return {**dict.fromkeys([*NETWORKS, "training_set_kwargs", "augment_pipe"]), **contents}
+        similar = difflib.get_close_matches(source, published.PUBLISHED, n=1, cutoff=0.7)
+        advice = f"Did you mean the published {similar[0]}?" if similar else "Give the path or URL of a model file."
+        raise InputError(f"Cannot open {source}: {error.strerror}. {advice}") from error
 
 
 def write_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any]) -> None:
-    """Save `contents`, its modules frozen, on the CPU and in evaluation mode. The file appears whole or not at all."""
+    """Pickle `contents`, its modules frozen, on the CPU and in evaluation mode. The file appears whole or not at all."""
     stored = {
         key: copy.deepcopy(value).requires_grad_(False).eval().cpu() if isinstance(value, nn.Module) else value
         for key, value in contents.items()
     }
-    with atomic_write(path) as file:
+    if "D" in stored and stored["D"] is None:
+        with torch.random.fork_rng(devices=[]):
+            stand_in = Discriminator(0, 8, 1, channel_max=1).requires_grad_(False).eval()
+        stored |= {"D": stand_in, reading.STAND_IN: True}
+    with atomic_write(path, durable=True) as file:
         pickle.dump(stored, file, _PROTOCOL)
+
+
+def export_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any]) -> None:
+    """Save what `read_snapshot` gave, in the format that the suffix names: `.pt` is rosinality's."""
+    suffix = check_suffix(path)
+    if contents["G_ema"] is None:
+        raise UserError("There is no generator to export. Use a file that has one.")
+    if suffix == ".pkl":
+        if contents["D"] is None:
+            notify("Note: there is no discriminator. NVIDIA's code can sample from this file, but not train on.")
+        write_snapshot(path, contents)
+        return
+    with atomic_write(path) as file:
+        if suffix == ".pt":
+            torch.save(rosinality.checkpoint_of(contents), file)
+        else:
+            file.write(safetensors_file.encode(contents))
+
+
+def check_suffix(path: str | os.PathLike[str]) -> str:
+    if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
+        raise UserError(f"The suffix of {path} names no format. Use one of {', '.join(SUFFIXES)}.")
+    return suffix
 
 
 def _with_fp16(network: Any) -> nn.Module:
@@ -85,4 +115,6 @@ def _with_fp16(network: Any) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         twin = type(network)(*network.init_args, **kwargs)
     copy_params_and_buffers(network, twin, require_all=True)
+    if hasattr(network, "class_names"):
+        twin.class_names = network.class_names
     return twin.requires_grad_(False).eval()

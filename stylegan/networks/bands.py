@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_MAX_TAPS = 1024  # The published networks have 24. A file can ask for any number.
+
 
 class Band(NamedTuple):
     """The feature maps that one layer puts out."""
@@ -66,6 +68,8 @@ def design_lowpass_filter(numtaps: int, cutoff: float, width: float, fs: float, 
     """
     if numtaps == 1:
         return None
+    if numtaps > _MAX_TAPS:
+        raise ValueError(f"a filter of {numtaps} taps is over the limit of {_MAX_TAPS}")
     attenuation_db = 2.285 * (numtaps - 1) * math.pi * width / (fs / 2) + 7.95
     window = np.kaiser(numtaps, _kaiser_beta(attenuation_db))
     phase = 2 * cutoff / fs * (np.arange(numtaps) - (numtaps - 1) / 2)  # In half-cycles of the cutoff.

@@ -63,7 +63,9 @@ def _in_steps(
 
 
 def _fused(x: Tensor, b: Tensor | None, filters: Filters, plans: Plans, slope: float, clamp: float) -> Tensor:
-    return _FilteredLRelu.apply(x, b, *filters, plans, slope, clamp, None, kernels.needs_gradient(x, b))
+    return _FilteredLRelu.apply(
+        x, b, *filters, plans, slope, clamp, None, kernels.needs_gradient(x, b), memory_format(x)
+    )
 
 
 def _trial(x: Tensor, native: bool, ranks: tuple[int, int], plans: Plans) -> Tensor:
@@ -87,11 +89,12 @@ class _FilteredLRelu(torch.autograd.Function):
         clamp: float,
         replay: Tensor | None,
         keep_record: bool,
+        layout: torch.memory_format,  # That of x. In a backward pass, `torch.compile` may not let us ask.
     ) -> Tensor:
         stages = (first, *plans[0].flatten(), second, *plans[1].flatten())
         y, record = registry.filtered_lrelu(x, b, *stages, slope, clamp, replay, keep_record)
         ctx.save_for_backward(first, second, record if replay is None else replay)
-        ctx.plans, ctx.size, ctx.slope, ctx.layout = plans, x.shape, slope, memory_format(x)
+        ctx.plans, ctx.size, ctx.slope, ctx.layout = plans, x.shape, slope, layout
         return y
 
     @staticmethod
@@ -99,6 +102,6 @@ class _FilteredLRelu(torch.autograd.Function):
         first, second, record = ctx.saved_tensors
         plans = ctx.plans[1].adjoint(ctx.plans[0].output_size(ctx.size)), ctx.plans[0].adjoint(ctx.size)
         dy = registry.arrange_gradient(dy, ctx.layout)
-        dx = _FilteredLRelu.apply(dy, None, second, first, plans, ctx.slope, math.inf, record, False)
+        dx = _FilteredLRelu.apply(dy, None, second, first, plans, ctx.slope, math.inf, record, False, ctx.layout)
         db = dx.sum((0, 2, 3)) if ctx.needs_input_grad[1] else None
-        return dx, db, None, None, None, None, None, None, None
+        return dx, db, None, None, None, None, None, None, None, None

@@ -116,7 +116,7 @@ def check_images(x: Tensor, *filters: Tensor | None) -> None:
 def resample(x: Tensor, f: Tensor | None, plan: Resampling, impl: str) -> Tensor:
     """`upfirdn2d` with its arguments already parsed."""
     if kernels.use_native("upfirdn2d", x, None, impl, _trial, filter_rank(f), plan.typical()):
-        return _Resample.apply(x, f, plan)
+        return _native(x, f, plan)
     return portable(x, f, plan)
 
 
@@ -130,7 +130,7 @@ def trial_filter(rank: int, plan: Resampling, device: torch.device) -> Tensor | 
 
 
 def _trial(x: Tensor, native: bool, rank: int, plan: Resampling) -> Tensor:
-    return (_Resample.apply if native else portable)(x, trial_filter(rank, plan, x.device), plan)
+    return (_native if native else portable)(x, trial_filter(rank, plan, x.device), plan)
 
 
 def portable(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
@@ -172,16 +172,20 @@ def _reversed(taps: Tensor) -> Tensor:
     return taps.flip(list(range(taps.ndim)))
 
 
+def _native(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
+    return _Resample.apply(x, f, plan, memory_format(x))
+
+
 class _Resample(torch.autograd.Function):
     """A linear map whose gradient is its adjoint, so derivatives of every order follow."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
+    def forward(ctx: Any, x: Tensor, f: Tensor | None, plan: Resampling, layout: torch.memory_format) -> Tensor:
         ctx.save_for_backward(f)
-        ctx.plan, ctx.size, ctx.layout = plan, x.shape, memory_format(x)
+        ctx.plan, ctx.size, ctx.layout = plan, x.shape, layout
         return registry.upfirdn2d(x, f, *plan.flatten())
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         dy = registry.arrange_gradient(dy, ctx.layout)
-        return _Resample.apply(dy, ctx.saved_tensors[0], ctx.plan.adjoint(ctx.size)), None, None
+        return _Resample.apply(dy, ctx.saved_tensors[0], ctx.plan.adjoint(ctx.size), ctx.layout), None, None, None

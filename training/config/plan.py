@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from dnnlib.download import local_path
 from dnnlib.errors import UserError
 from metrics.metric_main import is_valid_metric, list_valid_metrics
 from stylegan.choices import PIPELINES
@@ -17,11 +16,12 @@ from stylegan.devices import parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
 from training.config.data import open_data
 from training.config.derived import complete
+from training.config.origin import Origin
 from training.config.settings import Settings
 from training.config.translation import loop_options
 from training.options import TrainingOptions
 from training.trainer import build_networks
-from training.transfer import read_fitting
+from training.transfer import learning_parameters
 
 _MIN_FILTERED_SIDE = 32
 
@@ -39,33 +39,47 @@ class Plan:
 
 def plan_run(settings: Settings, dry_run: bool = False) -> Plan:
     """Check the settings against each other, the data and the file to resume from, which a dry run does not fetch."""
+    if settings.cfg == "finetune" and settings.resume is None:
+        raise UserError("The preset finetune needs a model to start from. Add one, such as --resume=ffhq256.")
+    origin = None if settings.resume is None else Origin.read(settings.resume, dry_run)
+    settings = origin.settle(settings) if origin else settings
     notes = _check_augmentation(settings)
+    if settings.resume and not origin:
+        notes.append(
+            f"Warning: {settings.resume} is not on this machine, so the networks shown are those of the flags."
+        )
     for metric in settings.metrics or ():
         if not is_valid_metric(metric):
             raise UserError(f"There is no metric {metric!r}. Choose from none, {', '.join(list_valid_metrics())}.")
     find = parse_device if dry_run and settings.device != "auto" else pick_device
     settings = dataclasses.replace(settings, device=str(find(settings.device)))
 
-    dataset, dataset_kwargs, data_summary, data_notes = open_data(settings, dry_run)
+    dataset, dataset_kwargs, data_summary, data_notes = open_data(
+        settings, dry_run, origin.G.img_resolution if origin else None
+    )
     notes += data_notes
     with contextlib.closing(dataset):
         full: Any = complete(settings, dataset.resolution, on_cpu=not settings.device.startswith("cuda"))
         options = loop_options(full, dataset_kwargs)
-        notes += _check_networks(TrainingOptions(**options), dataset, dry_run)
+        options = origin.reshape(options, full) if origin else options
+        networks = _skeletons(TrainingOptions(**options), dataset)
+    origin_summary, origin_notes = origin.account(*networks, full) if origin else ({}, [])
+    notes += origin_notes
     if "imgfilter" in PIPELINES[full.augpipe or "bgc"] and dataset.resolution < _MIN_FILTERED_SIDE:
         raise UserError(f"--augpipe={full.augpipe} needs at least {_MIN_FILTERED_SIDE} px. Use --augpipe=bgc.")
     if (group := fitting_group(full.mbstd_group, full.batch_gpu)) != full.mbstd_group:
         notes.append(f"Note: --mbstd-group={full.mbstd_group} does not divide {full.batch_gpu} images; using {group}.")
 
-    def origin(name: str) -> str:
+    def chosen(name: str) -> str:
         return f" (chosen for {dataset.resolution} px; --{name} sets it)" if getattr(settings, name) is None else ""
 
     summary = {
         **data_summary,
         "Generator": full.generator,
+        **origin_summary,
         "Device": full.device if full.gpus == 1 else f"{full.device}, {full.gpus} processes",
-        "Batch size": f"{full.batch}{origin('batch')}",
-        "R1 gamma": f"{full.gamma:g}{origin('gamma')}",
+        "Batch size": f"{full.batch}{chosen('batch')}",
+        "R1 gamma": f"{full.gamma:g}{chosen('gamma')}",
         "Training duration": f"{full.kimg:g} kimg",
     }
     parts = [full.cfg, dataset.name, f"gpus{full.gpus}", f"batch{full.batch}", f"gamma{full.gamma:g}", full.desc]
@@ -87,15 +101,13 @@ def _check_augmentation(s: Settings) -> list[str]:
     return notes
 
 
-def _check_networks(options: TrainingOptions, dataset: Dataset, dry_run: bool) -> list[str]:
+def _skeletons(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any]:
     try:
         with torch.device("meta"):
             G, D = build_networks(options, dataset)
     except ValueError as error:
-        raise UserError(f"Cannot build the networks: {str(error).replace('channel_base', '--cbase')}.") from error
-    if options.resume_pkl is not None:
-        path = local_path(options.resume_pkl)
-        if dry_run and (path is None or not path.exists()):
-            return [f"Warning: {options.resume_pkl} is not on this machine, so it was not checked against the options."]
-        read_fitting(options.resume_pkl, {"G": G, "D": D, "G_ema": G})
-    return []
+        reason = str(error).replace("channel_base", "--cbase")
+        advice = " A file's width is fixed, so lower --resolution instead." if options.resume_pkl else ""
+        raise UserError(f"Cannot build the networks: {reason}.{advice}") from error
+    learning_parameters(G, options.freeze_mapping, options.freeze_G_layers)
+    return G, D

@@ -10,11 +10,12 @@ from dnnlib import text
 from dnnlib.errors import UserError
 from dnnlib.notices import notify
 from training.config import gan_zoo
-from training.config.settings import Settings, check, kind_of
+from training.config.settings import RULES, Settings, check, kind_of
 
 _INSTALLED = Path(__file__).with_name("presets")
 _FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "configs"
 
+_ANY_FAMILY = ("auto", "finetune")
 _OLDER_EDITION_ONLY = {"subset", "augpipe", "nhwc", "allow_tf32"}
 # A trained network needs no warm-up, and starts to overfit a new dataset at once.
 _FINE_TUNING: dict[str, Any] = {"ada_kimg": 100, "ema_rampup": 0, "blur_init_sigma": 0}
@@ -32,26 +33,38 @@ def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) ->
             raise UserError(f"--cfg={flags['cfg']} and --config={config} are both presets. Give only one.")
         config = None
     given = ({} if config is None else read_config(Path(config))) | flags
+    return _layered(given, "auto")
 
+
+def for_family(settings: Settings, generator: str) -> Settings:
+    """If their preset names no kind of generator, `settings` over the preset that suits this kind."""
+    if generator == "stylegan2" or settings.cfg not in _ANY_FAMILY:
+        return settings
+    return _layered(dict(settings.stated), generator)
+
+
+def _layered(given: dict[str, Any], in_place_of_auto: str) -> Settings:
     name = given.get("cfg", Settings.cfg)
     if name == "stylegan2" and (not {"gpus", "batch", "gamma"} <= given.keys() or _OLDER_EDITION_ONLY & given.keys()):
         name = "stylegan2-ada"  # Both editions have a preset of this name, and only the newer demands those flags.
-    preset = _read_preset(name)
+    preset = _read_preset(name, in_place_of_auto)
     if "batch" in given:
         preset.pop("batch_gpu", None)
     elif "batch_gpu" in preset:
         preset["batch_gpu"] = math.gcd(preset["batch_gpu"], preset["batch"] // given.get("gpus", 1))
     if given.get("resume") == "noresume":
         del given["resume"]
-    return Settings(**preset | (_FINE_TUNING if "resume" in given else {}) | given)
+    if (preset | given).get("diffaugment"):
+        preset["aug"] = "noaug"
+    return Settings(**preset | (_FINE_TUNING if "resume" in given else {}) | given, stated=given)
 
 
-def _read_preset(name: str) -> dict[str, Any]:
+def _read_preset(name: str, in_place_of_auto: str) -> dict[str, Any]:
     """A preset's values, over those of the preset that its own `cfg` names."""
     if name not in preset_names():
         raise UserError(f"There is no preset {name!r}. Choose from {', '.join(preset_names())}, or use --config=FILE.")
-    values = read_config(_FOLDER / f"{name}.toml")
-    return (_read_preset(values.pop("cfg")) if "cfg" in values else {}) | values
+    values = read_config(_FOLDER / f"{in_place_of_auto if name == 'auto' else name}.toml")
+    return (_read_preset(values.pop("cfg"), in_place_of_auto) if "cfg" in values else {}) | values
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -96,7 +109,7 @@ def _normalised(given: Mapping[str, Any]) -> dict[str, Any]:
             values[name] = [] if value.lower() in ("", "none") else [part.strip() for part in value.split(",")]
         elif isinstance(value, os.PathLike):
             values[name] = os.fspath(value)
-        elif name in Settings.__annotations__ and kind_of(name) is bool and value in (0, 1):
+        elif name in RULES and kind_of(name) is bool and value in (0, 1):
             values[name] = bool(value)
     check(values)
     return values

@@ -42,7 +42,7 @@ class Settings:
     cfg: str = _flag("auto", "The preset that supplies whatever is not given.")
     outdir: str = _flag("training-runs", "Where the run's directory is made.")
     desc: str | None = _flag(None, "A suffix for the run's name.")
-    resume: str | None = _flag(None, "Start from the weights of this snapshot: a path, a URL or a published name.")
+    resume: str | None = _flag(None, "Fine-tune this model: a path, a URL or a published name.")
 
     resolution: int | None = _flag(None, "The side to train at, a power of two. Follows the pictures.", least=4)
     transform: str | None = _flag(None, "How pictures become square; center-crop if not given.", choices=TRANSFORMS)
@@ -58,12 +58,15 @@ class Settings:
     glr: float | None = _flag(None, "The generator's learning rate.", least=0)
     dlr: float | None = _flag(None, "The discriminator's learning rate.", least=0)
     freezed: int = _flag(0, "Freeze this many of the discriminator's first layers.", least=0)
+    freezeg: int = _flag(0, "Freeze this many of the generator's first convolutions.", least=0)
+    freezem: bool = _flag(False, "Freeze the mapping network.")
     seed: int = _flag(0, "Seeds the weights, the order of the data and all else.", least=0, most=2**32 - 1)
 
     aug: str = _flag("ada", "Augmentation: adaptive, of fixed strength, or none.", choices=("ada", "fixed", "noaug"))
     p: float | None = _flag(None, "The strength for --aug=fixed.", least=0, most=1)
     target: float | None = _flag(None, "How sure of the reals --aug=ada lets D be; 0.6 if not given.", least=0, most=1)
     augpipe: str | None = _flag(None, "Which transforms to use; bgc if not given.", choices=tuple(PIPELINES))
+    diffaugment: str = _flag("", "Some of color,translation,cutout. It replaces ADA unless --aug is given too.")
 
     cbase: int | None = _flag(None, "Width of the networks: channels times resolution.", least=1)
     cmax: int = _flag(512, "The most channels in any layer.", least=1)
@@ -102,11 +105,16 @@ class Settings:
     blur_fade_kimg: float | None = _key(None, "When that blur is gone; 200 * batch / 32 if not given.", least=0)
     grid: int | None = _key(None, "Columns and rows of the sample sheets; up to 32 if not given.", least=1)
 
+    stated: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    """What the user gave, as opposed to what a preset or a default did."""
+
     def __post_init__(self) -> None:
-        check({name: value for name, value in vars(self).items() if value is not None})
+        check({name: value for name, value in vars(self).items() if value is not None and name in RULES})
 
 
-RULES: dict[str, Rule] = {field.name: field.metadata["rule"] for field in dataclasses.fields(Settings)}
+RULES: dict[str, Rule] = {
+    field.name: field.metadata["rule"] for field in dataclasses.fields(Settings) if field.metadata
+}
 
 
 def kind_of(name: str) -> type:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dnnlib.errors import UserError
-from stylegan.choices import PIPELINES
+from stylegan.choices import PIPELINES, parse_policy
 from stylegan.formats.published import resolve
 from training.config.derived import complete
 from training.config.presets import load_settings
@@ -42,6 +42,8 @@ def loop_options(s: Complete, training_set_kwargs: dict[str, Any]) -> dict[str, 
         "G_reg_interval": s.g_reg_interval or None,
         "D_reg_interval": s.d_reg_interval or None,
         "resume_pkl": s.resume and resolve(s.resume),
+        "freeze_mapping": s.freezem,
+        "freeze_G_layers": s.freezeg,
         "ada_kimg": s.ada_kimg,
         "cudnn_benchmark": not s.nobench,
         "allow_tf32": s.allow_tf32,
@@ -117,6 +119,7 @@ def _loss(s: Complete) -> dict[str, Any]:
         style_mixing_prob=s.style_mixing_prob or None,
         pl_weight=s.pl_weight or None,
         pl_no_weight_grad=True if s.pl_weight else None,
+        diffaugment=",".join(parse_policy(s.diffaugment)) or None,
         blur_init_sigma=s.blur_init_sigma,
         blur_fade_kimg=s.blur_fade_kimg,
         w_avg_every_pass=True if s.edition == "stylegan2-ada" else None,

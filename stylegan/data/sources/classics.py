@@ -16,6 +16,7 @@ from stylegan.data import labels, limits
 from stylegan.data.handles import Reopening
 from stylegan.data.sources import tars
 from stylegan.data.sources.base import Numbered, Source, file_state
+from stylegan.formats import safe_pickle
 
 IDX_IMAGES = re.compile(r"images[-.]idx3-ubyte(\.gz)?$")
 CIFAR_FOLDER = "cifar-10-batches-py"
@@ -81,8 +82,6 @@ def _idx_array(path: Path, rank: int) -> np.ndarray:
 
 def read_cifar(path: Path, location: str) -> Contents:
     """The five training batches. They are pickles, and are parsed as data."""
-    from stylegan.formats import safe_pickle  # Needs PyTorch, which takes seconds to import.
-
     parts = {}
     for name, content in tars.members(path, location):
         if content and re.fullmatch(r"data_batch_[1-5]|batches\.meta", short := name.rpartition("/")[2]):

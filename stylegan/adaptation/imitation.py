@@ -1,0 +1,68 @@
+"""Fitting a generator to another's pictures, where moving weights cannot carry them to the new resolution.
+
+StyleGAN2 with skip connections needs none of this to grow. When it shrinks, the lost blocks' share of the picture has
+to come from the remaining outputs. In StyleGAN3 every layer's frequency band moves with the resolution.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from tqdm import trange
+
+from stylegan.adaptation import compare
+from stylegan.adaptation.channels import conversion, output_layers
+from stylegan.networks import stylegan3
+from stylegan.networks.arguments import is_standard
+
+_STEPS, _BATCH = 200, 4
+_OUTPUTS_RATE, _ALL_LAYERS_RATE = 0.05, 0.004  # With all layers learning, 0.02 has left the picture worse than before.
+_CPU_FLOP = 6e12  # About a minute on two cores. A larger network gets fewer steps there.
+
+
+def is_needed(source: Any, target: Any) -> bool:
+    if source.img_resolution == target.img_resolution or not (is_standard(source) and is_standard(target)):
+        return False
+    grows = target.img_resolution > source.img_resolution
+    return isinstance(target, stylegan3.Generator) or not (grows and target.synthesis.b4.architecture == "skip")
+
+
+def imitate(source: Any, target: Any) -> None:
+    """Both are on one device. The same networks always give the same result, and no global generator is used."""
+    device, parameters = target.mapping.w_avg.device, _free_parameters(source, target)
+    matrix, offset = (tensor.to(device) for tensor in conversion(source.img_channels, target.img_channels))
+    affordable = _CPU_FLOP / (_BATCH * (_flop(source) + 3 * _flop(target))) if device.type == "cpu" else _STEPS
+    steps, random = max(min(_STEPS, int(affordable)), 1), torch.Generator().manual_seed(0)
+    rate = _ALL_LAYERS_RATE if isinstance(target, stylegan3.Generator) else _OUTPUTS_RATE
+    optimizer = torch.optim.Adam([parameter.requires_grad_(True) for parameter in parameters], betas=(0.9, 0.99))
+    for step in trange(steps, desc="Adapting to the new resolution", leave=False, disable=None):
+        optimizer.param_groups[0]["lr"] = rate * min((step + 1) / 10, 1 - step / steps)
+        z = torch.randn(_BATCH, target.z_dim, generator=random).to(device)
+        c = torch.eye(max(target.c_dim, 1))[torch.randint(max(target.c_dim, 1), (_BATCH,), generator=random)]
+        with torch.no_grad():
+            w = target.mapping(z, c.to(device))[:, :1]
+            wanted = source.synthesis(w.repeat(1, source.num_ws, 1), noise_mode="const", force_fp32=True)
+            wanted = F.conv2d(wanted, matrix[:, :, None, None], offset)
+            wanted = F.interpolate(wanted, target.img_resolution, mode="bilinear", antialias=True)
+        with torch.enable_grad():
+            drawn = target.synthesis(w.repeat(1, target.num_ws, 1), noise_mode="const", force_fp32=True)
+            F.mse_loss(drawn, wanted).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    target.requires_grad_(False)
+
+
+def _free_parameters(source: Any, target: Any) -> list[nn.Parameter]:
+    """As few as will do, since the features that were learnt are what fine-tuning is after."""
+    if isinstance(target, stylegan3.Generator):
+        return [parameter for name, parameter in target.synthesis.named_parameters() if not name.startswith("input.")]
+    outputs = {parameter for layer in output_layers(target).values() for parameter in layer.parameters()}
+    new = set(compare(source, target).new)
+    return [parameter for name, parameter in target.named_parameters() if parameter in outputs or name in new]
+
+
+def _flop(G: Any) -> int:
+    """Of the convolutions in one picture."""
+    sides = ((m, getattr(m, "resolution", None) or max(getattr(m, "in_size", [0]))) for m in G.synthesis.modules())
+    return sum(2 * module.weight.numel() * int(side) ** 2 for module, side in sides if hasattr(module, "weight"))

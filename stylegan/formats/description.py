@@ -1,0 +1,62 @@
+"""What a model file holds, in words."""
+
+import os
+import shlex
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dnnlib.download import find_local
+from dnnlib.notices import some_of
+from stylegan.formats import published, safetensors_file
+from stylegan.networks.arguments import is_standard, settings_of
+
+_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".safetensors")
+
+
+def is_model(source: str) -> bool:
+    """As opposed to a dataset."""
+    if os.path.isdir(source):  # noqa: PTH112
+        return False
+    if Path(published.resolve(source).partition("?")[0]).suffix.lower() in _SUFFIXES:
+        return True
+    if not (path := find_local(source)) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(256)
+        is_archive = zipfile.is_zipfile(file) and b"/data.pkl" in start
+    return is_archive or start.startswith(b"\x80") or safetensors_file.is_safetensors(start)
+
+
+def shape_of(network: Any) -> str:
+    kind = {1: "grey", 3: "RGB", 4: "RGBA"}.get(network.img_channels, f"{network.img_channels} channels")
+    return f"{network.img_resolution} px, {kind}, {network.c_dim or 'no'} classes"
+
+
+def describe(contents: Mapping[str, Any], source: str) -> dict[str, str]:
+    G, D, rows = contents["G_ema"], contents["D"], {"Model": source}
+
+    def size(network: Any) -> str:
+        return f"{sum(parameter.numel() for parameter in network.parameters()) / 1e6:.2f} million parameters"
+
+    if G is not None and is_standard(G):
+        settings = settings_of(G)
+        rows["Generator"] = f"{settings.pop('generator')}, {size(G)}"
+        rows["Architecture"] = ", ".join(f"{name}={value}" for name, value in settings.items())
+        rows["Pictures"] = shape_of(G)
+    else:
+        rows["Generator"] = "none" if G is None else f"the file's own {type(G).__name__}, {size(G)}"
+    if names := getattr(G, "class_names", None):
+        rows["Classes"] = some_of(names, 20)
+    rows["Discriminator"] = "none, so fine-tuning starts a fresh one" if D is None else size(D)
+    if isinstance(data := contents["training_set_kwargs"], Mapping):
+        rows["Trained on"] = f"{data.get('max_size', 'the')} pictures in {data.get('path')}"
+    if G is not None:
+        quoted = shlex.quote(source)
+        rows["To sample"] = f"python generate.py --network={quoted} --seeds=0-15 --outdir=out" + " --class=0" * bool(
+            G.c_dim
+        )
+        if is_standard(G):
+            rows["To fine-tune"] = f"python train.py --cfg=finetune --resume={quoted} --data=PHOTOS"
+    return rows

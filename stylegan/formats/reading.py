@@ -1,0 +1,120 @@
+"""From the bytes of any supported model file to the dict of a snapshot."""
+
+import copy
+import io
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from dnnlib import EasyDict, trust
+from dnnlib.errors import InputError
+from dnnlib.notices import notify_once
+from stylegan.formats import known_sources, mmgeneration, rosinality, safetensors_file, tensorflow, torch_file
+from stylegan.formats.safe_pickle import ForeignGlobal
+from torch_utils import persistence
+
+NETWORKS = ("G", "D", "G_ema")
+STAND_IN = "D_is_a_stand_in"
+"""Marks a snapshot whose D was never trained, and is there only because the reference demands one."""
+
+_RECORD = "torch_utils.persistence._reconstruct_persistent_obj"
+_AGAIN = "Copy or download it again."
+
+
+def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) -> dict[str, Any]:
+    """Networks that the file lacks are `None`. `name` is for messages."""
+    try:
+        _refuse_other_files(data)
+        if safetensors_file.is_safetensors(data):
+            contents = safetensors_file.decode(data)
+        else:
+            contents = _convert(_unpickle(data, name, needs_discriminator), name, channel_order)
+    except InputError as error:
+        raise InputError(f"Cannot load {name}. {error}") from error
+    except ForeignGlobal as error:
+        raise InputError(
+            f"Cannot load {name}: it needs {error}, which is no part of a StyleGAN2 or StyleGAN3 checkpoint and was "
+            f"not run. {trust.ADVICE}"
+        ) from error
+    except Exception as error:  # A parser fed arbitrary bytes can fail in any way.
+        reason = f"{type(error).__name__}: {str(error)[:200]}"
+        advice = "If it is whole, its code failed." if trust.is_trusted() else _AGAIN
+        raise InputError(
+            f"Cannot load {name}: it is cut short, damaged or no model file ({reason}). {advice}"
+        ) from error
+
+    contents = {**dict.fromkeys([*NETWORKS, "training_set_kwargs", "augment_pipe"]), **contents}
+    if contents.pop(STAND_IN, False):
+        contents["D"] = None
+    for key in NETWORKS:
+        if not isinstance(contents[key], nn.Module | None):
+            raise InputError(f"Cannot load {name}: its {key} is no network. Use a whole snapshot, not a state dict.")
+    for key, other in (("G", "G_ema"), ("G_ema", "G")):
+        if contents[key] is None:
+            contents[key] = copy.deepcopy(contents[other])
+    return contents
+
+
+def _refuse_other_files(data: bytes) -> None:
+    if not data:
+        raise InputError(f"It is empty. {_AGAIN}")
+    if not safetensors_file.is_safetensors(data) and data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        raise InputError("It is an HTML web page, saved in place of the model. Download the model in a browser.")
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError("It is only Git LFS's pointer to the model. Run `git lfs pull`.")
+
+
+def _unpickle(data: bytes, name: str, needs_discriminator: bool) -> Any:
+    sources = set()
+
+    def record(meta: dict[str, Any]) -> Any:
+        module = persistence._reconstruct_persistent_obj(meta)
+        if type(module).__module__.startswith("stylegan."):
+            sources.add(meta["module_src"])
+        return module
+
+    def attributes(state: Mapping[str, Any]) -> EasyDict:
+        return EasyDict(state)
+
+    builders = {_RECORD: record, tensorflow.NETWORK_CLASS: attributes, "argparse.Namespace": attributes}
+    tree, evaluate = torch_file.open_pickle(data, builders)
+    if isinstance(tree, dict) and not needs_discriminator and not trust.is_trusted() and tree.get("G_ema"):
+        try:
+            evaluate(tree.get("D"))
+        except (InputError, ForeignGlobal, RecursionError):
+            tree["D"] = None
+            notify_once(f"Note: the discriminator in {name} needs code of its own, and was left out.")
+    try:
+        stored = evaluate(tree)
+    except ForeignGlobal:
+        if not trust.is_trusted():
+            raise
+        if torch_file.is_torch_file(data):
+            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=False)
+        return pickle.loads(data)
+    if not all(map(known_sources.is_known, sources)):
+        notify_once(f"Note: {name} embeds source that is no known release's. It was not run; the tensors are standard.")
+    return stored
+
+
+def _convert(stored: Any, name: str, channel_order: str) -> dict[str, Any]:
+    if isinstance(stored, tuple | list) and len(stored) == 3 and all("static_kwargs" in part for part in stored):
+        G, D, G_ema = stored
+        generators = {"G": tensorflow.convert_generator(G), "G_ema": tensorflow.convert_generator(G_ema)}
+        return {**generators, "D": tensorflow.convert_discriminator(D)}
+    if isinstance(stored, nn.Module) and hasattr(stored, "synthesis"):
+        return {"G_ema": stored}
+    if isinstance(stored, dict):
+        if any(isinstance(stored.get(key), nn.Module) for key in NETWORKS):
+            return stored
+        if "g" in stored or "g_ema" in stored:
+            return rosinality.read(stored)
+        if mmgeneration.is_checkpoint(stored):
+            return mmgeneration.read(stored, name, channel_order)
+    raise InputError(
+        "It holds no networks that we know. Use a snapshot of StyleGAN2 or StyleGAN3, or a checkpoint of "
+        "rosinality/stylegan2-pytorch or of MMGeneration."
+    )

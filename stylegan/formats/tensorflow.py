@@ -1,0 +1,146 @@
+"""Pickles of the TensorFlow releases of StyleGAN2 (configurations E and F), StyleGAN2-ADA and DiffAugment.
+
+A network there has `version`, `static_kwargs`, `variables` and `components`. Its source is never looked at.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dnnlib.errors import InputError
+from dnnlib.notices import some_of
+from stylegan.formats.assembly import assemble, not_standard, pyramid_widths
+from stylegan.networks.discriminator import Discriminator
+from stylegan.networks.stylegan2 import Generator
+
+NETWORK_CLASS = "dnnlib.tflib.network.Network"
+
+# Each option's default, and the arguments of ours that it sets.
+_SHARED: dict[str, tuple[Any, ...]] = {
+    "label_size": (0, "c_dim"),
+    "resolution": (1024, "img_resolution"),
+    "num_channels": (3, "img_channels"),
+    "fmap_base": (None, "channel_base"),
+    "fmap_max": (512, "channel_max"),
+    "num_fp16_res": (0, "num_fp16_res"),
+    "conv_clamp": (None, "conv_clamp"),
+    **dict.fromkeys(["structure", "conditioning", "impl"], (None,)),
+}
+_G_OPTIONS = _SHARED | {
+    "latent_size": (512, "z_dim"),
+    "dlatent_size": (512, "w_dim"),
+    "architecture": ("skip", "architecture"),
+    "use_noise": (True, "use_noise"),
+    "resample_kernel": ([1, 3, 3, 1], "resample_filter"),
+    "nonlinearity": ("lrelu", "activation"),
+    "mapping_layers": (8, "mapping.num_layers"),
+    "label_fmaps": (None, "mapping.embed_features"),
+    "mapping_fmaps": (None, "mapping.layer_features"),
+    "mapping_nonlinearity": ("lrelu", "mapping.activation"),
+    "mapping_lrmul": (0.01, "mapping.lr_multiplier"),
+    "w_avg_beta": (0.995, "mapping.w_avg_beta"),
+    **dict.fromkeys(["truncation_psi", "truncation_cutoff", "style_mixing_prob", "fused_modconv"], (None,)),
+}
+_D_OPTIONS = _SHARED | {
+    "architecture": ("resnet", "architecture"),
+    "freeze_layers": (0, "block.freeze_layers"),
+    "resample_kernel": ([1, 3, 3, 1], "block.resample_filter"),
+    "nonlinearity": ("lrelu", "block.activation", "mapping.activation", "epilogue.activation"),
+    "mapping_fmaps": (None, "cmap_dim", "mapping.embed_features", "mapping.layer_features"),
+    "mapping_layers": (0, "mapping.num_layers"),
+    "mapping_lrmul": (0.1, "mapping.lr_multiplier"),
+    "mbstd_group_size": (None, "epilogue.mbstd_group_size"),
+    "mbstd_num_features": (1, "epilogue.mbstd_num_channels"),
+}
+
+# Applied in turn to a variable's name.
+_RENAMINGS = (
+    ("^dlatent_avg", "mapping/w_avg"),
+    ("^(mapping/)?LabelEmbed", "mapping/embed"),
+    ("^(mapping/Dense|Mapping)", "mapping/fc"),
+    ("^Output", "b4/out"),
+    (r"(\d+)x\d+/", r"b\1/"),
+    ("/Const/", "/"),
+    ("^b4/Conv/", "b4/conv/"),
+    ("/Dense0/", "/fc/"),
+    ("/Conv/", "/conv1/"),
+    ("_up/|_down/", "/"),
+    ("/mod_", "/affine/"),
+    ("/", "."),
+)
+
+
+def convert_generator(network: Any) -> Generator:
+    kwargs, tensors = _arguments(Generator, network, _G_OPTIONS), {}
+    if kwargs["mapping_kwargs"]["w_avg_beta"] is None:
+        kwargs["mapping_kwargs"]["w_avg_beta"] = 1
+    for name, tensor in _variables(network):
+        if noise := re.fullmatch(r"synthesis/noise(\d\d?)", name):
+            level, second = divmod(int(noise[1]) + 5, 2)
+            if kwargs["use_noise"]:
+                tensors[f"synthesis.b{1 << level}.conv{second}.noise_const"] = tensor[0, 0]
+        elif name.endswith("/const"):
+            tensors[_our_name(name)] = tensor[0]
+        elif name.endswith("/mod_bias"):
+            tensors[_our_name(name)] = tensor + 1
+        elif name.endswith(("/Conv0_up/weight", "/Skip/weight")):
+            tensors[_our_name(name)] = _outputs_first(tensor).flip(2, 3)  # These were transposed convolutions.
+        elif name != "lod":
+            tensors[_our_name(name)] = _outputs_first(tensor)
+    return assemble(Generator, _with_base(kwargs, tensors, r"synthesis\.b(\d+)\.conv1\.bias"), tensors)
+
+
+def convert_discriminator(network: Any) -> Discriminator:
+    kwargs, tensors = _arguments(Discriminator, network, _D_OPTIONS), {}
+    for name, tensor in _variables(network):
+        # Written for progressive growing, a network has an input for each resolution and reads only the highest.
+        if grown := re.fullmatch(r"FromRGB_lod(\d+)/(.*)", name):
+            kwargs["architecture"] = "orig"
+            name = f"{kwargs['img_resolution']}x0/FromRGB/{grown[2]}" if int(grown[1]) == 0 else "lod"
+        if name != "lod":
+            tensors[_our_name(name)] = _outputs_first(tensor)
+    return assemble(Discriminator, _with_base(kwargs, tensors, r"b(\d+)\.conv0?\.bias"), tensors)
+
+
+def _arguments(cls: type, network: Any, options: Mapping[str, tuple[Any, ...]]) -> dict[str, Any]:
+    if network.version < 4:
+        raise InputError("It is from the first StyleGAN, whose networks differ. Open it with that project.")
+    if unknown := sorted(network.static_kwargs.keys() - options.keys()):
+        raise not_standard(cls, f"has options that we do not know: {some_of(unknown)}")
+    kwargs: dict[str, Any] = {}
+    for option, (default, *targets) in options.items():
+        for target in targets:
+            group, _, name = target.rpartition(".")
+            home = kwargs.setdefault(f"{group}_kwargs", {}) if group else kwargs
+            home[name] = network.static_kwargs.get(option, default)
+    return kwargs
+
+
+def _with_base(kwargs: dict[str, Any], tensors: Mapping[str, Tensor], biases: str) -> dict[str, Any]:
+    """DiffAugment's models leave `fmap_base` out and mean another default, so without it the shapes decide."""
+    widths = {int(match[1]): len(tensors[name]) for name in tensors if (match := re.fullmatch(biases, name))}
+    stated = kwargs["channel_base"]
+    return kwargs | {"channel_base": 2 * stated if stated else pyramid_widths(widths or {4: 512})["channel_base"]}
+
+
+def _variables(network: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    for name, array in network.variables:
+        if not isinstance(array, np.ndarray | np.number | float | int):
+            raise ValueError(f"its variable {name} is no array")
+        yield prefix + name, torch.from_numpy(np.array(array, np.float32))
+    for name, component in ({} if prefix else getattr(network, "components", {})).items():
+        yield from _variables(component, f"{name}/")
+
+
+def _our_name(name: str) -> str:
+    for pattern, replacement in _RENAMINGS:
+        name = re.sub(pattern, replacement, name)
+    return name.lower()
+
+
+def _outputs_first(tensor: Tensor) -> Tensor:
+    return tensor.permute(3, 2, 0, 1) if tensor.ndim == 4 else tensor.T if tensor.ndim == 2 else tensor

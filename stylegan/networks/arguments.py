@@ -1,0 +1,48 @@
+"""What a built network says of its own architecture."""
+
+import inspect
+from typing import Any
+
+from torch import nn
+
+from stylegan.networks import stylegan3
+
+_OUR_MODULES = ("stylegan.networks.", "stylegan.augment.", "training.networks")
+
+
+def is_standard(network: nn.Module) -> bool:
+    """Whether all its layers are of this project's classes."""
+    return all(type(module).__module__.startswith(_OUR_MODULES) for module in network.modules())
+
+
+def arguments_of(network: Any) -> dict[str, Any]:
+    """Its constructor's arguments, all as keywords, and with no `synthesis_kwargs` among them."""
+    names = list(inspect.signature(type(network).__init__).parameters)[1:]
+    keywords = {**dict(zip(names, network.init_args, strict=False)), **network.init_kwargs}
+    nested = keywords.pop("synthesis_kwargs", {})
+    return {**nested, **keywords}
+
+
+def family_of(G: Any) -> str:
+    """`stylegan2`, `stylegan3-t` or `stylegan3-r`."""
+    if not isinstance(G, stylegan3.Generator):
+        return "stylegan2"
+    return "stylegan3-r" if arguments_of(G).get("use_radial_filters") else "stylegan3-t"
+
+
+def settings_of(G: Any) -> dict[str, Any]:
+    """The values that training would have to be given to build this generator."""
+    kwargs, family = arguments_of(G), family_of(G)
+    widening = 2 if family == "stylegan3-r" else 1
+    return {
+        "generator": family,
+        "cbase": kwargs.get("channel_base", 32768) // widening,
+        "cmax": kwargs.get("channel_max", 512) // widening,
+        "map_depth": G.mapping.num_layers,
+        "z_dim": G.z_dim,
+        "w_dim": G.w_dim,
+    } | (
+        {"g_architecture": G.synthesis.b4.architecture}
+        if family == "stylegan2"
+        else {"g_layers": G.synthesis.num_layers}
+    )

@@ -1,0 +1,121 @@
+"""The model file that a run starts from, which has the last word on the architecture."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from dnnlib.download import find_local
+from dnnlib.errors import UserError
+from dnnlib.notices import some_of
+from stylegan import adaptation
+from stylegan.adaptation import imitation
+from stylegan.formats.assembly import skeleton
+from stylegan.formats.description import shape_of
+from stylegan.formats.published import resolve
+from stylegan.formats.snapshot import read_snapshot
+from stylegan.networks.arguments import arguments_of, is_standard, settings_of
+from training.config.presets import for_family
+from training.config.settings import RULES, Settings
+from training.transfer import check_fit
+
+_FROM_THE_DATA = ("c_dim", "img_resolution", "img_channels")
+_FROM_THE_RUN = ("class_name", "magnitude_ema_beta", "fused_modconv_default", "fp16_channels_last")
+_HALF = {"num_fp16_res": 4, "conv_clamp": 256}
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    name: str
+    G: Any
+    D: Any
+
+    @classmethod
+    def read(cls, name: str, dry_run: bool) -> "Origin | None":
+        """`None` if a dry run would have to download the file, or cannot find it."""
+        if dry_run and not ((path := find_local(resolve(name))) and path.exists()):
+            return None
+        snapshot = read_snapshot(name)
+        if snapshot["G_ema"] is None:
+            raise UserError(f"Cannot start from {name}: it has no generator. Use a whole snapshot.")
+        return cls(name, snapshot["G_ema"], snapshot["D"])
+
+    def settle(self, settings: Settings) -> Settings:
+        """`settings` with the file's architecture. A preset yields to it, and a value that was stated must agree."""
+        if not is_standard(self.G):
+            return settings
+        own = settings_of(self.G)
+        if self.D is not None and is_standard(self.D):
+            own["d_architecture"] = self.D.b4.architecture
+        settings = for_family(settings, own["generator"])
+        if settings.generator != own["generator"]:
+            blamed = "generator" if "generator" in settings.stated else "cfg"
+            raise self._contradiction(blamed, settings.stated[blamed], own["generator"])
+        for name in own.keys() & settings.stated.keys():
+            if settings.stated[name] != own[name] and not (name == "cbase" and self._has_base(settings.stated[name])):
+                raise self._contradiction(name, settings.stated[name], own[name])
+        return dataclasses.replace(
+            settings, **own | {name: settings.stated[name] for name in own if name in settings.stated}
+        )
+
+    def _has_base(self, cbase: int) -> bool:
+        """Some files only store widths, and several bases can give the same."""
+        kwargs = arguments_of(self.G)
+        kwargs["channel_base"] = cbase * kwargs.get("channel_base", 32768) // settings_of(self.G)["cbase"]
+        try:
+            return not any(adaptation.compare(self.G, skeleton(type(self.G), (), kwargs))[1:])
+        except ValueError:
+            return False
+
+    def _contradiction(self, name: str, stated: Any, own: Any) -> UserError:
+        flag = f"--{name.replace('_', '-')}" if RULES[name].is_flag else name
+        return UserError(f"{flag}={stated} contradicts {self.name}, which has {flag}={own}. Use that, or leave it out.")
+
+    def reshape(self, options: dict[str, Any], s: Settings) -> dict[str, Any]:
+        """`options` with networks like the file's in every detail, also those for which there is no setting."""
+        precision = {"num_fp16_res": 0, "conv_clamp": None} if s.fp32 else {}
+        for key, network in (("G_kwargs", self.G), ("D_kwargs", self.D)):
+            if network is None or not is_standard(network) or not options[key]["class_name"].startswith("training."):
+                continue
+            run, kwargs = options[key], arguments_of(network)
+            if s.precision in ("fp16", "bf16") and kwargs.get("num_fp16_res") == 0:
+                kwargs |= _HALF
+            if key == "D_kwargs":
+                kwargs["block_kwargs"] = {**kwargs.get("block_kwargs", {}), **run["block_kwargs"]}
+                kwargs["epilogue_kwargs"] = {**kwargs.get("epilogue_kwargs", {}), **run["epilogue_kwargs"]}
+            else:
+                kwargs["channel_base"] = (
+                    run["channel_base"] if "cbase" in s.stated else kwargs.get("channel_base", 32768)
+                )
+            kwargs = {name: value for name, value in kwargs.items() if name not in _FROM_THE_DATA}
+            options = options | {key: kwargs | precision | {name: run[name] for name in _FROM_THE_RUN if name in run}}
+        return options
+
+    def account(self, G: Any, D: Any, s: Settings) -> tuple[dict[str, str], list[str]]:
+        """What becomes of the file in these networks, which may be on the meta device: a summary, and notes."""
+        before, after = shape_of(self.G), shape_of(G)
+        summary, notes = {"Starting from": f"{self.name}: {before}" + f" -> {after}" * (after != before)}, []
+        for key, source, target in (("G", self.G, G), ("D", self.D, D)):
+            if source is not None:
+                check_fit(source, target, key)
+                ledger = adaptation.compare(source, target)
+                changes = (f"; {fate} {_layers(names)}" for fate, names in list(ledger._asdict().items())[1:] if names)
+                summary[f"Weights of {key}"] = f"kept {len(ledger.kept)} tensors{''.join(changes)}"
+        if imitation.is_needed(self.G, G):
+            summary["Weights of G"] += "; then fitted to the file's pictures"
+        if self.D is None:
+            notes.append(f"Warning: {self.name} has no discriminator. A fresh one will spoil the pictures for a while.")
+        if s.freezed and (self.D is None or self.D.img_resolution != D.img_resolution):
+            raise UserError(
+                f"--freezed={s.freezed} would freeze layers that are new, and know nothing. Use --freezed=0."
+            )
+        if s.freezem and G.c_dim not in (0, self.G.c_dim):
+            raise UserError("With --freezem=1 the generator could not learn its new classes. Leave it out.")
+        if s.device.startswith("cuda") and is_standard(G) and G.synthesis.num_fp16_res == 0 and not s.fp32:
+            notes.append("Note: the file is in float32 and so is this run. --precision=fp16 is faster, but clamps.")
+        return summary, notes
+
+
+def _layers(tensors: Sequence[str]) -> str:
+    """StyleGAN2's blocks are named whole if more than their image layers are meant."""
+    layers = [name.removeprefix("synthesis.").rpartition(".")[0].removesuffix(".affine") for name in tensors]
+    return some_of(list(dict.fromkeys(layer for layer in layers if layer.rpartition(".")[0] not in layers)), 5)
