@@ -4,6 +4,8 @@
 class UserError(Exception):
     """Something the user can put right. The message names the cause and the way out."""
 
+    exit_code = 1
+
 
 class InputError(UserError, OSError):
     """A dataset, model file or download that cannot be read."""

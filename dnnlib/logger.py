@@ -1,7 +1,9 @@
 """Copying what a program prints into a file."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,8 +14,8 @@ class Logger:
     def __init__(
         self, file_name: str | os.PathLike[str] | None = None, file_mode: str = "w", should_flush: bool = True
     ) -> None:
-        self.file = None if file_name is None else Path(file_name).open(file_mode, encoding="utf-8")  # noqa: SIM115
-        self.should_flush = should_flush
+        self.file = None if file_name is None else Path(file_name).open(file_mode, encoding="utf-8", errors="replace")  # noqa: SIM115
+        self.should_flush, self._has_failed = should_flush, False
         self.stdout, self.stderr = sys.stdout, sys.stderr
         sys.stdout = sys.stderr = self
 
@@ -21,7 +23,8 @@ class Logger:
         text = text.decode() if isinstance(text, bytes) else text
         self.stdout.write(text)
         if self.file:
-            self.file.write(text)
+            with self._despite_a_full_disk():
+                self.file.write(text)
         if self.should_flush:
             self.flush()
         return len(text)
@@ -29,7 +32,8 @@ class Logger:
     def flush(self) -> None:
         self.stdout.flush()
         if self.file:
-            self.file.flush()
+            with self._despite_a_full_disk():
+                self.file.flush()
 
     def isatty(self) -> bool:
         """False, so that progress bars and colours stay out of the file."""
@@ -41,8 +45,18 @@ class Logger:
         if sys.stderr is self:
             sys.stderr = self.stderr
         if self.file:
-            self.file.close()
+            with self._despite_a_full_disk():
+                self.file.close()
             self.file = None
+
+    @contextlib.contextmanager
+    def _despite_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._has_failed:
+                self.stdout.write(f"\nWarning: the log file will lack some lines: {error.strerror}.\n")
+            self._has_failed = True
 
     def __enter__(self) -> Self:
         return self

@@ -2,12 +2,20 @@
 
 import pkgutil
 import re
+import sys
+from pathlib import Path
 from typing import Any
 
 
 def get_obj_by_name(name: str) -> Any:
     """Import and return the object with this dotted name. A leading `np.` means `numpy.`."""
     return pkgutil.resolve_name(re.sub(r"^np\.", "numpy.", name))
+
+
+def import_from_working_directory() -> None:
+    """Let the user's own modules be found there, as a last resort. Only `python -m` does that by itself."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def call_func_by_name(*args: Any, func_name: str | None = None, **kwargs: Any) -> Any:

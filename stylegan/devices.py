@@ -43,3 +43,9 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
     elif device.type == "mps":
         torch.mps.synchronize()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an exception of its own for this."""
+    phrases = "out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED"
+    return isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or any(part in str(error) for part in phrases)

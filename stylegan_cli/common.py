@@ -28,6 +28,9 @@ class Command(click.Command):
         except UserError as error:
             # PyTorch passes on a loader process's error with that process's traceback as its text.
             message = re.split(r"^dnnlib\.errors\.\w+: ", str(error), flags=re.MULTILINE)[-1]
+            if error.exit_code != 1:  # No mistake, so no "Error:".
+                click.echo(message, err=True)
+                ctx.exit(error.exit_code)
             raise click.ClickException(message.strip()) from error
         except OSError as error:
             if error.filename is None:

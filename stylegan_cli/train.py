@@ -11,7 +11,7 @@ from training.config import gan_zoo
 from training.config.presets import load_settings, preset_names
 from training.config.settings import RULES, Settings, kind_of
 
-_METAVARS = {"data": "PATH", "outdir": "DIR", "resume": "FILE", "metrics": "NAMES", "diffaugment": "STEPS"}
+_METAVARS = {"data": "PATH", "outdir": "DIR", "resume": "PATH", "metrics": "NAMES", "diffaugment": "STEPS"}
 _SPELLINGS = {"diffaugment": ["--DiffAugment", "--diffaugment", "diffaugment"]}
 
 
@@ -48,8 +48,9 @@ class _TrainCommand(Command):
 @_settings_as_flags
 @click.option("-c", "--config", metavar="FILE", help="A TOML or JSON file of settings, or a preset. Flags win over it.")
 @click.option("-n", "--dry-run", is_flag=True, help="Print the options and stop.")
+@click.option("--continue", "carry_on", is_flag=True, help="Carry on with the newest run of this command, or start it.")
 @model_flags
-def train(config: str | None, dry_run: bool, **flags: Any) -> None:
+def train(config: str | None, dry_run: bool, carry_on: bool, **flags: Any) -> None:
     """Train a generator on your pictures. Only --data is needed; a preset may change the defaults shown.
 
     \b
@@ -59,9 +60,9 @@ def train(config: str | None, dry_run: bool, **flags: Any) -> None:
     """
     settings = load_settings(config, **flags)
 
-    from training.config.plan import plan_run
-    from training.launch import launch
+    from training.launch import run
+    from training.run_files import snapshots
 
-    run_dir = launch(plan_run(settings, dry_run), dry_run)
-    if not dry_run:
-        click.echo(f"\nDone. The last snapshot is {max(run_dir.glob('network-snapshot-*.pkl'))}")
+    run_dir = run(settings, dry_run, carry_on)
+    if run_dir and not dry_run:
+        click.echo(f"\nDone. The last snapshot is {max(snapshots(run_dir), default='gone')}")

@@ -55,7 +55,14 @@ class StrictDevice(TorchDispatchMode):
 )
 def test_all_phases_run_with_no_mix_up_and_no_wait(preset, precision, path, monkeypatch):
     monkeypatch.setenv("STYLEGAN_KERNELS", path)
-    trainer, batch = meta_trainer(preset, 32, augpipe="bgcfnc", **({} if preset == "stylegan2" else {"g_layers": 5}))
+    trainer, batch = meta_trainer(
+        preset,
+        32,
+        augpipe="bgcfnc",
+        aug="ada",
+        diffaugment="color,translation,cutout",
+        **({} if preset == "stylegan2" else {"g_layers": 5}),
+    )
     with use_precision(precision):
         trainer.step(*batch)  # Sends the constants to the device, once.
         trainer.iteration, trainer.options = 0, dataclasses.replace(trainer.options, ada_interval=1)

@@ -162,6 +162,7 @@ def test_a_bad_file_is_named_with_its_fault(name, text, message, tmp_path):
         ([DATA, "--cfg=cifar", "--config=demo"], "are both presets"),
         ([DATA, "--kimg=0"], "kimg must be above 0"),
         ([DATA, "--resolution=48"], "no power of two. Try 32"),
+        ([DATA, "--resolution=4"], "at least 8"),
         ([DATA, "--cbase=16"], "--cbase=16 leaves no channels at 32 px"),
         ([DATA, "--resolution=16", "--augpipe=filter"], "needs at least 32 px"),
         ([DATA, "--fp32=1", "--precision=bf16"], "Give only one"),

@@ -7,7 +7,7 @@ from helpers import encode, fail, succeed, write_files
 from stylegan.data import labels
 from training.dataset import ImageFolderDataset
 
-BLACK = encode(np.zeros((4, 4, 3), np.uint8))
+BLACK = encode(np.zeros((8, 8, 3), np.uint8))
 
 
 @pytest.mark.parametrize(

@@ -45,9 +45,10 @@ def test_a_run_writes_the_references_directory(tiny, tmp_path):
     output = python(ROOT / "train.py", *tiny, f"--data={data}", "--batch=100", "--kimg=1.1", "--tick=0.45", "--snap=5")
     run = newest(tmp_path)
     assert run.name == "00042-auto-shapes-gpus1-batch100-gamma0.0016"
-    assert sorted(path.name for path in run.iterdir() if "tfevents" not in path.name) == [
+    assert sorted(path.name for path in run.iterdir() if "tfevents" not in path.name and path.name[0] != ".") == [
+        *("checkpoint-0000000100.safetensors", "checkpoint-0000001100.safetensors"),
         *("fakes000000.png", "fakes000001.png", "fakes_init.png", "log.txt"),
-        *("network-snapshot-000000.pkl", "network-snapshot-000001.pkl", "reals.png", "stats.jsonl"),
+        *("network-snapshot-000000.pkl", "network-snapshot-000001.pkl", "reals.png", "settings.json", "stats.jsonl"),
         "training_options.json",
     ]
     assert json.loads((run / "training_options.json").read_text())["run_dir"] == str(run)

@@ -1,10 +1,40 @@
-"""Collective operations that do nothing in a single process."""
+"""Collective operations that do nothing in a single process, and that say what they were for when they fail."""
 
-from collections.abc import Iterable
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+
+from dnnlib.durations import format_time
+from dnnlib.errors import UserError
+from dnnlib.notices import notify
+
+Value = TypeVar("Value")
+
+_START_UP_PATIENCE = 12  # Time-outs. A rank may have a dataset to download and prepare.
+
+
+class RankLost(UserError):
+    """Another rank died or stalled. If it said why, that is the message to show."""
+
+
+@dataclass
+class _Job:
+    on_host: Any = None  # A group for what is not on the device. `None` is the default group.
+    patient: Any = None
+    awaited: str | None = None
+    since: float = field(default_factory=time.monotonic)
+
+
+_job = _Job()
 
 
 def is_active() -> bool:
@@ -15,29 +45,128 @@ def world_size() -> int:
     return dist.get_world_size() if is_active() else 1
 
 
-def sum_(tensor: Tensor) -> Tensor:
+def rank() -> int:
+    return dist.get_rank() if is_active() else 0
+
+
+def local_rank() -> int:
+    """Among the ranks on this machine."""
+    return int(os.environ.get("LOCAL_RANK", rank())) if is_active() else 0
+
+
+@contextlib.contextmanager
+def joined(device: torch.device, timeout_sec: float, **meeting: Any) -> Iterator[None]:
+    """Be a rank inside the block, having tried the connections. `meeting` is for `init_process_group`."""
+    global _job
+    timeout, over = timedelta(seconds=timeout_sec), threading.Event()
+    backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+    with waiting_for("all ranks to start"):
+        dist.init_process_group(backend, timeout=timeout, **meeting)
+        on_host, patient = (
+            dist.new_group(backend="gloo", timeout=timeout * factor) for factor in (1, _START_UP_PATIENCE)
+        )
+        _job = _Job(on_host, patient)
+    if device.type == "cuda":
+        torch.cuda.set_device((device.index or 0) + local_rank())
+    if sum_(torch.ones(2**16, device=device.type), "the test of communication").ne(world_size()).any():
+        raise UserError(f"{backend} adds up wrongly between the ranks. Try NCCL_P2P_DISABLE=1, or update the driver.")
+    if backend == "nccl":
+        threading.Thread(target=_announce_stalls, args=(0.9 * timeout_sec, over), daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+    _job = _Job()
+    dist.destroy_process_group()  # Not after a failure, when it could wait for ranks that are gone.
+
+
+def _announce_stalls(seconds: float, over: threading.Event) -> None:
+    """NCCL waits on the device, and ends the process at its time-out without an exception for us to word."""
+    while not over.wait(seconds / 20):
+        if _job.awaited and time.monotonic() - _job.since > seconds:
+            notify(f"Rank {rank()} has not moved for {format_time(seconds)}. It last waited for {_job.awaited}.")
+            _job.awaited = None
+
+
+@contextlib.contextmanager
+def waiting_for(what: str) -> Iterator[None]:
+    who = f"Rank {rank()}" if is_active() else "This rank"
+    _job.awaited, _job.since = what, time.monotonic()
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.cuda.OutOfMemoryError):
+            raise
+        raise RankLost(
+            f"{who} gave up after {format_time(time.monotonic() - _job.since)} of waiting for {what}: another rank has "
+            "died or stalled, or cannot be reached. Run the command again with --continue; if ranks are only slow, "
+            f"raise --timeout. PyTorch said: {str(error).splitlines()[0][:300]}"
+        ) from error
+
+
+def sum_(tensor: Tensor, what: str = "a sum") -> Tensor:
     """Replace `tensor` by its sum over all ranks."""
     if is_active():
-        dist.all_reduce(tensor)
+        with waiting_for(what):
+            dist.all_reduce(tensor)
     return tensor
+
+
+def largest(number: int, what: str) -> int:
+    """The largest of all ranks' numbers. No device is involved, so none is waited for."""
+    if not is_active():
+        return number
+    with waiting_for(what):
+        dist.all_reduce(shared := torch.tensor(number, device="cpu"), dist.ReduceOp.MAX, _job.on_host)
+    return int(shared)
 
 
 def broadcast_(tensors: Iterable[Tensor]) -> None:
     """Give every rank the values of rank 0."""
     if is_active():
-        for tensor in tensors:
-            dist.broadcast(tensor.detach(), src=0)
+        with waiting_for("rank 0's weights"):
+            for tensor in tensors:
+                dist.broadcast(tensor.detach(), src=0)
 
 
-def average_gradients(parameters: Iterable[nn.Parameter], limit: float = 1e5) -> None:
-    """Average the gradients that exist over all ranks, in one message. NaN becomes 0, and infinity `limit`."""
+def from_first(value: Value, what: str) -> Value:
+    """Rank 0's `value`. At the start of a run that can take long, so this is patient."""
+    box = [value]
+    if is_active():
+        with waiting_for(what):
+            _job.awaited = None
+            dist.broadcast_object_list(box, src=0, group=_job.patient)
+    return box[0]
+
+
+def from_all(value: Value, what: str, patiently: bool = False) -> list[Value]:
+    """Every rank's `value`, in their order."""
+    values = [value] * world_size()
+    if is_active():
+        with waiting_for(what):
+            _job.awaited = None if patiently else what
+            dist.all_gather_object(values, value, group=_job.patient if patiently else _job.on_host)
+    return values
+
+
+def average_gradients(
+    parameters: Iterable[nn.Parameter], limit: float = 1e5, *, loss: Tensor | None = None, what: str = "the gradients"
+) -> Tensor:
+    """Average the gradients that exist over all ranks, in one message. NaN becomes 0, and infinity `limit`.
+
+    If any rank's `loss` is not finite, or most of the gradient is not, all of it becomes 0 and the result is true.
+    """
     reached = [(parameter, parameter.grad) for parameter in parameters if parameter.grad is not None]
     if not reached:
-        return
-    flat = torch.cat([grad.reshape(-1) for _, grad in reached])
+        return torch.tensor(False)
+    last = reached[0][1].new_zeros(1) if loss is None else loss.reshape(1)
+    flat = torch.cat([*(grad.reshape(-1) for _, grad in reached), last])
     if is_active():
-        sum_(flat).div_(world_size())
-    flat.nan_to_num_(nan=0, posinf=limit, neginf=-limit)
-    for (parameter, grad), part in zip(reached, flat.split([grad.numel() for _, grad in reached]), strict=True):
+        sum_(flat, what).div_(world_size())
+    is_finite = flat.abs() < torch.inf
+    is_spoilt = ~is_finite[-1] | (2 * is_finite.count_nonzero() < len(flat))
+    flat.nan_to_num_(nan=0, posinf=limit, neginf=-limit).mul_(~is_spoilt)
+    for (parameter, grad), part in zip(reached, flat[:-1].split([grad.numel() for _, grad in reached]), strict=True):
         # Fused optimisers walk a parameter and its gradient in memory order, so the layouts have to agree.
         parameter.grad = part.view_as(grad) if parameter.is_contiguous() else grad.copy_(part.view(grad.shape))
+    return is_spoilt

@@ -11,7 +11,7 @@ class InfiniteSampler(Sampler[int]):
     """Cycles through a permutation that keeps being stirred, so there are no epochs.
 
     Each item, once used, trades places with one of the `window_size * len(dataset)` before it. All ranks follow the
-    same stream and take turns.
+    same stream and take turns, from its item number `start` on.
     """
 
     def __init__(
@@ -22,16 +22,18 @@ class InfiniteSampler(Sampler[int]):
         shuffle: bool = True,
         seed: int = 0,
         window_size: float = 0.5,
+        *,
+        start: int = 0,
     ) -> None:
         if len(dataset) == 0:
             raise ValueError("cannot sample from an empty dataset")
         if not 0 <= rank < num_replicas or not 0 <= window_size <= 1:
             raise ValueError("rank must be below num_replicas, and window_size between 0 and 1")
         self.dataset, self.rank, self.num_replicas = dataset, rank, num_replicas
-        self.shuffle, self.seed, self.window_size = shuffle, seed, window_size
+        self.shuffle, self.seed, self.window_size, self.start = shuffle, seed, window_size, start
 
     def __iter__(self) -> Iterator[int]:
-        return itertools.islice(self._stream(), self.rank, None, self.num_replicas)
+        return itertools.islice(self._stream(), self.start + self.rank, None, self.num_replicas)
 
     def _stream(self) -> Iterator[int]:
         count = len(self.dataset)

@@ -92,7 +92,7 @@ def _deliver() -> None:
     names = list(_pending) if _sync_device is None else sorted(_pending)
     table = torch.stack([_pending[name].take() for name in names])
     if _sync_device is not None:
-        table = distributed.sum_(table.to(_sync_device)).cpu()
+        table = distributed.sum_(table.to(_sync_device), "the statistics").cpu()
     _pending.clear()
     for collector in _collectors:
         for name, moments in zip(names, table, strict=True):

@@ -27,10 +27,10 @@ class AdaController(nn.Module):
 
     def adjust(self, p: Tensor) -> None:
         """Move `p` one step, by the evidence of all ranks since the last call."""
-        total, count = distributed.sum_(self.evidence)
+        total, count = distributed.sum_(self.evidence, "ADA's evidence")
         p.add_(torch.sign(total - self.target * count), alpha=self.step).clamp_(0, 1)
         self.evidence.zero_()
 
     def _observe(self, signs: Tensor) -> None:
-        self.evidence[0] += signs.sum()
+        self.evidence[0] += signs.nansum()
         self.evidence[1] += len(signs)

@@ -1,6 +1,7 @@
 """Feeding real images to the trainer."""
 
 from collections.abc import Generator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,18 +9,19 @@ from torch.utils.data import DataLoader
 
 from stylegan.data.dataset import Dataset
 from torch_utils.sampler import InfiniteSampler
+from training.interrupts import leave_signals_to_the_trainer
 from training.options import TrainingOptions
 
 
 def endless_batches(
-    dataset: Dataset, options: TrainingOptions, device: torch.device
+    dataset: Dataset, options: TrainingOptions, device: torch.device, start: int = 0
 ) -> Generator[tuple[Tensor, Tensor], None, None]:
-    """This rank's share of each batch, on the device: images in [-1, 1], and labels."""
-    settings = dict(options.data_loader_kwargs)
+    """This rank's share of each batch, on the device: images in [-1, 1], and labels. `start` have been seen."""
+    settings: dict[str, Any] = {"worker_init_fn": leave_signals_to_the_trainer, **options.data_loader_kwargs}
     settings["pin_memory"] = settings.get("pin_memory", False) and device.type == "cuda"
     if not settings.get("num_workers"):
         settings.pop("prefetch_factor", None)
-    sampler = InfiniteSampler(dataset, options.rank, options.num_gpus, seed=options.random_seed)
+    sampler = InfiniteSampler(dataset, options.rank, options.num_gpus, seed=options.random_seed, start=start)
     private = torch.Generator().manual_seed(options.random_seed)  # Or the loader would draw from the trainer's.
     for pixels, labels in DataLoader(dataset, options.batch_per_rank, sampler=sampler, generator=private, **settings):
         # Only pinned memory is sure to stay in place until an asynchronous copy has read it.

@@ -18,6 +18,11 @@ _LONG_SEC = 2 * 86400
 
 @torch.no_grad()
 def introduce(trainer: Trainer) -> None:
+    with trainer.undisturbed():
+        _introduce(trainer)
+
+
+def _introduce(trainer: Trainer) -> None:
     options, device = trainer.options, trainer.device
     z, c = torch.ones(1, trainer.G.z_dim, device=device), torch.ones(1, trainer.G.c_dim, device=device)
     image = print_module_summary(trainer.G_ema, [z, c])
@@ -26,8 +31,8 @@ def introduce(trainer: Trainer) -> None:
     def judge(images: torch.Tensor, labels: torch.Tensor) -> Any:
         return trainer.D(images if trainer.augment_pipe is None else trainer.augment_pipe(images), labels)
 
-    per_image = _G_PASSES * _seconds_per_image(trainer.G_ema, z, c, options.batch_gpu)
-    per_image += _D_PASSES * _seconds_per_image(judge, image, c, options.batch_gpu)
+    per_image = _G_PASSES * _seconds_per_image(trainer.G_ema, z, c, trainer.micro_batch)
+    per_image += _D_PASSES * _seconds_per_image(judge, image, c, trainer.micro_batch)
     seconds = per_image * (1000 * options.total_kimg - trainer.nimg) / options.num_gpus
     print(forecast(seconds, options.total_kimg, describe(device)), end="\n\n")
 

@@ -30,6 +30,7 @@ class TrainingOptions:
     cudnn_benchmark: bool = True
     num_gpus: int = 1  # Processes, whatever the device.
     rank: int = 0
+    timeout_minutes: float = 30  # How long ranks wait for each other, if training.launch joins them.
     batch_size: int = 4  # Images per step, over all processes.
     batch_gpu: int = 4  # Images that a process takes at once. Gradients of such rounds are summed, not averaged.
 
@@ -48,6 +49,9 @@ class TrainingOptions:
     kimg_per_tick: float = 4
     image_snapshot_ticks: int | None = 50
     network_snapshot_ticks: int | None = 50
+    keep_snapshots: int | None = None  # The newest so many; None keeps all.
+    checkpoint_minutes: float = 15  # Besides those at snapshots.
+    carry_on: bool = False  # From the checkpoint in run_dir, if there is one.
     grid_size: Sequence[int] | None = None  # Columns and rows; None fills an 8K screen.
     resume_pkl: str | None = None
     resume_kimg: float = 0

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dnnlib.names import construct_class_by_name
 from training.options import Keywords
@@ -36,6 +36,25 @@ class Stopwatch:
         return self._events[0].elapsed_time(self._events[1])
 
 
+class Skips:
+    """Counts the steps that were spoilt by a loss that was not finite. Only reading a count waits for the device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._count, self._in_a_row = (torch.zeros((), dtype=torch.int32, device=device) for _ in range(2))
+
+    def note(self, is_spoilt: Tensor) -> None:
+        self._count.add_(is_spoilt)
+        self._in_a_row.add_(1).mul_(is_spoilt)
+
+    def in_a_row(self) -> int:
+        return int(self._in_a_row)
+
+    def take_count(self) -> int:
+        count = int(self._count)
+        self._count.zero_()
+        return count
+
+
 @dataclass
 class Phase:
     """A loss that takes one optimiser step every `interval` iterations, and is weighted by that interval."""
@@ -45,6 +64,7 @@ class Phase:
     parameters: list[nn.Parameter] = field(repr=False)
     optimizer: torch.optim.Optimizer
     stopwatch: Stopwatch
+    skips: Skips
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
@@ -75,4 +95,7 @@ def plan_phases(
         settings.setdefault("fused", True)
     optimizer = construct_class_by_name(parameters, **settings)
     intervals = {"both": 1} if reg_interval is None else {"main": 1, "reg": reg_interval}
-    return [Phase(prefix + name, every, parameters, optimizer, Stopwatch(device)) for name, every in intervals.items()]
+    return [
+        Phase(prefix + name, every, parameters, optimizer, Stopwatch(device), Skips(device))
+        for name, every in intervals.items()
+    ]

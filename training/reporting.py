@@ -1,23 +1,26 @@
 """What a run shows and writes as it goes."""
 
+import contextlib
 import json
 import sys
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from tqdm import tqdm
 
+from dnnlib.errors import UserError
 from stylegan.formats.snapshot import write_snapshot
 from stylegan.images import save_image
+from training import checkpoint, run_files
+from training.board import Board
 from training.forecast import introduce
 from training.grids import SampleGrid
-from training.health import Health
 from training.ticks import status_line
 from training.trainer import Trainer
 
-_BOARD_SIDE = 1024  # TensorBoard gets a corner of each sheet: whole ones would add tens of megabytes apiece.
 _BAR = "{percentage:3.0f}%|{bar}| {n:.1f}/{total:g} kimg, {remaining} left"
 
 
@@ -27,7 +30,10 @@ class Reporter:
     def advance(self) -> None:
         """A step is done."""
 
-    def log(self, statistics: dict[str, dict[str, float]]) -> None:
+    def say(self, *lines: str) -> None:
+        pass
+
+    def log(self, statistics: dict[str, dict[str, float]], warnings: Sequence[str] = ()) -> None:
         """A tick is over."""
 
     def save_samples(self) -> None:
@@ -35,6 +41,12 @@ class Reporter:
 
     def save_networks(self) -> None:
         pass
+
+    def save_checkpoint(self, state: dict[str, Any]) -> None:
+        pass
+
+    def check_saved(self) -> None:
+        """The run is about to end. Raises if its last snapshot or checkpoint could not be written."""
 
     def __enter__(self) -> Self:
         return self
@@ -44,28 +56,30 @@ class Reporter:
 
 
 class RunDirectory(Reporter):
-    """Prints tick lines, draws a progress bar on a terminal, and fills `run_dir`."""
+    """Prints tick lines, draws a progress bar on a terminal, and fills `run_dir`. A failed write earns a warning.
 
-    def __init__(self, trainer: Trainer) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+    `saved` is what the checkpoint that the run carries on from has of it.
+    """
 
+    def __init__(self, trainer: Trainer, saved: dict[str, Any] | None) -> None:
         self.trainer, options = trainer, trainer.options
         self.path = Path(options.run_dir)
         self.path.mkdir(parents=True, exist_ok=True)
-        if options.metrics:
-            print(f"Note: this version does not compute metrics, so there will be no {', '.join(options.metrics)}.")
+        if options.carry_on:
+            run_files.rewind(self.path, saved["lengths"] if saved else {})
         introduce(trainer)
 
-        self._board = SummaryWriter(str(self.path))
+        self._bar: Any = tqdm(disable=True)
+        self._unwritten: dict[str, str] = {}
+        self._board = Board(self.path, self._kimg + 1 if saved else None)
         self._grid = SampleGrid(trainer.dataset, trainer.G.z_dim, options.random_seed, options.grid_size)
-        self._save_sheet(self._grid.reals, "reals.png", "Images/reals")
-        self._save_sheet(self._fakes(), "fakes_init.png", None)
-        self._health = Health()
-        self._started = time.time()
+        if not saved:
+            self._save_sheet(self._grid.reals, "reals.png", "Images/reals")
+            self._save_sheet(self._fakes(), "fakes_init.png", None)
         terminal = sys.__stderr__  # The logger has taken over sys.stderr, and the bar is not for the log.
         self._bar = tqdm(
             total=options.total_kimg,
-            initial=trainer.nimg / 1000,
+            initial=min(trainer.nimg / 1000, options.total_kimg),
             file=terminal,
             disable=not (terminal and terminal.isatty()),
             bar_format=_BAR,
@@ -78,39 +92,71 @@ class RunDirectory(Reporter):
     def advance(self) -> None:
         self._bar.update(min(self.trainer.nimg / 1000, self.trainer.options.total_kimg) - self._bar.n)
 
-    def log(self, statistics: dict[str, dict[str, float]]) -> None:
+    def say(self, *lines: str) -> None:
         self._bar.clear()
-        print(status_line(statistics), flush=True)
-        if self.trainer.ada and (warning := self._health.check_augmentation(statistics["Progress/augment"]["mean"])):
-            print(warning)
+        print(*lines, sep="\n", flush=True)
         self._bar.refresh()
-        now = time.time()
-        with (self.path / "stats.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps({**statistics, "timestamp": now}) + "\n")
-        for name, statistic in statistics.items():
-            self._board.add_scalar(name, statistic["mean"], self._kimg, walltime=now - self._started)
-        self._board.flush()
+
+    def log(self, statistics: dict[str, dict[str, float]], warnings: Sequence[str] = ()) -> None:
+        self.say(status_line(statistics), *warnings)
+        with self._writing("statistics"):
+            run_files.append_line(self.path / "stats.jsonl", json.dumps({**statistics, "timestamp": time.time()}))
+        with self._writing("TensorBoard's file"):
+            means = {name: statistic["mean"] for name, statistic in statistics.items()}
+            self._board.add_scalars(means, self._kimg, means["Timing/total_sec"])
 
     def save_samples(self) -> None:
         self._save_sheet(self._fakes(), f"fakes{self._kimg:06d}.png", "Images/fakes")
 
     def save_networks(self) -> None:
-        write_snapshot(self.path / f"network-snapshot-{self._kimg:06d}.pkl", self.trainer.snapshot())
+        with self._writing("the snapshot"):
+            write_snapshot(self.path / f"network-snapshot-{self._kimg:06d}.pkl", self.trainer.snapshot())
+            if keep := self.trainer.options.keep_snapshots:
+                for older in run_files.snapshots(self.path)[:-keep]:
+                    older.unlink()
+
+    def save_checkpoint(self, state: dict[str, Any]) -> None:
+        if "the snapshot" in self._unwritten and self.trainer.nimg >= round(1000 * self.trainer.options.total_kimg):
+            return  # Or the run would count as finished, and never write it.
+        with self._writing("the checkpoint"):
+            checkpoint.save(self.path, state | {"lengths": run_files.lengths(self.path)})
+
+    def check_saved(self) -> None:
+        if lost := [
+            f"{what} ({self._unwritten[what]})"
+            for what in ("the snapshot", "the checkpoint")
+            if what in self._unwritten
+        ]:
+            raise UserError(
+                f"The run ended, but could not write {' or '.join(lost)}. Earlier files are intact. Free some space, "
+                f"and --resume={self.path} repeats the work since the last checkpoint."
+            )
 
     def __exit__(self, *exception: Any) -> None:
         self._bar.close()
-        self._board.close()
 
     @property
     def _kimg(self) -> int:
         return self.trainer.nimg // 1000
 
+    @contextlib.contextmanager
+    def _writing(self, what: str) -> Iterator[None]:
+        """The disk may have room again by the next time, and stopping would lose all since the last checkpoint."""
+        try:
+            yield
+        except OSError as error:
+            self._unwritten[what] = reason = error.strerror or str(error)
+            self.say(f"Warning: cannot write {what} to {self.path}: {reason}. Training goes on; free some space.")
+        else:
+            self._unwritten.pop(what, None)
+
     def _fakes(self) -> np.ndarray:
         # Without gradients, several times the training batch fits in the same memory.
-        return self._grid.fakes(self.trainer.G_ema, self.trainer.device, 4 * self.trainer.options.batch_gpu)
+        with self.trainer.undisturbed():
+            return self._grid.fakes(self.trainer.G_ema, self.trainer.device, 4 * self.trainer.micro_batch)
 
     def _save_sheet(self, sheet: np.ndarray, name: str, tag: str | None) -> None:
-        save_image(sheet, self.path / name)
-        if tag:
-            side = max(_BOARD_SIDE, 2 * self.trainer.dataset.resolution)
-            self._board.add_image(tag, sheet[:side, :side], self._kimg, dataformats="HWC")
+        with self._writing(name):
+            save_image(sheet, self.path / name)
+            if tag:
+                self._board.add_sheet(tag, sheet, self._kimg, self.trainer.dataset.resolution)

@@ -1,6 +1,8 @@
 """The rhythm of reports, and what each says about time and memory."""
 
 import time
+from collections.abc import Mapping
+from typing import Any
 
 import psutil
 import torch
@@ -27,30 +29,40 @@ _FIELDS = (
 class Ticks:
     """Tick 0 is the first iteration, and each later one lasts at least `kimg_per_tick`."""
 
-    def __init__(self, trainer: Trainer, started: float) -> None:
+    def __init__(self, trainer: Trainer, started: float, saved: Mapping[str, Any] | None = None) -> None:
         self.trainer = trainer
-        self.number = -1
+        saved = saved or {"number": 0, "first_nimg": trainer.nimg, "seconds": 0}
+        self.number: int = saved["number"]  # Of the tick that is under way.
+        self._first_nimg: int = saved["first_nimg"]
         self._collector = training_stats.Collector()
-        self._run_started = self._last_ended = self._began = started
-        self._first_nimg = trainer.nimg
+        self._run_started, self._last_ended = started - saved["seconds"], started
+        self.begin()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "number": self.number,
+            "first_nimg": self._first_nimg,
+            "seconds": time.perf_counter() - self._run_started,
+        }
 
     def begin(self) -> None:
-        self.number += 1
-        self._began, self._first_nimg = time.perf_counter(), self.trainer.nimg
+        """The time until now was maintenance."""
+        self._began, self._began_nimg = time.perf_counter(), self.trainer.nimg
 
     def is_due(self) -> bool:
         shown = self.trainer.nimg - self._first_nimg
         return self.number == 0 or shown >= round(1000 * self.trainer.options.kimg_per_tick)
 
-    def is_multiple_of(self, interval: int | None, or_last: bool) -> bool:
-        """`None` is never."""
-        return interval is not None and (or_last or self.number % interval == 0)
+    def was_multiple_of(self, interval: int | None, or_last: bool) -> bool:
+        """Of the tick that has just ended. `None` is never."""
+        return interval is not None and (or_last or (self.number - 1) % interval == 0)
 
     def end(self) -> dict[str, dict[str, float]]:
         """The count, mean and deviation of every statistic in this tick, over all ranks."""
         for name, value in self._measure().items():
             training_stats.report0(name, [] if value is None else value)
         self._collector.update()
+        self.number, self._first_nimg = self.number + 1, self.trainer.nimg
         return self._collector.as_dict()
 
     def _measure(self) -> dict[str, float | None]:
@@ -70,7 +82,7 @@ class Ticks:
             "Timing/total_hours": total / 3600,
             "Timing/total_days": total / 86400,
             "Timing/sec_per_tick": now - self._began,
-            "Timing/sec_per_kimg": 1000 * (now - self._began) / (trainer.nimg - self._first_nimg),
+            "Timing/sec_per_kimg": 1000 * (now - self._began) / (trainer.nimg - self._began_nimg),
             "Timing/maintenance_sec": maintenance,
             "Resources/cpu_mem_gb": psutil.Process().memory_info().rss / _GIB,
             "Resources/peak_gpu_mem_gb": allocated / _GIB,

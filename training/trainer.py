@@ -2,18 +2,21 @@
 
 import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from dnnlib.names import construct_class_by_name
+from dnnlib.errors import UserError
+from dnnlib.names import construct_class_by_name, import_from_working_directory
+from dnnlib.notices import notify
 from stylegan.data.dataset import Dataset
+from stylegan.devices import is_out_of_memory
 from stylegan.formats.snapshot import NETWORKS, read_snapshot
-from torch_utils import distributed
+from torch_utils import distributed, training_stats
 from torch_utils.misc import params_and_buffers
 from torch_utils.ops import conv2d_gradfix
 from training.ada import AdaController
@@ -21,9 +24,13 @@ from training.options import TrainingOptions
 from training.phases import Phase, plan_phases
 from training.transfer import learning_parameters, transfer_weights
 
+_MOMENT_POWERS = {"exp_avg": 1, "exp_avg_sq": 2}
+
 
 def build_networks(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any]:
     """A fresh G and D for this dataset."""
+    if not all(kwargs["class_name"].startswith("training.") for kwargs in (options.G_kwargs, options.D_kwargs)):
+        import_from_working_directory()
     shapes = {"c_dim": dataset.label_dim, "img_resolution": dataset.resolution, "img_channels": dataset.num_channels}
     G, D = (construct_class_by_name(**{**kwargs, **shapes}) for kwargs in (options.G_kwargs, options.D_kwargs))
     if names := getattr(dataset, "class_names", None):
@@ -38,16 +45,20 @@ class Trainer:
     generators, which the trainer seeds, saves and restores.
     """
 
-    def __init__(self, options: TrainingOptions, dataset: Dataset, device: torch.device) -> None:
+    def __init__(
+        self, options: TrainingOptions, dataset: Dataset, device: torch.device, will_be_restored: bool = False
+    ) -> None:
         self.options, self.dataset, self.device = options, dataset, device
         self.iteration, self.nimg = 0, round(1000 * options.resume_kimg)
+        self.micro_batch = options.batch_gpu  # Less, once that has run out of memory.
         torch.manual_seed(options.random_seed * options.num_gpus + options.rank)
         torch.empty((), dtype=torch.int64).random_()  # The reference's loader takes this draw. Now the weights match.
 
         self.G, self.D = (net.requires_grad_(False).train().to(device) for net in build_networks(options, dataset))
         self.G_ema = copy.deepcopy(self.G).eval()
-        if options.resume_pkl is not None and options.rank == 0:
+        if options.resume_pkl is not None and options.rank == 0 and not will_be_restored:
             transfer_weights(read_snapshot(options.resume_pkl), self.G, self.D, self.G_ema)
+        distributed.from_all(None, "all ranks to have their data and networks", patiently=True)
         distributed.broadcast_(tensor for name in NETWORKS for tensor in params_and_buffers(getattr(self, name)))
 
         self.augment_pipe, self.ada = None, None
@@ -93,11 +104,52 @@ class Trainer:
     def _run(self, phase: Phase, real_img: Tensor, real_c: Tensor) -> None:
         inputs = real_img, real_c, *self.draw_inputs(len(real_img))
         with phase.learning():
-            for part in zip(*(tensor.split(self.options.batch_gpu) for tensor in inputs), strict=True):
-                named = dict(zip(("real_img", "real_c", "gen_z", "gen_c"), part, strict=True))
-                self.loss.accumulate_gradients(phase=phase.name, **named, gain=phase.interval, cur_nimg=self.nimg)
-            distributed.average_gradients(phase.parameters)
+            while (loss := self._accumulate(phase, inputs)) is None:
+                self._halve_micro_batch(phase)
+            # A spoilt gradient comes back as zeros, and Adam without momentum then leaves the weights as they are.
+            phase.skips.note(
+                distributed.average_gradients(phase.parameters, loss=loss, what=f"{phase.name}'s gradients")
+            )
             phase.optimizer.step()
+
+    def _accumulate(self, phase: Phase, inputs: tuple[Tensor, ...]) -> Tensor | None:
+        """The sum of the losses that were reported, or `None` if memory ran out."""
+        losses = [inputs[0].new_zeros(1)]
+        try:
+            with contextlib.ExitStack() as watching:
+                for term in ("loss", "reg"):
+                    watching.enter_context(training_stats.watch(f"Loss/{phase.name[0]}/{term}", losses.append))
+                for part in zip(*(tensor.split(self.micro_batch) for tensor in inputs), strict=True):
+                    named = dict(zip(("real_img", "real_c", "gen_z", "gen_c"), part, strict=True))
+                    gain = phase.interval * len(part[0]) / self.options.batch_gpu  # Whole rounds count in full.
+                    self.loss.accumulate_gradients(phase=phase.name, **named, gain=gain, cur_nimg=self.nimg)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return None
+        return torch.cat(losses).sum()
+
+    def _halve_micro_batch(self, phase: Phase) -> None:
+        if self.micro_batch == 1:
+            raise UserError(
+                f"Out of memory in {phase.name}, even with one image at a time. Close other programs that use the "
+                "device, or start again with a lower --resolution or --cbase."
+            )
+        self.micro_batch = (self.micro_batch + 1) // 2
+        for parameter in phase.parameters:
+            parameter.grad = None
+        notify(f"Warning: out of memory in {phase.name}. Going on with {self.micro_batch} images at a time.")
+
+    @contextlib.contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """Inside the block, networks can be run without changing the course of training."""
+        random, was_training = self._random_state(), self.D.training
+        self.D.eval()
+        try:
+            yield
+        finally:
+            self.D.train(was_training)
+            self._set_random_state(random)
 
     def _update_ema(self) -> None:
         half_life = 1000 * self.options.ema_kimg
@@ -124,30 +176,68 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """All that this rank's next steps depend on, but for the data. Tensors are shared, not copied."""
+        return self.shared_state() | self.own_state()
+
+    def shared_state(self) -> dict[str, Any]:
+        """What is the same on all ranks."""
+        modules = {name: getattr(self, name) for name in (*NETWORKS, "augment_pipe")}
         return {
-            **{name: part.state_dict() for name, part in self._parts().items()},
+            **{name: module.state_dict() for name, module in modules.items() if module is not None},
+            **{name: optimizer.state_dict()["state"] for name, optimizer in self._optimizers().items()},
             "iteration": self.iteration,
             "nimg": self.nimg,
+            "rounds": self._rounds,
+        }
+
+    def own_state(self) -> dict[str, Any]:
+        """What follows from this rank's own samples."""
+        return {
+            "buffers": self._running_buffers(),
             "pl_mean": getattr(self.loss, "pl_mean", None),
-            "random": {"cpu": torch.get_rng_state(), **self._device_random_state()},
+            "random": self._random_state(),
+            **({"ada": self.ada.state_dict()} if self.ada else {}),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name, part in self._parts().items():
-            # Optimisers would keep the given tensors, and change them.
-            part.load_state_dict(copy.deepcopy(state[name]))
+        """The options stay this trainer's own, so a run can go on with other rates or another augmentation."""
+        for name in NETWORKS:
+            getattr(self, name).load_state_dict(state[name])
+        for name, buffer in self._running_buffers().items():
+            buffer.copy_(state["buffers"][name])
+        for name, optimizer in self._optimizers().items():
+            moments = copy.deepcopy(state[name])  # The optimiser would keep these tensors, and change them.
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+            growth = self._rounds / state["rounds"]  # Rounds are summed, so their number scales the gradient.
+            for kept in optimizer.state.values():
+                for key in kept.keys() & _MOMENT_POWERS.keys():
+                    kept[key].mul_(growth ** _MOMENT_POWERS[key])
+        if self.ada and self.augment_pipe and "augment_pipe" in state:
+            self.augment_pipe.p.copy_(state["augment_pipe"]["p"])
+            self.ada.load_state_dict(state.get("ada") or self.ada.state_dict())
         self.iteration, self.nimg = state["iteration"], state["nimg"]
         if state["pl_mean"] is not None:
             self.loss.pl_mean = state["pl_mean"].to(self.device, copy=True)
-        torch.set_rng_state(state["random"]["cpu"])
-        if self.device.type != "cpu" and self.device.type in state["random"]:
-            getattr(torch, self.device.type).set_rng_state(state["random"][self.device.type], self.device)
+        self._set_random_state(state["random"])
 
-    def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
-        parts = {name: getattr(self, name) for name in (*NETWORKS, "augment_pipe", "ada")}
-        parts |= {f"{phase.name[0]}_opt": phase.optimizer for phase in self.phases}
-        return {name: part for name, part in parts.items() if part is not None}
+    @property
+    def _rounds(self) -> int:
+        return self.options.batch_per_rank // self.options.batch_gpu
 
-    def _device_random_state(self) -> dict[str, Tensor]:
+    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        return {f"{phase.name[0]}_opt": phase.optimizer for phase in self.phases}
+
+    def _running_buffers(self) -> dict[str, Tensor]:
+        """Which buffers a user's network updates is not known, so this leaves out only our large constant ones."""
+        buffers = (item for key in ("G", "D") for item in getattr(self, key).named_buffers(prefix=key))
+        return {name: buffer for name, buffer in buffers if not name.endswith(("noise_const", "_filter"))}
+
+    def _random_state(self) -> dict[str, Tensor]:
         kind = self.device.type
-        return {} if kind == "cpu" else {kind: getattr(torch, kind).get_rng_state(self.device)}
+        on_device = {kind: getattr(torch, kind).get_rng_state(self.device)} if kind in ("cuda", "mps") else {}
+        return {"cpu": torch.get_rng_state(), **on_device}
+
+    def _set_random_state(self, state: Mapping[str, Tensor]) -> None:
+        if "cpu" in state:
+            torch.set_rng_state(state["cpu"])
+        if self.device.type != "cpu" and self.device.type in state:
+            getattr(torch, self.device.type).set_rng_state(state[self.device.type], self.device)

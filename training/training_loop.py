@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,8 +12,11 @@ from dnnlib.names import construct_class_by_name
 from stylegan.devices import pick_device
 from stylegan.networks.precision import use_precision
 from torch_utils import distributed
+from training import checkpoint
 from training.batches import endless_batches
 from training.grids import save_image_grid, setup_snapshot_image_grid
+from training.health import Health
+from training.interrupts import Interrupted, Request, Requests, on_signals
 from training.options import TrainingOptions
 from training.reporting import Reporter, RunDirectory
 from training.ticks import Ticks
@@ -27,28 +31,58 @@ def training_loop(**keywords: Any) -> None:
     with contextlib.ExitStack() as stack:
         device = stack.enter_context(prepared_device(options))
         dataset = stack.enter_context(contextlib.closing(construct_class_by_name(**options.training_set_kwargs)))
-        batches = stack.enter_context(contextlib.closing(endless_batches(dataset, options, device)))
-        trainer = Trainer(options, dataset, device)
-        reporter = stack.enter_context(RunDirectory(trainer) if options.rank == 0 else Reporter())
-        ticks = Ticks(trainer, started)
+        saved = checkpoint.load(Path(options.run_dir)) if options.carry_on else None
+        trainer = Trainer(options, dataset, device, will_be_restored=saved is not None)
+        if saved:
+            checkpoint.restore(trainer, saved)
+            del saved["trainer"], saved["ranks"]
+        seen = trainer.nimg - round(1000 * options.resume_kimg)
+        batches = stack.enter_context(contextlib.closing(endless_batches(dataset, options, device, seen)))
+        requests = Requests(options.checkpoint_minutes)
+        stack.enter_context(on_signals(requests.stop))
+        reporter = stack.enter_context(RunDirectory(trainer, saved) if options.rank == 0 else Reporter())
+        health, ticks = Health(trainer), Ticks(trainer, started, saved and saved["ticks"])
+        if saved and _is_done(trainer):
+            reporter.say(f"The run is already at {trainer.nimg / 1000:g} kimg. A higher --kimg takes it further.")
+        else:
+            _loop(trainer, batches, ticks, health, requests, reporter)
 
-        _tell_caller(trainer)
-        done = False
-        while not done:
-            ticks.begin()
-            while True:
-                trainer.step(*next(batches))
-                reporter.advance()
-                done = trainer.nimg >= round(1000 * options.total_kimg)
-                if done or ticks.is_due():
-                    break
-            reporter.log(ticks.end())
+
+def _loop(
+    trainer: Trainer, batches: Iterator[Any], ticks: Ticks, health: Health, requests: Requests, reporter: Reporter
+) -> None:
+    options, done = trainer.options, False
+    _tell_caller(trainer)
+    while not done:
+        trainer.step(*next(batches))
+        reporter.advance()
+        done, request = _is_done(trainer), requests.poll()
+        if is_tick := done or ticks.is_due():
+            warnings = health.review()
+            reporter.log(ticks.end(), warnings)
             done = done or _caller_aborts(trainer)
-            if ticks.is_multiple_of(options.image_snapshot_ticks, or_last=done):
+        if (is_tick or request) and health.is_sound(is_last_chance=done or request == Request.STOP):
+            if is_tick and ticks.was_multiple_of(options.image_snapshot_ticks, or_last=done):
                 reporter.save_samples()
-            if ticks.is_multiple_of(options.network_snapshot_ticks, or_last=done):
+            if is_snapshot := is_tick and ticks.was_multiple_of(options.network_snapshot_ticks, or_last=done):
                 reporter.save_networks()
+            if is_snapshot or request:
+                reporter.save_checkpoint(checkpoint.collect(trainer) | {"ticks": ticks.state_dict()})
+                requests.saved()
+                checkpoint.check_replicas(trainer)
+        if is_tick:
             _tell_caller(trainer)
+            ticks.begin()
+        if request == Request.STOP and not done:
+            reporter.check_saved()
+            raise Interrupted(
+                f"Stopped and saved at {trainer.nimg / 1000:g} kimg. --resume={options.run_dir} carries on."
+            )
+    reporter.check_saved()
+
+
+def _is_done(trainer: Trainer) -> bool:
+    return trainer.nimg >= round(1000 * trainer.options.total_kimg)
 
 
 @contextlib.contextmanager
@@ -58,7 +92,7 @@ def prepared_device(options: TrainingOptions) -> Iterator[torch.device]:
         raise ValueError(f"num_gpus={options.num_gpus} needs a process group of that size; training.launch makes one")
     device = pick_device(options.device)
     if device.type == "cuda":
-        device = torch.device("cuda", (device.index or 0) + options.rank)
+        device = torch.device("cuda", (device.index or 0) + distributed.local_rank())
         torch.cuda.set_device(device)
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, options.cudnn_benchmark
     try:
@@ -76,4 +110,4 @@ def _tell_caller(trainer: Trainer) -> None:
 def _caller_aborts(trainer: Trainer) -> bool:
     """If any rank is told to stop, all do."""
     abort = trainer.options.abort_fn
-    return abort is not None and bool(distributed.sum_(torch.tensor(int(abort()), device=trainer.device)))
+    return abort is not None and bool(distributed.largest(int(abort()), "the callers' answers"))

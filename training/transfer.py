@@ -1,6 +1,7 @@
 """Starting a run from the weights of a model file."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
@@ -24,11 +25,20 @@ def transfer_weights(snapshot: dict[str, Any], G: Any, D: Any, G_ema: Any) -> No
             if key == "D" and hasattr(G, "class_names") and hasattr(snapshot["G_ema"], "class_names"):
                 snapshot[key].class_names, D.class_names = snapshot["G_ema"].class_names, G.class_names
             adaptation.adapt(snapshot[key], network)
+    if snapshot["D"] is None and has_tensors_for(D, snapshot.get("D_state")):
+        D.load_state_dict(snapshot["D_state"])
     if imitation.is_needed(snapshot["G_ema"], G_ema):
         imitation.imitate(
             copy.deepcopy(snapshot["G_ema"]).requires_grad_(False).eval().to(G_ema.mapping.w_avg.device), G_ema
         )
         G.load_state_dict(G_ema.state_dict())
+
+
+def has_tensors_for(network: nn.Module, state: Any) -> bool:
+    def shapes(tensors: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: getattr(tensor, "shape", None) for name, tensor in tensors.items()}
+
+    return isinstance(state, Mapping) and shapes(state) == shapes(network.state_dict())
 
 
 def check_fit(source: nn.Module, target: nn.Module, key: str) -> None:

@@ -22,7 +22,7 @@ _CPU_FLOP = 6e12  # About a minute on two cores. A larger network gets fewer ste
 
 
 def is_needed(source: Any, target: Any) -> bool:
-    if source.img_resolution == target.img_resolution or not (is_standard(source) and is_standard(target)):
+    if not (is_standard(source) and is_standard(target)) or source.img_resolution == target.img_resolution:
         return False
     grows = target.img_resolution > source.img_resolution
     return isinstance(target, stylegan3.Generator) or not (grows and target.synthesis.b4.architecture == "skip")

@@ -82,7 +82,7 @@ class Survey:
         if is_trainable(self.common_size) and 2 * sizes[self.common_size] > sizes.total():
             return self.common_size[0]
         median = sorted(map(min, sizes.elements()))[(sizes.total() - 1) // 2]
-        return min(max(1 << (int(median * _ENLARGEMENT).bit_length() - 1), 4), _MOST_CHOSEN)
+        return min(max(1 << (int(median * _ENLARGEMENT).bit_length() - 1), 8), _MOST_CHOSEN)
 
     def recipe(
         self, size: Size, transform: str | None, channels: int | None = None, resize_filter: str = "lanczos"

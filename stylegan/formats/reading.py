@@ -11,6 +11,7 @@ from torch import nn
 
 from dnnlib import EasyDict, trust
 from dnnlib.errors import InputError
+from dnnlib.names import import_from_working_directory
 from dnnlib.notices import notify_once
 from stylegan.formats import known_sources, mmgeneration, rosinality, safetensors_file, tensorflow, torch_file
 from stylegan.formats.safe_pickle import ForeignGlobal
@@ -92,6 +93,7 @@ def _unpickle(data: bytes, name: str, needs_discriminator: bool) -> Any:
     except ForeignGlobal:
         if not trust.is_trusted():
             raise
+        import_from_working_directory()
         if torch_file.is_torch_file(data):
             return torch.load(io.BytesIO(data), map_location="cpu", weights_only=False)
         return pickle.loads(data)

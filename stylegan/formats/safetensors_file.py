@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.torch
-from torch import nn
+from torch import Tensor, nn
 
 from dnnlib.errors import InputError, UserError
 from stylegan.augment import AugmentPipe
@@ -33,7 +33,8 @@ def metadata_of(data: bytes) -> dict[str, str]:
 
 
 def encode(contents: Mapping[str, Any]) -> bytes:
-    tensors, networks = {}, {}
+    tensors: dict[str, Tensor] = {}
+    networks = {}
     for key, network in contents.items():
         if isinstance(network, nn.Module):
             kind = next((kind for kind, cls in _CLASSES.items() if isinstance(network, cls)), None)

@@ -21,6 +21,7 @@ from stylegan.formats import published, reading, rosinality, safetensors_file
 from stylegan.formats.reading import NETWORKS
 from stylegan.networks.discriminator import Discriminator
 from torch_utils.misc import copy_params_and_buffers
+from torch_utils.persistence import is_persistent
 
 __all__ = ["NETWORKS", "SUFFIXES", "export_snapshot", "read_snapshot", "write_snapshot"]
 
@@ -73,7 +74,11 @@ def _fetch(source: str) -> bytes:
 
 
 def write_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any]) -> None:
-    """Pickle `contents`, its modules frozen, on the CPU and in evaluation mode. The file appears whole or not at all."""
+    """Pickle `contents`, its modules frozen, on the CPU and in evaluation mode. It appears whole or not at all."""
+    D = contents.get("D")
+    if isinstance(D, nn.Module) and not is_persistent(D):
+        # No reader could import its class, and some layers refuse to be pickled. Its tensors serve for fine-tuning.
+        contents = {**contents, "D": None, "D_state": {name: t.cpu().clone() for name, t in D.state_dict().items()}}
     stored = {
         key: copy.deepcopy(value).requires_grad_(False).eval().cpu() if isinstance(value, nn.Module) else value
         for key, value in contents.items()

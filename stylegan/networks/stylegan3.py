@@ -207,7 +207,12 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN3):
     ) -> Tensor:
         check_noise_mode(noise_mode)  # There is no noise; the argument lets both generators be called alike.
         if update_emas:
-            self.magnitude_ema.lerp_(x.detach().to(self.weight.dtype).square().mean(), 1 - self.magnitude_ema_beta)
+            power = (
+                x.detach().to(self.weight.dtype).square().mean()
+            )  # One overflow must not spoil the average for good.
+            self.magnitude_ema.lerp_(
+                torch.where(power < torch.inf, power, self.magnitude_ema), 1 - self.magnitude_ema_beta
+            )
         styles = self.affine(w)
         if self.is_torgb:
             styles = styles / math.sqrt(self.in_channels)

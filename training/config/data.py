@@ -39,6 +39,8 @@ def open_data(s: Settings, dry_run: bool, fallback_resolution: int | None = None
         return TrainingData(Dataset(name_of(path), [1, s.channels or 3, side, side]), named, {"Dataset": path}, [note])
 
     count, side = len(dataset) // (2 if s.mirror else 1), dataset.resolution
+    if side < 8:
+        raise UserError(f"The discriminator needs at least 8 px, not {side}. Use --resolution=8.")
     if s.subset is not None and s.subset > count:
         raise UserError(f"--subset={s.subset} is more than the {count} pictures in {path}. Lower it, or leave it out.")
     if s.cond and not dataset.has_labels:

@@ -15,8 +15,8 @@ from stylegan.formats.published import resolve
 from stylegan.formats.snapshot import read_snapshot
 from stylegan.networks.arguments import arguments_of, is_standard, settings_of
 from training.config.presets import for_family
-from training.config.settings import RULES, Settings
-from training.transfer import check_fit
+from training.config.settings import Settings, spelling
+from training.transfer import check_fit, has_tensors_for
 
 _FROM_THE_DATA = ("c_dim", "img_resolution", "img_channels")
 _FROM_THE_RUN = ("class_name", "magnitude_ema_beta", "fused_modconv_default", "fp16_channels_last")
@@ -28,6 +28,7 @@ class Origin:
     name: str
     G: Any
     D: Any
+    D_state: Any  # The tensors of a discriminator whose class is the user's own.
 
     @classmethod
     def read(cls, name: str, dry_run: bool) -> "Origin | None":
@@ -37,7 +38,7 @@ class Origin:
         snapshot = read_snapshot(name)
         if snapshot["G_ema"] is None:
             raise UserError(f"Cannot start from {name}: it has no generator. Use a whole snapshot.")
-        return cls(name, snapshot["G_ema"], snapshot["D"])
+        return cls(name, snapshot["G_ema"], snapshot["D"], snapshot.get("D_state"))
 
     def settle(self, settings: Settings) -> Settings:
         """`settings` with the file's architecture. A preset yields to it, and a value that was stated must agree."""
@@ -67,14 +68,14 @@ class Origin:
             return False
 
     def _contradiction(self, name: str, stated: Any, own: Any) -> UserError:
-        flag = f"--{name.replace('_', '-')}" if RULES[name].is_flag else name
+        flag = spelling(name)
         return UserError(f"{flag}={stated} contradicts {self.name}, which has {flag}={own}. Use that, or leave it out.")
 
     def reshape(self, options: dict[str, Any], s: Settings) -> dict[str, Any]:
         """`options` with networks like the file's in every detail, also those for which there is no setting."""
         precision = {"num_fp16_res": 0, "conv_clamp": None} if s.fp32 else {}
-        for key, network in (("G_kwargs", self.G), ("D_kwargs", self.D)):
-            if network is None or not is_standard(network) or not options[key]["class_name"].startswith("training."):
+        for key, network, own_class in (("G_kwargs", self.G, s.g_class), ("D_kwargs", self.D, s.d_class)):
+            if network is None or not is_standard(network) or own_class:
                 continue
             run, kwargs = options[key], arguments_of(network)
             if s.precision in ("fp16", "bf16") and kwargs.get("num_fp16_res") == 0:
@@ -102,8 +103,10 @@ class Origin:
                 summary[f"Weights of {key}"] = f"kept {len(ledger.kept)} tensors{''.join(changes)}"
         if imitation.is_needed(self.G, G):
             summary["Weights of G"] += "; then fitted to the file's pictures"
-        if self.D is None:
-            notes.append(f"Warning: {self.name} has no discriminator. A fresh one will spoil the pictures for a while.")
+        if self.D is None and not has_tensors_for(D, self.D_state):
+            notes.append(
+                f"Warning: {self.name} has no discriminator for this run. A fresh one spoils pictures at first."
+            )
         if s.freezed and (self.D is None or self.D.img_resolution != D.img_resolution):
             raise UserError(
                 f"--freezed={s.freezed} would freeze layers that are new, and know nothing. Use --freezed=0."

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from training.config.data import open_data
 from training.config.derived import complete
 from training.config.origin import Origin
 from training.config.settings import Settings
+from training.config.stored import StoredRun, record_of
 from training.config.translation import loop_options
 from training.options import TrainingOptions
 from training.trainer import build_networks
@@ -35,16 +37,25 @@ class Plan:
     options: dict[str, Any]  # The keywords of `training_loop`, but for `run_dir`.
     summary: dict[str, str]
     notes: list[str]
+    record: dict[str, Any]  # What the run keeps, so that it can be carried on.
+    run_dir: Path | None = None  # That of the run to carry on.
 
 
-def plan_run(settings: Settings, dry_run: bool = False) -> Plan:
-    """Check the settings against each other, the data and the file to resume from, which a dry run does not fetch."""
-    if settings.cfg == "finetune" and settings.resume is None:
+def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Plan:
+    """Check the settings against each other, the data and the file to resume from, which a dry run does not fetch.
+
+    With `carry_on`, the plan is for the newest run that was started with these settings, if there is one.
+    """
+    asked, origin = settings, None
+    if stored := StoredRun.find(settings, carry_on):
+        settings = stored.settings(settings)
+    elif settings.resume is not None:
+        origin = Origin.read(settings.resume, dry_run)
+        settings = origin.settle(settings) if origin else settings
+    elif settings.cfg == "finetune":
         raise UserError("The preset finetune needs a model to start from. Add one, such as --resume=ffhq256.")
-    origin = None if settings.resume is None else Origin.read(settings.resume, dry_run)
-    settings = origin.settle(settings) if origin else settings
     notes = _check_augmentation(settings)
-    if settings.resume and not origin:
+    if settings.resume and not (origin or stored):
         notes.append(
             f"Warning: {settings.resume} is not on this machine, so the networks shown are those of the flags."
         )
@@ -61,13 +72,13 @@ def plan_run(settings: Settings, dry_run: bool = False) -> Plan:
     with contextlib.closing(dataset):
         full: Any = complete(settings, dataset.resolution, on_cpu=not settings.device.startswith("cuda"))
         options = loop_options(full, dataset_kwargs)
-        options = origin.reshape(options, full) if origin else options
+        options = origin.reshape(options, full) if origin else stored.reshape(options) if stored else options
         networks = _skeletons(TrainingOptions(**options), dataset)
     origin_summary, origin_notes = origin.account(*networks, full) if origin else ({}, [])
     notes += origin_notes
     if "imgfilter" in PIPELINES[full.augpipe or "bgc"] and dataset.resolution < _MIN_FILTERED_SIDE:
         raise UserError(f"--augpipe={full.augpipe} needs at least {_MIN_FILTERED_SIDE} px. Use --augpipe=bgc.")
-    if (group := fitting_group(full.mbstd_group, full.batch_gpu)) != full.mbstd_group:
+    if not full.d_class and (group := fitting_group(full.mbstd_group, full.batch_gpu)) != full.mbstd_group:
         notes.append(f"Note: --mbstd-group={full.mbstd_group} does not divide {full.batch_gpu} images; using {group}.")
 
     def chosen(name: str) -> str:
@@ -75,7 +86,7 @@ def plan_run(settings: Settings, dry_run: bool = False) -> Plan:
 
     summary = {
         **data_summary,
-        "Generator": full.generator,
+        "Generator": full.g_class or full.generator,
         **origin_summary,
         "Device": full.device if full.gpus == 1 else f"{full.device}, {full.gpus} processes",
         "Batch size": f"{full.batch}{chosen('batch')}",
@@ -83,7 +94,12 @@ def plan_run(settings: Settings, dry_run: bool = False) -> Plan:
         "Training duration": f"{full.kimg:g} kimg",
     }
     parts = [full.cfg, dataset.name, f"gpus{full.gpus}", f"batch{full.batch}", f"gamma{full.gamma:g}", full.desc]
-    return Plan(full.outdir, re.sub(r"[/\\]", "_", "-".join(filter(None, parts))), options, summary, notes)
+    description = re.sub(r'[/\\:*?"<>|]', "_", "-".join(filter(None, parts)))
+    record = record_of(asked, full, options)
+    if stored:
+        record["asked"] = stored.record["asked"]
+        record["settings"]["device"] = asked.stated.get("device", stored.record["settings"]["device"])
+    return Plan(full.outdir, description, options, summary, notes, record, stored.path if stored else None)
 
 
 def _check_augmentation(s: Settings) -> list[str]:
@@ -102,9 +118,17 @@ def _check_augmentation(s: Settings) -> list[str]:
 
 
 def _skeletons(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any]:
+    is_ours = all(
+        kwargs["class_name"].startswith("training.networks") for kwargs in (options.G_kwargs, options.D_kwargs)
+    )
     try:
-        with torch.device("meta"):
+        with torch.device("meta") if is_ours else torch.random.fork_rng(devices=[]):  # Others may need real data.
             G, D = build_networks(options, dataset)
+    except (ImportError, AttributeError, TypeError) as error:
+        raise UserError(
+            f"Cannot build the networks: {error}. Check g_args and d_args, and that g_class and d_class name classes "
+            "that can be imported from here and take c_dim, img_resolution and img_channels."
+        ) from error
     except ValueError as error:
         reason = str(error).replace("channel_base", "--cbase")
         advice = " A file's width is fixed, so lower --resolution instead." if options.resume_pkl else ""

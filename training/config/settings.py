@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 from dnnlib.errors import UserError
 from stylegan.choices import ARCHITECTURES, PIPELINES, PRECISIONS, TRANSFORMS
 
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list of names"}
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    list: "a list of names",
+    dict: "a table",
+}
 
 
 class Rule(NamedTuple):
@@ -42,9 +49,9 @@ class Settings:
     cfg: str = _flag("auto", "The preset that supplies whatever is not given.")
     outdir: str = _flag("training-runs", "Where the run's directory is made.")
     desc: str | None = _flag(None, "A suffix for the run's name.")
-    resume: str | None = _flag(None, "Fine-tune this model: a path, a URL or a published name.")
+    resume: str | None = _flag(None, "A model to fine-tune (path, URL or name), or a run's folder to carry on.")
 
-    resolution: int | None = _flag(None, "The side to train at, a power of two. Follows the pictures.", least=4)
+    resolution: int | None = _flag(None, "The side to train at, a power of two. Follows the pictures.", least=8)
     transform: str | None = _flag(None, "How pictures become square; center-crop if not given.", choices=TRANSFORMS)
     channels: int | None = _flag(None, "1 for grey, 3 for RGB, 4 to keep transparency. Follows the pictures.")
     cond: bool = _flag(False, "Learn the labels: those in dataset.json, or the names of the folders.")
@@ -75,10 +82,13 @@ class Settings:
 
     tick: float = _flag(4, "Thousands of images between status lines.", positive=True)
     snap: int = _flag(50, "Ticks between snapshots.", least=1)
+    keep: int | None = _flag(None, "Keep only the newest so many snapshots.", least=1)
+    checkpoint_minutes: float = _flag(15, "Minutes between checkpoints, besides those at snapshots.", positive=True)
     metrics: list[str] | None = _flag(None, "Comma-separated names, or 'none'. Checked, but not yet computed.")
 
     device: str = _flag("auto", "auto, cpu, cuda or mps.")
     gpus: int = _flag(1, "Processes to train in, each with a GPU or a share of the CPU.", least=1)
+    timeout: float = _flag(30, "Minutes that those processes wait for each other.", positive=True)
     precision: str = _flag("auto", "auto is mixed fp16 on CUDA, and fp32 elsewhere.", choices=PRECISIONS)
     fp32: bool = _flag(False, "Build networks without half-precision layers or their clamps.")
     nhwc: bool = _flag(False, "Use channels-last layout in StyleGAN2's half-precision layers on a GPU.")
@@ -93,6 +103,10 @@ class Settings:
     g_architecture: str | None = _key(None, "How StyleGAN2's blocks connect; skip if not given.", choices=ARCHITECTURES)
     d_architecture: str | None = _key(None, "How D's blocks connect; resnet if not given.", choices=ARCHITECTURES)
     g_layers: int | None = _key(None, "StyleGAN3's depth; 14 if not given.", least=3)
+    g_class: str | None = _key(None, "The dotted name of a generator class of your own.")
+    d_class: str | None = _key(None, "The dotted name of a discriminator class of your own.")
+    g_args: dict[str, Any] | None = _key(None, "More keywords for the generator's constructor.")
+    d_args: dict[str, Any] | None = _key(None, "More keywords for the discriminator's constructor.")
     gamma_scale: float = _key(0.0002, "Unless gamma is given, it is this times pixels per image over batch.", least=0)
     style_mixing_prob: float = _key(0, "Share of batches that mix the styles of two latents.", least=0, most=1)
     pl_weight: float = _key(0, "Weight of the path-length penalty.", least=0)
@@ -111,17 +125,25 @@ class Settings:
     def __post_init__(self) -> None:
         check({name: value for name, value in vars(self).items() if value is not None and name in RULES})
 
+    def with_stated(self, **values: Any) -> "Settings":
+        return dataclasses.replace(self, **values, stated={**self.stated, **values})
+
 
 RULES: dict[str, Rule] = {
     field.name: field.metadata["rule"] for field in dataclasses.fields(Settings) if field.metadata
 }
 
 
+def spelling(name: str) -> str:
+    """As a flag, if it is one."""
+    return f"--{name.replace('_', '-')}" if RULES[name].is_flag else name
+
+
 def kind_of(name: str) -> type:
     """The setting's type, `None` aside."""
     hint: Any = Settings.__annotations__[name]
     hint = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
-    return list if typing.get_origin(hint) is list else hint
+    return typing.get_origin(hint) or hint
 
 
 def check(values: Mapping[str, Any]) -> None:

@@ -16,9 +16,12 @@ _DEFAULT_P, _DEFAULT_TARGET = 0.2, 0.6
 
 
 def loop_options(s: Complete, training_set_kwargs: dict[str, Any]) -> dict[str, Any]:
+    if "class_name" in (s.g_args or {}) | (s.d_args or {}):
+        raise UserError("g_args and d_args hold keywords only. Name a class with g_class or d_class.")
     always = {
-        "G_kwargs": _generator(s),
-        "D_kwargs": _discriminator(s),
+        "G_kwargs": ({"class_name": s.g_class, "z_dim": s.z_dim, "w_dim": s.w_dim} if s.g_class else _generator(s))
+        | (s.g_args or {}),
+        "D_kwargs": ({"class_name": s.d_class} if s.d_class else _discriminator(s)) | (s.d_args or {}),
         "G_opt_kwargs": _adam(s.glr),
         "D_opt_kwargs": _adam(s.dlr),
         "loss_kwargs": _loss(s),
@@ -44,6 +47,9 @@ def loop_options(s: Complete, training_set_kwargs: dict[str, Any]) -> dict[str, 
         "resume_pkl": s.resume and resolve(s.resume),
         "freeze_mapping": s.freezem,
         "freeze_G_layers": s.freezeg,
+        "keep_snapshots": s.keep,
+        "checkpoint_minutes": s.checkpoint_minutes,
+        "timeout_minutes": s.timeout,
         "ada_kimg": s.ada_kimg,
         "cudnn_benchmark": not s.nobench,
         "allow_tf32": s.allow_tf32,

@@ -1,0 +1,62 @@
+"""Reasons to save between ticks: the clock, and being told to stop."""
+
+import contextlib
+import enum
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dnnlib.errors import UserError
+from torch_utils import distributed
+
+
+class Interrupted(UserError):
+    """The run was told to stop, and has."""
+
+    exit_code = 128 + signal.SIGTERM
+
+
+class Request(enum.IntEnum):
+    NONE = 0
+    SAVE = 1
+    STOP = 2
+
+
+@contextlib.contextmanager
+def on_signals(react: Callable[[], None]) -> Iterator[None]:
+    """Inside the block, SIGTERM and the first Ctrl-C only call `react`."""
+
+    def handle(number: int, _frame: Any) -> None:
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        react()
+
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                undo.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
+        yield
+
+
+def leave_signals_to_the_trainer(_worker: int) -> None:
+    """For loader processes, which get the signals of the whole group, and whose death would end the run unsaved."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
+class Requests:
+    def __init__(self, minutes: float) -> None:
+        self._seconds, self._saved, self._stop = 60 * minutes, time.monotonic(), False
+
+    def stop(self) -> None:
+        self._stop = True
+
+    def saved(self) -> None:
+        self._saved = time.monotonic()
+
+    def poll(self) -> Request:
+        """The most urgent on any rank, so that all act after the same step."""
+        own = Request.STOP if self._stop else Request(time.monotonic() - self._saved >= self._seconds)
+        return Request(distributed.largest(own, "the end of a step"))

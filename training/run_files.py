@@ -1,0 +1,80 @@
+"""Keeping a run's directory whole: one writer, no repeats after a restart, and no harm from a full disk."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import filelock
+
+from dnnlib.errors import UserError
+from dnnlib.files import atomic_write, named_errors, remove_leftovers
+
+LOG = "log.txt"
+
+_GROWING = ("stats.jsonl", "metric-*.jsonl", "events.out.tfevents.*")
+_LINGER_SEC = 6  # The loader processes of a killed run hold its lock until they notice, which takes up to five.
+
+
+@contextlib.contextmanager
+def sole_writer(run_dir: Path) -> Iterator[None]:
+    lock = filelock.FileLock(run_dir / ".lock")
+    try:
+        lock.acquire(timeout=_LINGER_SEC)
+    except filelock.Timeout:
+        raise UserError(f"Another process is training in {run_dir}. Stop it first, or start a new run.") from None
+    try:
+        remove_leftovers(run_dir)
+        yield
+    finally:
+        lock.release()
+
+
+def append_line(path: Path, line: str) -> None:
+    append(path, f"{line}\n".encode(errors="backslashreplace"))
+
+
+def append(path: Path, data: bytes) -> None:
+    """Whole or not at all."""
+    with named_errors(path), path.open("ab", buffering=0) as file:
+        start = file.tell()
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError:
+            file.truncate(start)
+            raise
+
+
+def lengths(run_dir: Path) -> dict[str, int]:
+    """Of the files that only grow."""
+    return {path.name: path.stat().st_size for pattern in (LOG, *_GROWING) for path in run_dir.glob(pattern)}
+
+
+def rewind(run_dir: Path, earlier: Mapping[str, int]) -> None:
+    """Forget the ticks since `lengths` gave `earlier`. The log keeps its other lines, which may say what went wrong."""
+    for name, length in lengths(run_dir).items():
+        path, kept = run_dir / name, earlier.get(name, 0)
+        if length <= kept:
+            continue
+        if name == LOG:
+            text = path.read_bytes()
+            with path.open("r+b") as file:  # In place, as it is open for appending.
+                file.seek(kept)
+                file.write(re.sub(rb'(?m)^(tick \d|{"results").*\n?', b"", text[kept:]))
+                file.truncate()
+        elif kept:
+            os.truncate(path, kept)
+        else:
+            path.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path, durable=True) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def snapshots(run_dir: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(run_dir.glob("network-snapshot-[0-9]*.pkl"))
