@@ -50,6 +50,22 @@ def staged(path: str | os.PathLike[str]) -> Iterator[Path]:
         _remove(partial)
 
 
+def append_line(path: Path, line: str) -> None:
+    append(path, f"{line}\n".encode(errors="backslashreplace"))
+
+
+def append(path: Path, data: bytes) -> None:
+    """Whole or not at all."""
+    with named_errors(path), path.open("ab", buffering=0) as file:
+        start = file.tell()
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError:
+            file.truncate(start)
+            raise
+
+
 def remove_leftovers(folder: Path) -> None:
     """Delete what killed processes were writing. Only for a folder that no other process is writing to."""
     for partial in folder.glob(".*.partial"):

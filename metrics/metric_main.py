@@ -1,15 +1,86 @@
-"""The names that `--metrics` accepts."""
+"""Computing a metric by its name, and reporting the result."""
 
-_NAMES = (
-    *("fid50k_full", "kid50k_full", "pr50k3_full", "fid50k", "kid50k", "pr50k3", "is50k"),
-    *("ppl2_wend", "ppl_zfull", "ppl_wfull", "ppl_zend", "ppl_wend"),
-    *("eqt50k_int", "eqt50k_frac", "eqr50k"),
-)
+import copy
+import difflib
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dnnlib import EasyDict
+from dnnlib.durations import format_time
+from dnnlib.errors import UserError
+from dnnlib.files import append_line
+from metrics import detectors, sharding
+from metrics.catalogue import LEAST_SAMPLES, METRICS, Metric
+from metrics.options import MetricOptions
+
+_registered: dict[str, Callable[[MetricOptions], Mapping[str, float]]] = {}
 
 
-def is_valid_metric(metric: str) -> bool:
-    return metric in _NAMES
+def register_metric(fn: Callable[[MetricOptions], Mapping[str, float]]) -> Callable[..., Mapping[str, float]]:
+    """Decorator: `fn(opts)`, which returns numbers by their keys, becomes a metric under its own name."""
+    _registered[fn.__name__] = fn
+    return fn
 
 
 def list_valid_metrics() -> list[str]:
-    return list(_NAMES)
+    return list(METRICS | _registered)
+
+
+def is_valid_metric(metric: str) -> bool:
+    return metric in list_valid_metrics()
+
+
+def look_up(name: str) -> Metric:
+    if name in _registered:
+        return Metric(lambda opts, _samples: dict(_registered[name](opts)), better=None)
+    if name not in METRICS:
+        similar = difflib.get_close_matches(name, list_valid_metrics(), n=1)
+        advice = f"Did you mean {similar[0]}? " if similar else ""
+        raise UserError(f"There is no metric {name!r}. {advice}Choose from none, {', '.join(list_valid_metrics())}.")
+    return METRICS[name]
+
+
+def check_metrics(names: Iterable[str], can_move: bool) -> None:
+    """Before any time is spent."""
+    for name in names:
+        if look_up(name).needs_stylegan3 and not can_move:
+            raise UserError(f"{name} measures how pictures move, which only StyleGAN3's do. Leave it out.")
+
+
+def fetch_detectors(metric: str, opts: MetricOptions) -> None:
+    """Raises on every rank if any cannot have them."""
+    sharding.on_all(opts, lambda: [detectors.load(name, opts.device).identity for name in look_up(metric).detectors])
+
+
+def calc_metric(metric: str, **kwargs: Any) -> EasyDict:
+    """The keywords are those of `MetricOptions`. All ranks call this, and all get the result."""
+    started, definition, opts = time.perf_counter(), look_up(metric), MetricOptions(**kwargs)
+    if opts.num_samples is not None and opts.num_samples < LEAST_SAMPLES:
+        raise UserError(f"A metric needs at least {LEAST_SAMPLES} samples. Raise --metric-samples.")
+    fetch_detectors(metric, opts)
+    opts.G = opts.G and copy.deepcopy(opts.G).eval().requires_grad_(False).to(opts.device)  # Some metrics edit it.
+    values = definition.compute(opts, opts.num_samples or definition.samples)
+    if metric in _registered:
+        results = sharding.on_first(opts, lambda: values)
+    else:
+        results = {metric + suffix: n for suffix, n in values.items()} if isinstance(values, dict) else {metric: values}
+    seconds = time.perf_counter() - started
+    times = {"total_time": seconds, "total_time_str": format_time(seconds)}
+    return EasyDict(results=EasyDict(results), metric=metric, **times, num_gpus=opts.num_gpus, **opts.facts)  # type: ignore[arg-type]
+
+
+def report_metric(
+    result_dict: Mapping[str, Any],
+    run_dir: str | os.PathLike[str] | None = None,
+    snapshot_pkl: str | os.PathLike[str] | None = None,
+) -> None:
+    """Print a line of JSON and, if `run_dir` exists, add it to the metric's file there."""
+    if run_dir is not None and snapshot_pkl is not None:
+        snapshot_pkl = os.path.relpath(snapshot_pkl, run_dir)
+    print(line := json.dumps({**result_dict, "snapshot_pkl": snapshot_pkl, "timestamp": time.time()}, default=str))
+    if run_dir is not None and Path(run_dir).is_dir():
+        append_line(Path(run_dir, f"metric-{result_dict['metric']}.jsonl"), line)

@@ -4,6 +4,7 @@ from dnnlib.errors import UserError
 
 ARCHITECTURES = ("orig", "skip", "resnet")
 CHANNEL_ORDERS = ("auto", "rgb", "bgr")
+DETECTORS = ("inception", "vgg16", "lpips", "resnet18", "dinov2")
 DIFFAUGMENT_STEPS = ("color", "translation", "cutout")
 NOISE_MODES = ("const", "random", "none")
 PRECISIONS = ("auto", "fp32", "tf32", "fp16", "bf16")
@@ -21,9 +22,14 @@ PIPELINES = _TRANSFORMS | {"bgcfnc"[:count]: sum(list(_TRANSFORMS.values())[:cou
 """The transforms that each `--augpipe` turns on: one group, or the first few groups by their initials."""
 
 
+def parse_names(text: str) -> list[str]:
+    """A comma-separated list, or `none`."""
+    return [] if text.strip().lower() == "none" else [name.strip() for name in text.split(",") if name.strip()]
+
+
 def parse_policy(policy: str) -> list[str]:
     """DiffAugment's steps, from a comma-separated list."""
-    steps = [step.strip() for step in policy.split(",") if step.strip()]
+    steps = parse_names(policy)
     if unknown := [step for step in steps if step not in DIFFAUGMENT_STEPS]:
         raise UserError(f"DiffAugment has no step {unknown[0]!r}. List some of {','.join(DIFFAUGMENT_STEPS)}.")
     return steps

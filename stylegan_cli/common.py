@@ -12,7 +12,7 @@ import click
 from dnnlib import trust
 from dnnlib.errors import UserError
 from dnnlib.notices import table
-from stylegan.choices import CHANNEL_ORDERS
+from stylegan.choices import CHANNEL_ORDERS, DETECTORS
 
 HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
@@ -60,6 +60,19 @@ def model_flags(command: Callable[..., None]) -> Callable[..., None]:
         **setting("STYLEGAN_CHANNEL_ORDER"),
     )
     return trusting(ordering(command))
+
+
+def detector_flag(command: Callable[..., None]) -> Callable[..., None]:
+    def export(ctx: click.Context, _: click.Parameter, pairs: Sequence[str]) -> None:
+        for name, _equals, source in (pair.partition("=") for pair in pairs):
+            if name not in DETECTORS or not source:
+                raise click.BadParameter(f"Write NAME=PATH, where NAME is one of {', '.join(DETECTORS)}.")
+            ctx.with_resource(_environment(f"STYLEGAN_DETECTOR_{name.upper()}", source))
+
+    explanation = "A metric's weights from a file or a hub repository, such as dinov2=facebook/dinov2-base."
+    return click.option(
+        "--detector", metavar="NAME=PATH", multiple=True, callback=export, expose_value=False, help=explanation
+    )(command)
 
 
 @contextlib.contextmanager

@@ -8,10 +8,11 @@ from stylegan_cli.dataset import dataset
 from stylegan_cli.doctor import doctor
 from stylegan_cli.generate import generate
 from stylegan_cli.info import info
+from stylegan_cli.metrics import metrics
 from stylegan_cli.train import train
 
 
-@click.group(commands=[train, generate, dataset, convert, export, info, doctor], context_settings=HELP)
+@click.group(commands=[train, generate, metrics, dataset, convert, export, info, doctor], context_settings=HELP)
 @click.version_option(package_name="stylegan-evergreen")
 def main() -> None:
     """Train and sample StyleGAN2 and StyleGAN3."""

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from dnnlib.errors import UserError
-from stylegan_cli.common import HELP, Command, model_flags
+from stylegan_cli.common import HELP, Command, detector_flag, model_flags
 from training.config import gan_zoo
 from training.config.presets import load_settings, preset_names
 from training.config.settings import RULES, Settings, kind_of
@@ -49,6 +49,7 @@ class _TrainCommand(Command):
 @click.option("-c", "--config", metavar="FILE", help="A TOML or JSON file of settings, or a preset. Flags win over it.")
 @click.option("-n", "--dry-run", is_flag=True, help="Print the options and stop.")
 @click.option("--continue", "carry_on", is_flag=True, help="Carry on with the newest run of this command, or start it.")
+@detector_flag
 @model_flags
 def train(config: str | None, dry_run: bool, carry_on: bool, **flags: Any) -> None:
     """Train a generator on your pictures. Only --data is needed; a preset may change the defaults shown.

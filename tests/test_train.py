@@ -17,7 +17,7 @@ from training.config.presets import load_settings
 from training.forecast import forecast
 from training.training_loop import training_loop
 
-TINY = {"cbase": 128, "cmax": 8, "z_dim": 16, "w_dim": 16, "grid": 3, "device": "cpu"}
+TINY = {"cbase": 128, "cmax": 8, "z_dim": 16, "w_dim": 16, "grid": 3, "device": "cpu", "metrics": "none"}
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_a_run_writes_the_references_directory(tiny, tmp_path):
     assert run.name == "00042-auto-shapes-gpus1-batch100-gamma0.0016"
     assert sorted(path.name for path in run.iterdir() if "tfevents" not in path.name and path.name[0] != ".") == [
         *("checkpoint-0000000100.safetensors", "checkpoint-0000001100.safetensors"),
-        *("fakes000000.png", "fakes000001.png", "fakes_init.png", "log.txt"),
+        *("curves.png", "fakes000000.png", "fakes000001.png", "fakes_init.png", "log.txt"),
         *("network-snapshot-000000.pkl", "network-snapshot-000001.pkl", "reals.png", "settings.json", "stats.jsonl"),
         "training_options.json",
     ]
@@ -135,7 +135,7 @@ def test_a_json_file_can_name_a_folder_of_arrays(tiny, tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (1, 3, 16, 16), np.uint8)
     write_files(tmp_path / "maps", {"a.npy": npy(pixels)})
     (tmp_path / "maps.json").write_text(json.dumps({"pathDB": "maps", "config": {"miniBatchSize": 2}}))
-    succeed("train", "-c", tmp_path / "maps.json", tiny[1], "--cmax=4", "--kimg=0.002")
+    succeed("train", "-c", tmp_path / "maps.json", tiny[1], "--cmax=4", "--kimg=0.002", "--metrics=none")
     assert np.array_equal(pixels_of(newest(tmp_path) / "reals.png")[:16, :16], pixels[0].transpose(1, 2, 0))
 
 

@@ -13,7 +13,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from training import run_files
+from dnnlib.files import append
 
 _SIDE = 1024  # TensorBoard gets a corner of each sheet: whole ones would add tens of megabytes apiece.
 
@@ -41,5 +41,5 @@ class Board:
         records = RecordWriter(data := io.BytesIO())
         for event in (*self._opening, Event(wall_time=seconds, step=step, summary=Summary(value=values))):
             records.write(event.SerializeToString())
-        run_files.append(self._path, data.getvalue())
+        append(self._path, data.getvalue())
         self._opening = []

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from dnnlib.durations import format_time_brief
-from stylegan.devices import describe, synchronize
+from stylegan.devices import describe, is_out_of_memory, synchronize
 from torch_utils.summary import print_module_summary
 from training.trainer import Trainer
 
@@ -18,8 +18,12 @@ _LONG_SEC = 2 * 86400
 
 @torch.no_grad()
 def introduce(trainer: Trainer) -> None:
-    with trainer.undisturbed():
-        _introduce(trainer)
+    try:
+        with trainer.undisturbed():
+            _introduce(trainer)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):  # If it is, the first step finds the batch that fits.
+            raise
 
 
 def _introduce(trainer: Trainer) -> None:

@@ -12,9 +12,9 @@ from torch_utils.misc import params_and_buffers
 from training.trainer import Trainer
 
 _LEAKY_P = 0.8  # Karras et al. 2020, section 2.2: below this, augmentations are unlikely to show in the pictures.
-_COLLAPSED = 0.2
+_COLLAPSED = 0.3
 _PATIENCE = 3
-_SAMPLES, _SIDE = 32, 32
+_SAMPLES, _SIDE = 32, 16
 _MAX_SKIPS_IN_A_ROW = 8
 
 
@@ -29,10 +29,11 @@ class Alarm:
         return self.streak == _PATIENCE
 
 
-def spacing(images: Tensor) -> float:
-    """The mean distance from a small copy of each image to the nearest other. It is small if there are few modes."""
-    points = F.adaptive_avg_pool2d(images.cpu().float().clamp(-1, 1), min(_SIDE, images.shape[2])).flatten(1)
-    return torch.cdist(points, points).fill_diagonal_(torch.inf).amin(1).mean().item()
+def variety(images: Tensor) -> float:
+    """One minus the mean correlation between the edges of two images. One picture in many tints has none."""
+    small = F.adaptive_avg_pool2d(images.cpu().float().clamp(-1, 1), min(_SIDE, images.shape[2]))
+    edges = F.normalize(torch.cat([small.diff(dim=dim).flatten(1) for dim in (2, 3)], 1))
+    return F.pdist(edges).square().mean().item() / 2
 
 
 class Health:
@@ -46,7 +47,7 @@ class Health:
         self._label = dataset.get_label(candidates[0])
         alike = (i for i in candidates if not dataset.has_onehot_labels or dataset.get_label(i) @ self._label)
         chosen = list({dataset.get_details(index).raw_idx: index for index in alike}.values())[:_SAMPLES]
-        self._real_spacing = spacing(torch.from_numpy(np.stack([dataset[index][0] for index in chosen])) / 127.5 - 1)
+        self._real_variety = variety(torch.from_numpy(np.stack([dataset[index][0] for index in chosen])) / 127.5 - 1)
         self._z = torch.randn(len(chosen), trainer.G.z_dim, generator=torch.Generator().manual_seed(0))
 
     def review(self) -> list[str]:
@@ -61,7 +62,7 @@ class Health:
                 "may appear among the samples. The discriminator knows the data by heart: add pictures, use "
                 "--mirror=1, raise --gamma or --target, or keep an earlier snapshot."
             )
-        if 0 < self._real_spacing < np.inf:
+        if self._real_variety > 0:
             diversity = training_stats.report0("Progress/diversity", self._diversity())
             if self._collapse.sounds(diversity < _COLLAPSED):
                 warnings.append(
@@ -79,7 +80,7 @@ class Health:
         )
         with trainer.undisturbed():
             images = [trainer.G_ema(z, c.expand(len(z), -1), noise_mode="const").cpu() for z in parts]
-        return spacing(torch.cat(images)) / self._real_spacing
+        return variety(torch.cat(images)) / self._real_variety
 
     def is_sound(self, is_last_chance: bool) -> bool:
         """Whether the state is fit to be saved. Raises if there is no point in going on."""

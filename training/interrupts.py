@@ -53,6 +53,10 @@ class Requests:
     def stop(self) -> None:
         self._stop = True
 
+    def is_stopping(self) -> bool:
+        """On this rank."""
+        return self._stop
+
     def saved(self) -> None:
         self._saved = time.monotonic()
 

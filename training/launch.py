@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from dnnlib.errors import UserError
-from dnnlib.files import staged
+from dnnlib.files import append_line, staged
 from dnnlib.logger import Logger
 from dnnlib.notices import notify, table
 from stylegan.devices import pick_device
@@ -22,7 +22,7 @@ from training.config import stored
 from training.config.plan import Plan, plan_run
 from training.config.settings import Settings
 from training.options import TrainingOptions
-from training.processes import run_ranks
+from training.processes import check_devices, run_on_devices
 from training.torchrun import is_under_torchrun, torchrun_meeting
 from training.training_loop import training_loop
 
@@ -41,7 +41,7 @@ def run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Pa
 
     restarts = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
     device = pick_device(settings.device)
-    _check_devices(device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    check_devices(device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     with (
         distributed.joined(device, 60 * settings.timeout, **torchrun_meeting(60 * settings.timeout)),
         contextlib.ExitStack() as stack,
@@ -69,12 +69,10 @@ def launch(plan: Plan, dry_run: bool = False) -> Path:
         print("Dry run; exiting.")
         return run_dir
     processes = plan.options["num_gpus"]
-    _check_devices(pick_device(plan.options["device"]), processes)
+    check_devices(pick_device(plan.options["device"]), processes)
     with _run_directory(plan, run_dir) as options:
-        if processes == 1:
-            _train(options)
-        else:
-            run_ranks(functools.partial(_join_and_train, options), processes)
+        minutes = options.get("timeout_minutes", TrainingOptions.timeout_minutes)
+        run_on_devices(functools.partial(_train, options), options["device"], processes, 60 * minutes)
     return run_dir
 
 
@@ -90,13 +88,6 @@ def _options_text(plan: Plan, run_dir: Path) -> str:
 
 def _overview(plan: Plan, run_dir: Path) -> str:
     return table({"Output directory": run_dir, **plan.summary}, plan.notes) + "\n"
-
-
-def _check_devices(device: torch.device, processes: int) -> None:
-    if device.type != "cpu":
-        count = torch.cuda.device_count() - (device.index or 0) if device.type == "cuda" else 1
-        if processes > count:
-            raise UserError(f"--gpus={processes} asks for more than the {count} available. Use --gpus={count}.")
 
 
 @contextlib.contextmanager
@@ -118,21 +109,13 @@ def _run_directory(plan: Plan, run_dir: Path) -> Iterator[dict[str, Any]]:
     with run_files.sole_writer(run_dir):
         if plan.run_dir is not None:
             describe(run_dir)
-        run_files.append_line(run_dir / run_files.LOG, _overview(plan, run_dir))
+        append_line(run_dir / run_files.LOG, _overview(plan, run_dir))
         try:
             yield {**plan.options, "run_dir": str(run_dir), "carry_on": plan.run_dir is not None}
         except Exception as error:
             with contextlib.suppress(OSError):
-                run_files.append_line(
-                    run_dir / run_files.LOG, str(error) if isinstance(error, UserError) else repr(error)
-                )
+                append_line(run_dir / run_files.LOG, str(error) if isinstance(error, UserError) else repr(error))
             raise
-
-
-def _join_and_train(options: dict[str, Any], meeting: dict[str, Any]) -> None:
-    minutes = options.get("timeout_minutes", TrainingOptions.timeout_minutes)
-    with distributed.joined(pick_device(options["device"]), 60 * minutes, **meeting):
-        _train(options)
 
 
 def _train(options: dict[str, Any]) -> None:

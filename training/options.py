@@ -22,6 +22,7 @@ class TrainingOptions:
     D_opt_kwargs: Keywords = field(default_factory=dict)
     loss_kwargs: Keywords = field(default_factory=dict)
     metrics: Sequence[str] = ()
+    metric_samples: int | None = None  # None leaves each metric its own count.
     random_seed: int = 0
 
     device: str = "auto"

@@ -1,5 +1,6 @@
 """Ranks as processes on this machine, none of which outlives a failure of another, or their parent."""
 
+import functools
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -16,10 +17,32 @@ from typing import Any
 import torch
 
 from dnnlib.errors import UserError
-from torch_utils.distributed import RankLost
+from stylegan.devices import pick_device
+from torch_utils.distributed import RankLost, joined
 from training.interrupts import Interrupted, on_signals
 
 _GRACE_SEC = 10  # For the others to finish a write, and to say what they saw.
+
+
+def check_devices(device: torch.device, processes: int) -> None:
+    if device.type != "cpu":
+        count = torch.cuda.device_count() - (device.index or 0) if device.type == "cuda" else 1
+        if processes > count:
+            raise UserError(f"--gpus={processes} asks for more than the {count} available. Use --gpus={count}.")
+
+
+def run_on_devices(work: Callable[[], object], device: str, count: int, timeout_sec: float = 1800) -> None:
+    """Call `work` here, or else in each of `count` ranks."""
+    check_devices(pick_device(device), count)
+    if count == 1:
+        work()
+    else:
+        run_ranks(functools.partial(_as_rank, work, device, timeout_sec), count)
+
+
+def _as_rank(work: Callable[[], object], device: str, timeout_sec: float, meeting: dict[str, Any]) -> None:
+    with joined(pick_device(device), timeout_sec, **meeting):
+        work()
 
 
 def run_ranks(work: Callable[[dict[str, Any]], None], count: int) -> None:

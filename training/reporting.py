@@ -12,9 +12,11 @@ import numpy as np
 from tqdm import tqdm
 
 from dnnlib.errors import UserError
+from dnnlib.files import append_line
+from metrics.metric_main import report_metric
 from stylegan.formats.snapshot import write_snapshot
 from stylegan.images import save_image
-from training import checkpoint, run_files
+from training import checkpoint, curves, run_files
 from training.board import Board
 from training.forecast import introduce
 from training.grids import SampleGrid
@@ -35,6 +37,9 @@ class Reporter:
 
     def log(self, statistics: dict[str, dict[str, float]], warnings: Sequence[str] = ()) -> None:
         """A tick is over."""
+
+    def log_metric(self, result: dict[str, Any], is_best: bool) -> None:
+        pass
 
     def save_samples(self) -> None:
         pass
@@ -70,6 +75,7 @@ class RunDirectory(Reporter):
         introduce(trainer)
 
         self._bar: Any = tqdm(disable=True)
+        self._next_plot, self._seconds = time.monotonic() + 5, 0.0
         self._unwritten: dict[str, str] = {}
         self._board = Board(self.path, self._kimg + 1 if saved else None)
         self._grid = SampleGrid(trainer.dataset, trainer.G.z_dim, options.random_seed, options.grid_size)
@@ -100,23 +106,36 @@ class RunDirectory(Reporter):
     def log(self, statistics: dict[str, dict[str, float]], warnings: Sequence[str] = ()) -> None:
         self.say(status_line(statistics), *warnings)
         with self._writing("statistics"):
-            run_files.append_line(self.path / "stats.jsonl", json.dumps({**statistics, "timestamp": time.time()}))
+            append_line(self.path / "stats.jsonl", json.dumps({**statistics, "timestamp": time.time()}))
         with self._writing("TensorBoard's file"):
             means = {name: statistic["mean"] for name, statistic in statistics.items()}
             self._board.add_scalars(means, self._kimg, means["Timing/total_sec"])
+        self._seconds = statistics["Timing/total_sec"]["mean"]
+        if time.monotonic() > self._next_plot or self.trainer.is_done:
+            self._plot()
+
+    def log_metric(self, result: dict[str, Any], is_best: bool) -> None:
+        self._bar.clear()
+        with self._writing("a metric"):
+            if is_best:
+                write_snapshot(self.path / "network-best.pkl", self.trainer.snapshot())
+            report_metric(result | {"kimg": self.trainer.nimg / 1000}, self.path, self._snapshot_path)
+            values = {f"Metrics/{key}": value for key, value in result["results"].items()}
+            self._board.add_scalars(values, self._kimg, self._seconds)
+        self._plot()
 
     def save_samples(self) -> None:
         self._save_sheet(self._fakes(), f"fakes{self._kimg:06d}.png", "Images/fakes")
 
     def save_networks(self) -> None:
         with self._writing("the snapshot"):
-            write_snapshot(self.path / f"network-snapshot-{self._kimg:06d}.pkl", self.trainer.snapshot())
+            write_snapshot(self._snapshot_path, self.trainer.snapshot())
             if keep := self.trainer.options.keep_snapshots:
                 for older in run_files.snapshots(self.path)[:-keep]:
                     older.unlink()
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
-        if "the snapshot" in self._unwritten and self.trainer.nimg >= round(1000 * self.trainer.options.total_kimg):
+        if "the snapshot" in self._unwritten and self.trainer.is_done:
             return  # Or the run would count as finished, and never write it.
         with self._writing("the checkpoint"):
             checkpoint.save(self.path, state | {"lengths": run_files.lengths(self.path)})
@@ -138,6 +157,17 @@ class RunDirectory(Reporter):
     @property
     def _kimg(self) -> int:
         return self.trainer.nimg // 1000
+
+    @property
+    def _snapshot_path(self) -> Path:
+        return self.path / f"network-snapshot-{self._kimg:06d}.pkl"
+
+    def _plot(self) -> None:
+        """Ticks of a few seconds share a plot, so that plotting stays a small part of the run."""
+        start = time.monotonic()
+        with self._writing(curves.FILE_NAME):
+            curves.plot(self.path)
+        self._next_plot = start + 20 * (time.monotonic() - start)
 
     @contextlib.contextmanager
     def _writing(self, what: str) -> Iterator[None]:

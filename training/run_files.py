@@ -1,15 +1,17 @@
 """Keeping a run's directory whole: one writer, no repeats after a restart, and no harm from a full disk."""
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from dnnlib.errors import UserError
-from dnnlib.files import atomic_write, named_errors, remove_leftovers
+from dnnlib.files import atomic_write, remove_leftovers
 
 LOG = "log.txt"
 
@@ -31,20 +33,13 @@ def sole_writer(run_dir: Path) -> Iterator[None]:
         lock.release()
 
 
-def append_line(path: Path, line: str) -> None:
-    append(path, f"{line}\n".encode(errors="backslashreplace"))
-
-
-def append(path: Path, data: bytes) -> None:
-    """Whole or not at all."""
-    with named_errors(path), path.open("ab", buffering=0) as file:
-        start = file.tell()
-        try:
-            while data:
-                data = data[file.write(data) :]
-        except OSError:
-            file.truncate(start)
-            raise
+def read_records(path: Path) -> list[dict[str, Any]]:
+    """The whole lines of a .jsonl file, if there is one."""
+    records = []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(ValueError):
+            records.append(json.loads(line))
+    return records
 
 
 def lengths(run_dir: Path) -> dict[str, int]:

@@ -166,6 +166,10 @@ class Trainer:
                 average.copy_(current)
 
     @property
+    def is_done(self) -> bool:
+        return self.nimg >= round(1000 * self.options.total_kimg)
+
+    @property
     def augment_p(self) -> float:
         return 0.0 if self.augment_pipe is None else self.augment_pipe.p.item()
 

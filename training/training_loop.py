@@ -14,6 +14,7 @@ from stylegan.networks.precision import use_precision
 from torch_utils import distributed
 from training import checkpoint
 from training.batches import endless_batches
+from training.evaluation import Evaluation
 from training.grids import save_image_grid, setup_snapshot_image_grid
 from training.health import Health
 from training.interrupts import Interrupted, Request, Requests, on_signals
@@ -41,22 +42,26 @@ def training_loop(**keywords: Any) -> None:
         requests = Requests(options.checkpoint_minutes)
         stack.enter_context(on_signals(requests.stop))
         reporter = stack.enter_context(RunDirectory(trainer, saved) if options.rank == 0 else Reporter())
-        health, ticks = Health(trainer), Ticks(trainer, started, saved and saved["ticks"])
-        if saved and _is_done(trainer):
+        ticks = Ticks(trainer, started, saved and saved["ticks"])
+        if saved and trainer.is_done:
             reporter.say(f"The run is already at {trainer.nimg / 1000:g} kimg. A higher --kimg takes it further.")
         else:
-            _loop(trainer, batches, ticks, health, requests, reporter)
+            _loop(trainer, batches, ticks, requests, reporter)
 
 
-def _loop(
-    trainer: Trainer, batches: Iterator[Any], ticks: Ticks, health: Health, requests: Requests, reporter: Reporter
-) -> None:
+def _loop(trainer: Trainer, batches: Iterator[Any], ticks: Ticks, requests: Requests, reporter: Reporter) -> None:
+    def save_checkpoint() -> None:
+        reporter.save_checkpoint(checkpoint.collect(trainer) | {"ticks": ticks.state_dict()})
+        requests.saved()
+
     options, done = trainer.options, False
+    health, evaluation = Health(trainer), Evaluation(trainer, reporter, requests.is_stopping)
+    ticks.begin()
     _tell_caller(trainer)
     while not done:
         trainer.step(*next(batches))
         reporter.advance()
-        done, request = _is_done(trainer), requests.poll()
+        done, request = trainer.is_done, requests.poll()
         if is_tick := done or ticks.is_due():
             warnings = health.review()
             reporter.log(ticks.end(), warnings)
@@ -66,10 +71,12 @@ def _loop(
                 reporter.save_samples()
             if is_snapshot := is_tick and ticks.was_multiple_of(options.network_snapshot_ticks, or_last=done):
                 reporter.save_networks()
-            if is_snapshot or request:
-                reporter.save_checkpoint(checkpoint.collect(trainer) | {"ticks": ticks.state_dict()})
-                requests.saved()
+            if is_snapshot or request or done:
+                save_checkpoint()
                 checkpoint.check_replicas(trainer)
+            if is_snapshot and request != Request.STOP and evaluation.is_due():
+                evaluation.run()
+                save_checkpoint()  # Again, or a restart would take the metrics' lines for repeats.
         if is_tick:
             _tell_caller(trainer)
             ticks.begin()
@@ -79,10 +86,6 @@ def _loop(
                 f"Stopped and saved at {trainer.nimg / 1000:g} kimg. --resume={options.run_dir} carries on."
             )
     reporter.check_saved()
-
-
-def _is_done(trainer: Trainer) -> bool:
-    return trainer.nimg >= round(1000 * trainer.options.total_kimg)
 
 
 @contextlib.contextmanager

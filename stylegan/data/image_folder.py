@@ -1,5 +1,6 @@
 """Any source of pictures as a dataset."""
 
+import hashlib
 import os
 from typing import Any
 
@@ -52,6 +53,12 @@ class ImageFolderDataset(Dataset):
     @property
     def class_names(self) -> list[str] | None:
         return None if self._stored_labels is None else self._stored_labels.class_names
+
+    @property
+    def content_id(self) -> str | None:
+        """The same for datasets whose items have the same pixels, wherever they are stored."""
+        chosen = hashlib.sha256(self._kept.tobytes()).hexdigest()[:16]
+        return self.findings.digest and f"{self.findings.digest} {self.image_shape} {chosen} {self._mirrored}"
 
     def report(self) -> Report:
         """What was found and done. It tells of labels even if they are not in use."""

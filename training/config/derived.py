@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from metrics.catalogue import QUICK
 from training.config.settings import Settings
 
 
@@ -28,7 +29,7 @@ def complete(settings: Settings, resolution: int, on_cpu: bool) -> Settings:
         "ema_kimg": basis * 10 / 32,
         "blur_fade_kimg": batch * 200 / 32 if settings.blur_init_sigma or settings.generator == "stylegan3-r" else None,
         "workers": 0 if on_cpu else 3,
-        "metrics": [] if on_cpu else ["fid50k_full"],
+        "metrics": [QUICK] if on_cpu else ["fid50k_full"],
     }
     unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
     return dataclasses.replace(settings, **unset)  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from dnnlib.errors import UserError
-from metrics.metric_main import is_valid_metric, list_valid_metrics
+from metrics.metric_main import check_metrics
 from stylegan.choices import PIPELINES
 from stylegan.data.dataset import Dataset
 from stylegan.devices import parse_device, pick_device
@@ -59,9 +59,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         notes.append(
             f"Warning: {settings.resume} is not on this machine, so the networks shown are those of the flags."
         )
-    for metric in settings.metrics or ():
-        if not is_valid_metric(metric):
-            raise UserError(f"There is no metric {metric!r}. Choose from none, {', '.join(list_valid_metrics())}.")
+    check_metrics(settings.metrics or (), can_move=settings.generator != "stylegan2" or settings.g_class is not None)
     find = parse_device if dry_run and settings.device != "auto" else pick_device
     settings = dataclasses.replace(settings, device=str(find(settings.device)))
 

@@ -9,6 +9,7 @@ from typing import Any
 from dnnlib import text
 from dnnlib.errors import UserError
 from dnnlib.notices import notify
+from stylegan.choices import parse_names
 from training.config import gan_zoo
 from training.config.settings import RULES, Settings, check, kind_of
 
@@ -106,7 +107,7 @@ def _normalised(given: Mapping[str, Any]) -> dict[str, Any]:
         values[name] = value
     for name, value in values.items():
         if name == "metrics" and isinstance(value, str):
-            values[name] = [] if value.lower() in ("", "none") else [part.strip() for part in value.split(",")]
+            values[name] = parse_names(value)
         elif isinstance(value, os.PathLike):
             values[name] = os.fspath(value)
         elif name in RULES and kind_of(name) is bool and value in (0, 1):

@@ -84,7 +84,8 @@ class Settings:
     snap: int = _flag(50, "Ticks between snapshots.", least=1)
     keep: int | None = _flag(None, "Keep only the newest so many snapshots.", least=1)
     checkpoint_minutes: float = _flag(15, "Minutes between checkpoints, besides those at snapshots.", positive=True)
-    metrics: list[str] | None = _flag(None, "Comma-separated names, or 'none'. Checked, but not yet computed.")
+    metrics: list[str] | None = _flag(None, "Names with commas, or none. fid50k_full on CUDA, else fd_resnet18.")
+    metric_samples: int | None = _flag(None, "Pictures that a metric generates, if not its own count.", least=10)
 
     device: str = _flag("auto", "auto, cpu, cuda or mps.")
     gpus: int = _flag(1, "Processes to train in, each with a GPU or a share of the CPU.", least=1)

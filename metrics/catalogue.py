@@ -1,0 +1,123 @@
+"""What each name of a metric means."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dnnlib.errors import UserError
+from dnnlib.notices import notify_once
+from metrics import distances, sharding
+from metrics.equivariance import equivariance
+from metrics.feature_stats import FeatureStats
+from metrics.features import compute_feature_stats_for_dataset, compute_feature_stats_for_generator
+from metrics.memorisation import share_of_copies
+from metrics.options import MetricOptions
+from metrics.path_length import path_length
+
+QUICK = "fd_resnet18"
+LEAST_SAMPLES = 10
+
+_KERNEL_TWIN = {"inception": "kid50k_full", "dinov2": "kd_dinov2", "resnet18": "kd_resnet18"}
+_LEAST_REALS = 4
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`compute(opts, samples)` gives a number, or numbers by the suffixes of their keys."""
+
+    compute: Callable[[MetricOptions, int], float | dict[str, float]]
+    samples: int = 50_000
+    detectors: tuple[str, ...] = ()
+    better: Callable[..., float] | None = min  # Of its first number. `None` if it should not choose a snapshot.
+    needs_stylegan3: bool = False
+
+
+def _features(
+    opts: MetricOptions, samples: int, detector: str, max_real: int | None, whole_set: bool, **capture: Any
+) -> tuple[FeatureStats, FeatureStats]:
+    """No subset applies to the reals, and to the `whole_set` no mirroring either."""
+    opts.dataset_kwargs.update(
+        {"max_size": None, **({"xflip": False} if whole_set else {})} if opts.dataset_kwargs else {}
+    )
+    asked = {"return_features": True}
+    real = compute_feature_stats_for_dataset(opts, detector, asked, rel_hi=0, max_items=max_real, **capture)
+    if real.num_items < _LEAST_REALS:
+        raise UserError(f"{real.num_items} real pictures are too few for this metric. It needs {_LEAST_REALS}.")
+    return real, compute_feature_stats_for_generator(opts, detector, asked, max_items=samples, **capture)
+
+
+def _frechet(detector: str, max_real: int | None, whole_set: bool, opts: MetricOptions, samples: int) -> float:
+    real, generated = _features(opts, samples, detector, max_real, whole_set, capture_mean_cov=True)
+    if real.num_items < real.num_features and opts.rank == 0:
+        notify_once(
+            f"Warning: {real.num_items:,} real pictures are too few for a Fréchet distance on {real.num_features} "
+            f"features. It comes out too high, and only compares snapshots on this set. KID has no such bias: use "
+            f"--metrics={_KERNEL_TWIN[detector]}."
+        )
+    return sharding.on_first(opts, lambda: distances.frechet_distance(real.get_mean_cov(), generated.get_mean_cov()))
+
+
+def _kernel(detector: str, max_real: int, whole_set: bool, opts: MetricOptions, samples: int) -> float:
+    both = _features(opts, samples, detector, max_real, whole_set, capture_all=True)
+
+    def compute() -> float:
+        real, generated = (stats.get_all_torch() for stats in both)
+        return distances.kernel_distance(real, generated, seed=opts.seed)
+
+    return sharding.on_first(opts, compute)
+
+
+def _precision_and_recall(max_real: int, whole_set: bool, opts: MetricOptions, samples: int) -> dict[str, float]:
+    real, generated = _features(opts, samples, "vgg16", max_real, whole_set, capture_all=True, half=True)
+    shares = sharding.on_first(
+        opts,
+        lambda: distances.precision_and_recall(real.get_all_torch(), generated.get_all_torch(), device=opts.device),
+    )
+    return dict(zip(("_precision", "_recall"), shares, strict=True))
+
+
+def _inception_score(opts: MetricOptions, samples: int) -> dict[str, float]:
+    stats = compute_feature_stats_for_generator(
+        opts, "inception", {"no_output_bias": True}, capture_all=True, max_items=samples
+    )
+    return dict(zip(("_mean", "_std"), distances.inception_score(stats.get_all_torch()), strict=True))
+
+
+def _on_features(
+    compute: Callable[..., float], detector: str, max_real: int | None, whole_set: bool = True, samples: int = 50_000
+) -> Metric:
+    return Metric(functools.partial(compute, detector, max_real, whole_set), samples, (detector,))
+
+
+def _path_length(space: str, anywhere: bool, crop: bool = True) -> Metric:
+    compute = functools.partial(path_length, space=space, anywhere=anywhere, crop=crop)
+    return Metric(compute, detectors=("vgg16", "lpips"), better=None)  # A generator that has collapsed would win.
+
+
+def _equivariance(motion: str) -> Metric:
+    return Metric(functools.partial(equivariance, motion=motion), better=None, needs_stylegan3=True)
+
+
+METRICS = {
+    "fid50k_full": _on_features(_frechet, "inception", None),
+    "kid50k_full": _on_features(_kernel, "inception", 1_000_000),
+    "pr50k3_full": Metric(functools.partial(_precision_and_recall, 200_000, True), detectors=("vgg16",), better=None),
+    "fid50k": _on_features(_frechet, "inception", 50_000, whole_set=False),
+    "kid50k": _on_features(_kernel, "inception", 50_000, whole_set=False),
+    "pr50k3": Metric(functools.partial(_precision_and_recall, 50_000, False), detectors=("vgg16",), better=None),
+    "is50k": Metric(_inception_score, detectors=("inception",), better=max),
+    "ppl2_wend": _path_length("w", anywhere=False, crop=False),
+    "ppl_zfull": _path_length("z", anywhere=True),
+    "ppl_wfull": _path_length("w", anywhere=True),
+    "ppl_zend": _path_length("z", anywhere=False),
+    "ppl_wend": _path_length("w", anywhere=False),
+    "eqt50k_int": _equivariance("whole"),
+    "eqt50k_frac": _equivariance("fractional"),
+    "eqr50k": _equivariance("rotation"),
+    "fd_dinov2": _on_features(_frechet, "dinov2", None, samples=10_000),
+    "kd_dinov2": _on_features(_kernel, "dinov2", 50_000, samples=2_000),
+    "fd_resnet18": _on_features(_frechet, "resnet18", 10_000, samples=2_000),
+    "kd_resnet18": _on_features(_kernel, "resnet18", 10_000, samples=2_000),
+    "memorisation": Metric(share_of_copies, 1_000, better=None),
+}

@@ -1,0 +1,157 @@
+"""The networks that turn pictures into features. All take RGB NCHW values from 0 to 255, of any size.
+
+Inception and VGG-16 have the keywords of the reference's detector files.
+"""
+
+import functools
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dnnlib.errors import UserError
+from metrics import weights
+from metrics.weights import Unavailable, read_tensors
+from torch_utils.misc import constant
+
+_LPIPS_TAPS = (3, 8, 15, 22, 29)  # The last ReLU of each of VGG's five stages.
+
+
+def _standardised(images: Tensor) -> Tensor:
+    """By ImageNet's mean and deviation."""
+    mean, deviation = constant([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=images.device)[:, :, None, None]
+    return (images / 255 - mean) / deviation
+
+
+def _resized(images: Tensor, side: int) -> Tensor:
+    return F.interpolate(images.float(), (side, side), mode="bicubic", antialias=True).clamp(0, 255)
+
+
+def _filled(build: Callable[[], nn.Module], path: Path) -> Any:
+    with torch.device("meta"):
+        network = build()
+    network.load_state_dict(read_tensors(path), assign=True)
+    return network
+
+
+class Inception(nn.Module):
+    """TensorFlow's Inception-v3 of 2015-12-05, on which published FID rests, as torch-fidelity ports it."""
+
+    def __init__(self, path: Path) -> None:
+        from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+
+        super().__init__()
+        torch.save(read_tensors(path), checked := io.BytesIO())  # torch-fidelity would unpickle the file itself.
+        checked.seek(0)
+        self.network = FeatureExtractorInceptionV3("inception", ["2048", "logits_unbiased", "logits"], checked)
+
+    def forward(self, images: Tensor, return_features: bool = False, no_output_bias: bool = False) -> Tensor:
+        features, unbiased, logits = self.network(
+            images if images.dtype == torch.uint8 else images.round().clamp(0, 255).byte()
+        )
+        return features if return_features else (unbiased if no_output_bias else logits).softmax(1)
+
+
+class Vgg16(nn.Module):
+    """torchvision's. torch-fidelity's LPIPS is not used, as it downloads unchecked weights and takes no others."""
+
+    def __init__(self, path: Path) -> None:
+        from torchvision.models import vgg16
+
+        super().__init__()
+        self.network = _filled(vgg16, path)
+
+    def forward(
+        self, images: Tensor, return_features: bool = False, resize_images: bool = True, return_lpips: bool = False
+    ) -> Tensor:
+        """With `return_lpips`, vectors whose squared distance is LPIPS (Zhang et al. 2018)."""
+        from torch_fidelity.interpolate_compat_tensorflow import interpolate_bilinear_2d_like_tensorflow1x as resize
+
+        x = _standardised(resize(images.float(), size=(224, 224), align_corners=False) if resize_images else images)
+        if not return_lpips:
+            x = self.network.avgpool(self.network.features(x)).flatten(1)
+            return self.network.classifier[:5](x) if return_features else self.network.classifier(x).softmax(1)
+        parts, gains = [], iter(load("lpips", images.device).buffers())
+        for index, layer in enumerate(self.network.features[: _LPIPS_TAPS[-1] + 1]):
+            x = layer(x)
+            if index in _LPIPS_TAPS:
+                unit = x / (torch.linalg.vector_norm(x, dim=1, keepdim=True) + 1e-10)
+                parts.append((unit * next(gains)).flatten(1) / (x.shape[2] * x.shape[3]) ** 0.5)
+        return torch.cat(parts, 1)
+
+
+class LpipsGains(nn.Module):
+    """The roots of LPIPS's weights for each channel."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        tensors = read_tensors(path)
+        for stage in range(len(_LPIPS_TAPS)):
+            self.register_buffer(f"stage{stage}", tensors[f"lin{stage}.model.1.weight"].sqrt())
+
+
+class ResNet18(nn.Module):
+    """At 64 px, where a CPU takes hundreds of pictures a second. It is blind to finer detail."""
+
+    def __init__(self, path: Path) -> None:
+        from torchvision.models import resnet18
+
+        super().__init__()
+        self.network = _filled(resnet18, path)
+        self.network.fc = nn.Identity()
+
+    def forward(self, images: Tensor, return_features: bool = True) -> Tensor:
+        return self.network(_standardised(_resized(images, 64)).contiguous(memory_format=torch.channels_last))
+
+
+class Dinov2(nn.Module):
+    """The class token at 224 px."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            from transformers import Dinov2Model
+        except ImportError as error:
+            raise Unavailable("The dinov2 detector needs another package. Run: pip install transformers") from error
+
+        super().__init__()
+        self.network, report = Dinov2Model.from_pretrained(path.parent, use_safetensors=True, output_loading_info=True)
+        if report["missing_keys"]:
+            raise ValueError(f"it has no {min(report['missing_keys'])}")
+
+    def forward(self, images: Tensor, return_features: bool = True) -> Tensor:
+        return self.network(pixel_values=_standardised(_resized(images, 224))).pooler_output
+
+
+_CLASSES: dict[str, Callable[[Path], nn.Module]] = {
+    "inception": Inception,
+    "vgg16": Vgg16,
+    "lpips": LpipsGains,
+    "resnet18": ResNet18,
+    "dinov2": Dinov2,
+}
+
+
+def load(name: str, device: torch.device) -> Any:
+    """The detector, frozen, with its weights' `identity` as an attribute. Raises `Unavailable`."""
+    return _load(name, weights.location(name), device)
+
+
+@functools.cache
+def _load(name: str, _location: str, device: torch.device) -> Any:
+    path, identity = weights.fetch(name)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            detector: Any = _CLASSES[name](path)
+    except UserError:
+        raise
+    except Exception as error:  # A parser fed arbitrary bytes can fail in any way.
+        raise Unavailable(
+            f"{path} does not hold the {name} detector ({type(error).__name__}: {str(error)[:200]}). "
+            f"The right weights are those of {weights.PUBLISHED[name].location}."
+        ) from error
+    detector.identity = identity
+    return detector.requires_grad_(False).eval().to(device)

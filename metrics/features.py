@@ -1,0 +1,133 @@
+"""Running a detector over the real pictures, and over generated ones."""
+
+import contextlib
+import functools
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dnnlib import trust
+from dnnlib.download import open_url
+from dnnlib.errors import UserError
+from dnnlib.files import make_cache_dir_path
+from dnnlib.notices import notify_once
+from metrics import detectors, sharding
+from metrics.feature_stats import FeatureStats
+from metrics.options import MetricOptions
+from metrics.weights import PUBLISHED
+from stylegan import sampling
+from stylegan.data.cache import digest
+
+_REFERENCE_FILES = {"inception-2015-12-05": "inception", "vgg16": "vgg16"}
+
+
+def get_feature_detector(
+    url: str, device: torch.device | str = "cpu", num_gpus: int = 1, rank: int = 0, verbose: bool = False
+) -> Any:
+    """One of ours, by its name or by the address of the reference's file. Any other file is code, and needs trust."""
+    name = _REFERENCE_FILES.get(Path(url).stem, url) if "nvidia.com/" in url else url
+    return detectors.load(name, torch.device(device)) if name in PUBLISHED else _foreign(url, torch.device(device))
+
+
+@functools.cache
+def _foreign(url: str, device: torch.device) -> Any:
+    if not trust.is_trusted():
+        raise UserError(f"The detector {url} is a program. If you trust whoever made it, set {trust.VARIABLE}=1.")
+    with open_url(url) as file:
+        return (torch.jit.load(file, "cpu") if url.endswith(".pt") else pickle.load(file)).eval().to(device)
+
+
+def as_rgb(pixels: Tensor) -> Tensor:
+    """NCHW values from 0 to 255, with grey repeated and transparency put over white."""
+    if pixels.shape[1] == 4:
+        flat = 255 + (pixels[:, :3].float() - 255) * (pixels[:, 3:] / 255)
+        return flat.round().byte() if pixels.dtype == torch.uint8 else flat
+    return pixels.expand(-1, 3, -1, -1)
+
+
+def generated_pixels(opts: MetricOptions, count: int, at_once: int | None = None) -> Tensor:
+    """uint8 NCHW, with random noise and no truncation."""
+    at_once = at_once or sampling.batch_size(opts.G, opts.device)
+    parts = zip(opts.draw_latents(count).split(at_once), opts.draw_labels(count).split(at_once), strict=True)
+    images = torch.cat([opts.G(z, c, **opts.G_kwargs) for z, c in parts])
+    if not images.isfinite().all():
+        raise UserError("The generator's pictures are not finite. Try --precision=fp32, or an earlier snapshot.")
+    return (127.5 * images + 128).clamp(0, 255).byte()
+
+
+def real_pixels(dataset: Any, items: range) -> Tensor:
+    return torch.from_numpy(np.stack([dataset[index][0] for index in items]))
+
+
+def compute_feature_stats_for_generator(
+    opts: MetricOptions,
+    detector_url: str,
+    detector_kwargs: Mapping[str, Any],
+    rel_lo: float = 0,
+    rel_hi: float = 1,
+    batch_size: int = 64,
+    batch_gen: int | None = None,
+    jit: bool = False,
+    **stats_kwargs: Any,
+) -> FeatureStats:
+    """`max_items` of them. `jit` has no effect."""
+    stats, detector = FeatureStats(**stats_kwargs), get_feature_detector(detector_url, opts.device)
+    if stats.max_items is None:
+        raise TypeError("max_items must say how many pictures to generate")
+
+    def features(items: range) -> np.ndarray:
+        return detector(as_rgb(generated_pixels(opts, len(items), batch_gen)), **detector_kwargs).cpu().numpy()
+
+    for rows in sharding.batches(opts, features, stats.max_items, batch_size, "Generated pictures", (rel_lo, rel_hi)):
+        stats.append(rows)
+    opts.facts |= {"detector": getattr(detector, "identity", detector_url), "num_gen": stats.num_items}
+    return stats
+
+
+def compute_feature_stats_for_dataset(
+    opts: MetricOptions,
+    detector_url: str,
+    detector_kwargs: Mapping[str, Any],
+    rel_lo: float = 0,
+    rel_hi: float = 1,
+    batch_size: int = 64,
+    data_loader_kwargs: Mapping[str, Any] | None = None,
+    max_items: int | None = None,
+    **stats_kwargs: Any,
+) -> FeatureStats:
+    """Of the first `max_items`. They are cached by the pictures' content. `data_loader_kwargs` has no effect."""
+    detector = get_feature_detector(detector_url, opts.device)
+    with opts.dataset(use_labels=False) as dataset:
+        count = min(len(dataset), max_items or len(dataset))
+        opts.facts["num_real"] = count
+        path = None
+        if opts.cache and (content := getattr(dataset, "content_id", None)):
+            key = content, count, getattr(detector, "identity", detector_url), dict(detector_kwargs), stats_kwargs
+            path = Path(make_cache_dir_path("gan-metrics", f"{digest(key)}.pkl"))
+        if stats := sharding.on_first(opts, lambda: _cached(path)):
+            return stats
+
+        def features(items: range) -> np.ndarray:
+            return detector(as_rgb(real_pixels(dataset, items).to(opts.device)), **detector_kwargs).cpu().numpy()
+
+        stats = FeatureStats(max_items=count, **stats_kwargs)
+        for rows in sharding.batches(opts, features, count, batch_size, "Real pictures", (rel_lo, rel_hi)):
+            stats.append(rows)
+    if path and opts.rank == 0:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stats.save(path)
+        except OSError as error:
+            notify_once(f"Note: cannot keep the real pictures' features in {path.parent}: {error.strerror}.")
+    return stats
+
+
+def _cached(path: Path | None) -> FeatureStats | None:
+    with contextlib.suppress(Exception):  # An entry that is absent or damaged is made again.
+        return FeatureStats.load(path) if path else None
+    return None

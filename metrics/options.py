@@ -1,0 +1,80 @@
+"""What a metric is given."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dnnlib import EasyDict
+from dnnlib.errors import UserError
+from dnnlib.names import construct_class_by_name
+from metrics.progress import ProgressMonitor
+from stylegan.devices import pick_device
+from torch_utils import distributed
+
+
+class MetricOptions:
+    """`G_kwargs` go to every call of `G`. `dataset_kwargs` name their class, so they must not come from a file.
+
+    `num_samples` replaces a metric's own count. `seed` fixes its samples, however many ranks share them. `picture`
+    is where a metric that draws one saves it. `abort_fn` is asked between batches.
+    """
+
+    def __init__(
+        self,
+        G: Any = None,
+        G_kwargs: Mapping[str, Any] = {},
+        dataset_kwargs: Mapping[str, Any] = {},
+        num_gpus: int = 1,
+        rank: int = 0,
+        device: torch.device | str | None = None,
+        progress: ProgressMonitor | None = None,
+        cache: bool = True,
+        *,
+        num_samples: int | None = None,
+        seed: int = 0,
+        picture: str | os.PathLike[str] | None = None,
+        abort_fn: Callable[[], bool] | None = None,
+    ) -> None:
+        if num_gpus not in (1, distributed.world_size()) or not 0 <= rank < num_gpus:
+            raise ValueError(f"rank {rank} of num_gpus={num_gpus} needs a process group of that size")
+        self.G, self.G_kwargs, self.dataset_kwargs = G, EasyDict(G_kwargs), EasyDict(dataset_kwargs)
+        self.num_gpus, self.rank, self.cache = num_gpus, rank, cache
+        self.device = torch.device(device) if device else pick_device()
+        if device is None and self.device.type == "cuda":
+            self.device = torch.device("cuda", distributed.local_rank())
+        self.progress = progress.sub() if progress and rank == 0 else ProgressMonitor()
+        self.num_samples, self.seed, self.picture, self.abort_fn = num_samples, seed, picture, abort_fn
+        self.facts: dict[str, Any] = {}  # The detector and the counts, for the result.
+
+    @contextlib.contextmanager
+    def dataset(self, **changes: Any) -> Iterator[Any]:
+        if not self.dataset_kwargs:
+            raise UserError("This metric needs the real pictures, or their labels. Give them with --data.")
+        with contextlib.closing(construct_class_by_name(**self.dataset_kwargs | changes)) as dataset:
+            yield dataset
+
+    def draw_labels(self, count: int) -> Tensor:
+        """Those of random real pictures, so that classes are as frequent as in the data."""
+        if self.G.c_dim == 0:
+            return torch.zeros(count, 0, device=self.device)
+        labels = [self._labelled.get_label(index) for index in torch.randint(len(self._labelled), (count,)).tolist()]
+        return torch.from_numpy(np.stack(labels)).to(self.device)
+
+    def draw_latents(self, count: int) -> Tensor:
+        return torch.randn(count, self.G.z_dim).to(self.device)
+
+    @functools.cached_property
+    def _labelled(self) -> Any:
+        with self.dataset(use_labels=True) as dataset:
+            if dataset.label_dim != self.G.c_dim:
+                raise UserError(
+                    f"The network has {self.G.c_dim} classes and the data {dataset.label_dim or 'none'}. "
+                    "Give the --data that it was trained on."
+                )
+            return dataset

@@ -1,0 +1,56 @@
+"""Perceptual path length: how far the picture moves for a tiny step between two latents (Karras et al. 2019, 4.1)."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from metrics import detectors, sharding
+from metrics.features import as_rgb
+from metrics.options import MetricOptions
+
+_STEP, _PAIRS = 1e-4, 2
+
+
+def path_length(opts: MetricOptions, count: int, space: str, anywhere: bool, crop: bool) -> float:
+    """In `z` or in `w`; `anywhere` on the path or at its end; of the whole picture, or a `crop` where faces are."""
+    G, vgg = opts.G, detectors.load("vgg16", opts.device)
+
+    def lengths(items: range) -> np.ndarray:
+        start, end = opts.draw_latents(2 * len(items)).chunk(2)
+        c, t = opts.draw_labels(len(items)), (torch.rand(len(items), 1) * anywhere).to(opts.device)
+        if space == "w":
+            first, last = G.mapping(start, c), G.mapping(end, c)
+            ws = [torch.lerp(first, last, at[:, None]) for at in (t, t + _STEP)]
+        else:
+            ws = [G.mapping(slerp(start, end, at), c) for at in (t, t + _STEP)]
+        redraw_noise(G)
+        images = G.synthesis(torch.cat(ws), noise_mode="const", force_fp32=True, **opts.G_kwargs)
+        if crop:
+            eighth = images.shape[2] // 8
+            images = images[:, :, 3 * eighth : 7 * eighth, 2 * eighth : 6 * eighth]
+        images = F.avg_pool2d(images, max(G.img_resolution // 256, 1))
+        if images.shape[2] < 16:  # VGG halves a picture four times.
+            images = F.interpolate(images, 16, mode="bilinear")
+        before, after = vgg(as_rgb((images + 1) * 127.5), resize_images=False, return_lpips=True).chunk(2)
+        return ((before - after).square().sum(1) / _STEP**2).cpu().numpy()
+
+    values = np.concatenate(list(sharding.batches(opts, lengths, count, _PAIRS, "Paths")))
+    opts.facts |= {"detector": f"{vgg.identity}, {detectors.load('lpips', opts.device).identity}", "num_gen": count}
+    low, high = np.percentile(values, 1, method="lower"), np.percentile(values, 99, method="higher")
+    return float(values[(low <= values) & (values <= high)].mean())
+
+
+def slerp(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+    """Unit vectors, the share `t` [N, 1] of the way round the great circle from `a` to `b`."""
+    a, b = F.normalize(a), F.normalize(b)
+    cosine = (a * b).sum(1, keepdim=True)
+    angle = t * torch.acos(cosine.clamp(-1, 1))
+    return a * angle.cos() + F.normalize(b - cosine * a) * angle.sin()
+
+
+def redraw_noise(G: nn.Module) -> None:
+    """Fresh noise that several calls can share."""
+    for name, buffer in G.named_buffers():
+        if name.endswith("noise_const"):
+            buffer.normal_()

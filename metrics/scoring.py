@@ -1,0 +1,85 @@
+"""Scoring a model file, as `calc_metrics.py` does."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dnnlib import EasyDict
+from dnnlib.download import local_path
+from dnnlib.errors import UserError
+from dnnlib.trust import is_trusted
+from metrics.metric_main import calc_metric, check_metrics, fetch_detectors, look_up, report_metric
+from metrics.options import MetricOptions
+from metrics.progress import ProgressMonitor
+from stylegan.data.sources import resolve
+from stylegan.devices import pick_device
+from stylegan.formats.snapshot import read_snapshot
+from stylegan.networks.precision import use_precision
+from stylegan.sampling import can_move
+from torch_utils import distributed
+
+_DATASET = "stylegan.data.image_folder.ImageFolderDataset"
+_STOCK_NAMES = (_DATASET, "training.dataset.ImageFolderDataset")
+_STORED_KEYS = ("path", "max_size", "xflip", "random_seed", "transform")
+
+
+def score(
+    network: str,
+    metrics: Sequence[str],
+    *,
+    data: str | None = None,
+    mirror: bool | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    verbose: bool = True,
+    **options: Any,
+) -> list[EasyDict]:
+    """Print each result and, if `network` lies in a run's directory, keep it there. All ranks of a job call this.
+
+    Without `data`, the pictures are those that the file says it was trained on. `options` go to `MetricOptions`.
+    """
+    for name in metrics:
+        look_up(name)
+    snapshot = read_snapshot(network, needs_discriminator=False)
+    if (G := snapshot["G_ema"]) is None:
+        raise UserError(f"{network} has no generator. Give a whole snapshot.")
+    check_metrics(metrics, can_move(G))
+    dataset_kwargs = _dataset_kwargs(G, data, snapshot["training_set_kwargs"])
+    if dataset_kwargs and mirror is not None:
+        dataset_kwargs["xflip"] = mirror
+    target = pick_device(device)
+    options |= {"num_gpus": distributed.world_size(), "rank": distributed.rank()}
+    options["device"] = f"cuda:{(target.index or 0) + distributed.local_rank()}" if target.type == "cuda" else target
+    for name in metrics:
+        fetch_detectors(name, MetricOptions(**options))
+
+    path = local_path(network)
+    run_dir = path.parent if path and path.is_file() and (path.parent / "training_options.json").exists() else None
+    picture = Path(run_dir or "", f"memorisation-{re.sub(r'[^A-Za-z0-9_-]', '_', Path(network).stem)}.png")
+    results = []
+    with use_precision(precision):
+        for name in metrics:
+            progress = ProgressMonitor(verbose=verbose)
+            results.append(
+                calc_metric(name, G=G, dataset_kwargs=dataset_kwargs, progress=progress, picture=picture, **options)
+            )
+            if distributed.rank() == 0:
+                report_metric(results[-1], run_dir, network)
+                if name == "memorisation" and verbose:
+                    print(f"{picture} shows samples, each followed by its nearest training pictures.")
+    return results
+
+
+def _dataset_kwargs(G: Any, data: str | None, stored: Any) -> dict[str, Any]:
+    """What a file says of its data is not trusted: it may name any class, and any address."""
+    shape = {"resolution": G.img_resolution, "resize": True, "channels": G.img_channels}
+    if data is not None:
+        return {"class_name": _DATASET, "path": resolve(data), **shape}
+    if not isinstance(stored, Mapping):
+        return {}
+    if stored.get("class_name") not in _STOCK_NAMES:
+        return dict(stored) if is_trusted() else {}
+    if not isinstance(path := stored.get("path"), str) or not Path(path).exists():
+        return {}
+    return {"class_name": _DATASET, **{key: stored[key] for key in _STORED_KEYS if key in stored}, **shape}

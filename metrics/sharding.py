@@ -1,0 +1,73 @@
+"""Sharing a metric's batches between ranks, so that the result does not depend on how many there are."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+
+from dnnlib.errors import UserError
+from metrics.options import MetricOptions
+from torch_utils import distributed
+
+Result = TypeVar("Result")
+
+
+class Failed(UserError):
+    """Raised on every rank when a metric fails on any, so that none is left waiting."""
+
+
+def batches(
+    opts: MetricOptions,
+    work: Callable[[range], Result],
+    count: int,
+    size: int,
+    tag: str,
+    span: tuple[float, float] = (0, 1),
+) -> Iterator[Result]:
+    """On every rank, `work` of each run of `size` out of `count` items, in order. Each is seeded by its place."""
+    progress = opts.progress.sub(tag, count, max(count // 5, 1000), *span)
+    for first in range(0, count, size * opts.num_gpus):
+        start = first + size * opts.rank
+
+        def own(start: int = start) -> list[Result]:
+            if opts.abort_fn and opts.abort_fn():
+                raise Failed("It was interrupted.")
+            with torch.random.fork_rng([opts.device] if opts.device.type == "cuda" else []), torch.no_grad():
+                _seed(zlib.crc32(f"{opts.seed} {start}".encode()), opts.device)
+                return [work(range(start, min(start + size, count)))] if start < count else []
+
+        for results in on_all(opts, own):
+            yield from results
+        progress.update(min(first + size * opts.num_gpus, count))
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    """`torch.manual_seed` would reach every GPU."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+
+
+def on_all(opts: MetricOptions, work: Callable[[], Result]) -> list[Result]:
+    """Every rank's result."""
+    if opts.num_gpus == 1:
+        return [work()]
+    outcome: Any
+    try:
+        outcome = work()
+    except Exception as error:
+        outcome = Failed(str(error) if isinstance(error, UserError) else f"Rank {opts.rank} met {error!r}.")
+    outcomes = distributed.from_all(outcome, "the ranks' parts of a metric", patiently=True)
+    for outcome in outcomes:
+        if isinstance(outcome, Failed):
+            raise outcome
+    return outcomes
+
+
+def on_first(opts: MetricOptions, work: Callable[[], Result]) -> Result:
+    """Rank 0's result."""
+    return on_all(opts, lambda: [work()] if opts.rank == 0 else [])[0][0]

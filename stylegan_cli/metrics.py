@@ -1,0 +1,39 @@
+"""`stylegan metrics`."""
+
+import functools
+from typing import Any
+
+import click
+
+from stylegan.choices import PRECISIONS, parse_names
+from stylegan_cli.common import HELP, Command, detector_flag, model_flags
+
+
+@click.command(cls=Command, context_settings=HELP | {"show_default": True})
+@click.option("--network", metavar="FILE", required=True, help="A model file: a path, a URL or a published name.")
+@click.option("--metrics", "names", metavar="NAMES", default="fid50k_full", help="Comma-separated.")
+@click.option("--data", metavar="PATH", help="The real pictures, if not where the snapshot says.")
+@click.option("--mirror", type=bool, metavar="BOOL", help="Add their mirror images, for the metrics that allow it.")
+@click.option("--metric-samples", "num_samples", type=int, help="Pictures to generate, if not the metric's own count.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Of those pictures.")
+@click.option("--gpus", type=click.IntRange(min=1), default=1, help="Processes to share the work.")
+@click.option("--device", default="auto", help="auto, cpu, cuda or mps.")
+@click.option("--precision", type=click.Choice(PRECISIONS), default="auto", help="auto is fp16 on CUDA, else fp32.")
+@click.option("--verbose", type=bool, metavar="BOOL", default=True, help="Show progress.")
+@detector_flag
+@model_flags
+def metrics(network: str, names: str, gpus: int, **options: Any) -> None:
+    """Score a trained network. Each result is a line of JSON.
+
+    \b
+    Published:  fid50k_full kid50k_full pr50k3_full fid50k kid50k pr50k3 is50k
+                ppl2_wend ppl_zfull ppl_wfull ppl_zend ppl_wend eqt50k_int eqt50k_frac eqr50k
+    Small sets: kd_dinov2 fd_dinov2 kd_resnet18 fd_resnet18 memorisation
+
+    \b
+    python calc_metrics.py --network=network-best.pkl --data=photos/ --metrics=kd_resnet18,memorisation
+    """
+    from metrics.scoring import score
+    from training.processes import run_on_devices
+
+    run_on_devices(functools.partial(score, network, parse_names(names), **options), options["device"], gpus)

@@ -1,0 +1,58 @@
+"""The plot of a run's losses, scores, augmentation and metrics."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dnnlib.files import atomic_write
+from training.run_files import read_records
+
+FILE_NAME = "curves.png"
+
+_PANELS = {
+    "Losses": {"G": "Loss/G/loss", "D": "Loss/D/loss"},
+    "D's scores": {"real": "Loss/scores/real", "fake": "Loss/scores/fake"},
+    "Augmentation and variety": {"ADA's p": "Progress/augment", "variety, against the data's": "Progress/diversity"},
+}
+
+Curve = Sequence[tuple[float, float]]
+
+
+def read_curves(run_dir: Path) -> dict[str, dict[str, Curve]]:
+    """Points of (kimg, value), by panel and by name."""
+    ticks = read_records(run_dir / "stats.jsonl")
+    panels: dict[str, dict[str, Any]] = {
+        title: {
+            label: [(tick["Progress/kimg"]["mean"], tick[name]["mean"]) for tick in ticks if name in tick]
+            for label, name in names.items()
+        }
+        for title, names in _PANELS.items()
+    }
+    for path in sorted(run_dir.glob("metric-*.jsonl")):
+        for record in read_records(path):
+            numbered = re.search(r"(\d+)\.pkl$", record.get("snapshot_pkl") or "")
+            if (kimg := record.get("kimg", numbered and int(numbered[1]))) is not None:
+                for key, value in record["results"].items():
+                    panels.setdefault(record["metric"], {}).setdefault(key, []).append((kimg, value))
+    return panels
+
+
+def plot(run_dir: Path) -> None:
+    from matplotlib.figure import Figure
+
+    panels = read_curves(run_dir)
+    columns = min(len(panels), 4 if len(panels) == 4 else 3)
+    rows = -(-len(panels) // columns)
+    figure = Figure((4.2 * columns, 3.3 * rows))
+    figure.subplots_adjust(0.2 / columns, 0.16 / rows, 0.99, 1 - 0.1 / rows, 0.22, 0.4)
+    for place, (title, curves) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, place, title=title, xlabel="kimg")
+        for label, points in curves.items():
+            if points:
+                axes.plot(*zip(*sorted(points), strict=True), ".-" if len(points) < 40 else "-", label=label)
+        axes.grid(alpha=0.3)
+        if len(curves) > 1 and axes.lines:
+            axes.legend(frameon=False)
+    with atomic_write(run_dir / FILE_NAME) as file:
+        figure.savefig(file, format="png", dpi=90)
