@@ -14,6 +14,9 @@ _SIDE, _BATCH, _MAX_REALS = 32, 50, 20_000
 _NEARER = 3  # A near-copy is this many times nearer to one training picture than to any other.
 _ROWS, _GROUPS, _NEIGHBOURS = 8, 2, 3
 
+Match = tuple[float, Tensor, Tensor, Tensor]
+"""How like a copy a sample is, its pixels, its nearest training pictures, and which of those are mirrored."""
+
 
 def share_of_copies(opts: MetricOptions, count: int) -> float:
     """Pixels are compared at 32 px, and a picture's mirror image counts as the picture.
@@ -29,7 +32,7 @@ def share_of_copies(opts: MetricOptions, count: int) -> float:
         reals, originals = np.unique(torch.cat(list(small)).numpy(), axis=0, return_index=True)
         both_ways = torch.from_numpy(reals), torch.from_numpy(reals).flip(3)
 
-        def matches(items: range) -> tuple[Tensor, list[tuple[float, Tensor, Tensor, Tensor]]]:
+        def matches(items: range) -> tuple[Tensor, list[Match]]:
             pixels = generated_pixels(opts, len(items)).cpu()
             points = _small(pixels).flatten(1)
             nearer_way, is_flipped = torch.stack([torch.cdist(points, way.flatten(1)) for way in both_ways]).min(0)
@@ -38,7 +41,8 @@ def share_of_copies(opts: MetricOptions, count: int) -> float:
             best = ratios.argsort()[: _ROWS * _GROUPS].tolist()
             return ratios, [(float(ratios[i]), pixels[i].clone(), nearest[i], is_flipped[i, nearest[i]]) for i in best]
 
-        copies, shown = 0, []
+        copies = 0
+        shown: list[Match] = []
         for ratios, candidates in sharding.batches(opts, matches, count, _BATCH, "Generated pictures"):
             copies += int((ratios < 1 / _NEARER).sum())
             shown = sorted([*shown, *candidates], key=lambda match: match[0])[: _ROWS * _GROUPS]

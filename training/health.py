@@ -12,7 +12,7 @@ from torch_utils.misc import params_and_buffers
 from training.trainer import Trainer
 
 _LEAKY_P = 0.8  # Karras et al. 2020, section 2.2: below this, augmentations are unlikely to show in the pictures.
-_COLLAPSED = 0.3
+_COLLAPSED = 0.2  # At 32 px, a collapsed run measured 0.09 to 0.18, and sound ones dipped to 0.26 early on.
 _PATIENCE = 3
 _SAMPLES, _SIDE = 32, 16
 _MAX_SKIPS_IN_A_ROW = 8

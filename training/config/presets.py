@@ -112,5 +112,7 @@ def _normalised(given: Mapping[str, Any]) -> dict[str, Any]:
             values[name] = os.fspath(value)
         elif name in RULES and kind_of(name) is bool and value in (0, 1):
             values[name] = bool(value)
+        elif name in RULES and kind_of(name) is int and isinstance(value, float) and value.is_integer():
+            values[name] = int(value)
     check(values)
     return values
