@@ -38,7 +38,7 @@ def local_path(source: str | os.PathLike[str]) -> Path | None:
     source = os.fspath(source)
     if source.startswith("file://"):
         return Path(urllib.request.url2pathname(urllib.parse.urlsplit(source).path))
-    return None if re.match(r"[a-z]+://", source) else Path(source)
+    return None if re.match(r"[a-z]+://", source) else Path(os.path.expanduser(source))  # noqa: PTH111
 
 
 def open_url(
@@ -150,8 +150,9 @@ def _receive(response: "requests.Response", partial: Path, verbose: bool) -> Non
             _version_file(partial).write_text(_version(response))
         for chunk in response.iter_content(1 << 16):
             bar.update(file.write(chunk))
-    if _size(partial) < ((total or 1) if start else 1):
-        raise EOFError("the server sent only a part of the file" if start else "the server sent an empty file")
+    is_as_sent = response.headers.get("Content-Encoding", "identity") == "identity"
+    if _size(partial) < (total if total and is_as_sent else 1):  # Before version 2, urllib3 does not notice.
+        raise EOFError("the server sent only a part of the file" if total else "the server sent an empty file")
 
 
 def _file_name(response: "requests.Response", url: str) -> str:

@@ -21,7 +21,8 @@ class Logger:
 
     def write(self, text: str | bytes) -> int:
         text = text.decode() if isinstance(text, bytes) else text
-        self.stdout.write(text)
+        with contextlib.suppress(OSError):  # It may be a file on a full disk, or a pipe that nobody reads any more.
+            self.stdout.write(text)
         if self.file:
             with self._despite_a_full_disk():
                 self.file.write(text)
@@ -30,7 +31,8 @@ class Logger:
         return len(text)
 
     def flush(self) -> None:
-        self.stdout.flush()
+        with contextlib.suppress(OSError):
+            self.stdout.flush()
         if self.file:
             with self._despite_a_full_disk():
                 self.file.flush()
@@ -55,7 +57,8 @@ class Logger:
             yield
         except OSError as error:
             if not self._has_failed:
-                self.stdout.write(f"\nWarning: the log file will lack some lines: {error.strerror}.\n")
+                with contextlib.suppress(OSError):
+                    self.stdout.write(f"\nWarning: the log file will lack some lines: {error.strerror}.\n")
             self._has_failed = True
 
     def __enter__(self) -> Self:

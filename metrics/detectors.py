@@ -28,7 +28,8 @@ def _standardised(images: Tensor) -> Tensor:
 
 
 def _resized(images: Tensor, side: int) -> Tensor:
-    return F.interpolate(images.float(), (side, side), mode="bicubic", antialias=True).clamp(0, 255)
+    source = images.cpu() if images.is_mps else images  # MPS has lacked this filter in most releases.
+    return F.interpolate(source.float(), (side, side), mode="bicubic", antialias=True).clamp(0, 255).to(images.device)
 
 
 def _filled(build: Callable[[], nn.Module], path: Path) -> Any:
@@ -118,6 +119,10 @@ class Dinov2(nn.Module):
             raise Unavailable("The dinov2 detector needs another package. Run: pip install transformers") from error
 
         super().__init__()
+        if path.name != weights.HUB_FILE:
+            raise Unavailable(
+                f"Name the dinov2 weights {weights.HUB_FILE}, put config.json beside them, and give the folder."
+            )
         self.network, report = Dinov2Model.from_pretrained(path.parent, use_safetensors=True, output_loading_info=True)
         if report["missing_keys"]:
             raise ValueError(f"it has no {min(report['missing_keys'])}")

@@ -56,7 +56,9 @@ class FeatureStats:
         """All ranks call this with as many rows each, and these are taken in turn."""
         rows = x.detach().float().cpu().numpy()
         if num_gpus > 1:
-            rows = np.stack(distributed.from_all(rows, "the ranks' features"), axis=1).reshape(-1, rows.shape[1])
+            rows = np.stack(distributed.from_all(rows, "the ranks' features", patiently=True), axis=1).reshape(
+                -1, rows.shape[1]
+            )
         self.append(rows)
 
     def get_all(self) -> np.ndarray:

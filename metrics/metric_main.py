@@ -62,8 +62,9 @@ def calc_metric(metric: str, **kwargs: Any) -> EasyDict:
     if opts.num_samples is not None and opts.num_samples < LEAST_SAMPLES:
         raise UserError(f"A metric needs at least {LEAST_SAMPLES} samples. Raise --metric-samples.")
     fetch_detectors(metric, opts)
-    opts.G = opts.G and copy.deepcopy(opts.G).eval().requires_grad_(False).to(opts.device)  # Some metrics edit it.
-    values = definition.compute(opts, opts.num_samples or definition.samples)
+    with sharding.failing_together(opts):
+        opts.G = opts.G and copy.deepcopy(opts.G).eval().requires_grad_(False).to(opts.device)  # Some metrics edit it.
+        values = definition.compute(opts, opts.num_samples or definition.samples)
     if metric in _registered:
         results = sharding.on_first(opts, lambda: values)
     else:

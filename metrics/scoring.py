@@ -75,7 +75,8 @@ def _dataset_kwargs(G: Any, data: str | None, stored: Any) -> dict[str, Any]:
     """What a file says of its data is not trusted: it may name any class, and any address."""
     shape = {"resolution": G.img_resolution, "resize": True, "channels": G.img_channels}
     if data is not None:
-        return {"class_name": _DATASET, "path": resolve(data), **shape}
+        framing = {"transform": stored["transform"]} if isinstance(stored, Mapping) and "transform" in stored else {}
+        return {"class_name": _DATASET, "path": resolve(data), **shape, **framing}
     if not isinstance(stored, Mapping):
         return {}
     if stored.get("class_name") not in _STOCK_NAMES:

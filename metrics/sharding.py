@@ -1,5 +1,7 @@
 """Sharing a metric's batches between ranks, so that the result does not depend on how many there are."""
 
+import contextlib
+import functools
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -66,6 +68,22 @@ def on_all(opts: MetricOptions, work: Callable[[], Result]) -> list[Result]:
         if isinstance(outcome, Failed):
             raise outcome
     return outcomes
+
+
+@contextlib.contextmanager
+def failing_together(opts: MetricOptions) -> Iterator[None]:
+    """A rank that fails between two exchanges tells the others at their next one. The block ends with an exchange."""
+    try:
+        yield
+    except (Failed, distributed.RankLost):
+        raise
+    except Exception as error:
+        on_all(opts, functools.partial(_raise, error))
+    on_all(opts, lambda: None)
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def on_first(opts: MetricOptions, work: Callable[[], Result]) -> Result:

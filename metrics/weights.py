@@ -33,7 +33,7 @@ PUBLISHED = {
     "dinov2": Published("facebook/dinov2-small", "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"),
 }
 
-_HUB_FILE = "model.safetensors"
+HUB_FILE = "model.safetensors"
 
 
 class Unavailable(InputError):
@@ -84,15 +84,15 @@ def _download(source: str) -> Path:
     if "://" in source:
         return Path(open_url(source, num_attempts=3, return_filename=True))
     if (path := Path(source).expanduser()).exists() or path.suffix in (".pt", ".pth", ".safetensors"):
-        return path / _HUB_FILE if path.is_dir() else path
+        return path / HUB_FILE if path.is_dir() else path
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     # Asking the hub whether the cached files are current would cost a time-out on every machine that is offline.
-    cached = (try_to_load_from_cache(source, file) for file in ("config.json", _HUB_FILE))
+    cached = (try_to_load_from_cache(source, file) for file in ("config.json", HUB_FILE))
     files = [
         found if isinstance(found, str) else hf_hub_download(source, file)
-        for file, found in zip(("config.json", _HUB_FILE), cached, strict=True)
+        for file, found in zip(("config.json", HUB_FILE), cached, strict=True)
     ]
     return Path(files[1])
 

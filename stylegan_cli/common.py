@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -87,6 +88,11 @@ def _environment(variable: str, value: str) -> Iterator[None]:
 
 def echo_table(rows: Mapping[str, object], notes: Sequence[str] = ()) -> None:
     click.echo(table(rows, notes))
+
+
+def parse_path(s: str | Path) -> Path:
+    """Shells leave the `~` in `--outdir=~/out`."""
+    return Path(s).expanduser()
 
 
 def parse_size(s: str | tuple[int, int]) -> tuple[int, int]:

@@ -4,14 +4,12 @@ from pathlib import Path
 
 import click
 
-from stylegan_cli.common import HELP, Command, model_flags
-
-_FILE = click.Path(dir_okay=False, path_type=Path)
+from stylegan_cli.common import HELP, Command, model_flags, parse_path
 
 
 @click.command(cls=Command, context_settings=HELP)
 @click.option("--source", metavar="FILE", required=True, help="Any model file: a path, a URL or a published name.")
-@click.option("--dest", type=_FILE, required=True, help="The .pkl to write.")
+@click.option("--dest", type=parse_path, metavar="FILE", required=True, help="The .pkl to write.")
 @click.option(
     "--force-fp16", type=bool, metavar="BOOL", default=False, help="Allow half precision at high resolutions."
 )
@@ -27,7 +25,13 @@ def convert(source: str, dest: Path, force_fp16: bool) -> None:
 
 @click.command(cls=Command, context_settings=HELP)
 @click.option("--network", metavar="FILE", required=True, help="Any model file: a path, a URL or a published name.")
-@click.option("--dest", type=_FILE, required=True, help="A .pkl, a .safetensors, or a .pt for rosinality's code.")
+@click.option(
+    "--dest",
+    type=parse_path,
+    metavar="FILE",
+    required=True,
+    help="A .pkl, a .safetensors, or a .pt for rosinality's code.",
+)
 @model_flags
 def export(network: str, dest: Path) -> None:
     """Save a model in the format that the name of --dest asks for."""

@@ -7,13 +7,13 @@ import click
 
 from dnnlib.errors import UserError
 from stylegan.choices import NOISE_MODES, PRECISIONS
-from stylegan_cli.common import HELP, Command, model_flags, parse_number, parse_range, parse_vec2
+from stylegan_cli.common import HELP, Command, model_flags, parse_number, parse_path, parse_range, parse_vec2
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
 @click.option("--network", metavar="FILE", required=True, help="A model file: a path, a URL or a published name.")
 @click.option("--seeds", type=parse_range, metavar="LIST", help="One picture for each, such as 0,1,4-6.")
-@click.option("--outdir", type=click.Path(path_type=Path), metavar="DIR", required=True, help="Where the pictures go.")
+@click.option("--outdir", type=parse_path, metavar="DIR", required=True, help="Where the pictures go.")
 @click.option("--grid", is_flag=True, help="Also put all pictures side by side in grid.png.")
 @click.option("--trunc", type=parse_number, metavar="FLOAT", default=1.0, help="Below 1 trades variety for quality.")
 @click.option("--class", "class_idx", metavar="CLASS", help="A conditional network's class, by name or number.")

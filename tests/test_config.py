@@ -122,7 +122,11 @@ def test_fixed_presets_shrink_their_rounds_for_many_gpus():
             'cfg = "stylegan3-r"\r\nbatch = 8\r\nblur_fade_kimg = 2\r\nmap_depth = 3\r\nmirror = true',
             "utf-8-sig",
         ),
-        ("a.json", '{"cfg": "stylegan3-r", "batch": 8, "blur_fade_kimg": 2, "map_depth": 3.0, "mirror": true}', "utf-16"),
+        (
+            "a.json",
+            '{"cfg": "stylegan3-r", "batch": 8, "blur_fade_kimg": 2, "map_depth": 3.0, "mirror": true}',
+            "utf-16",
+        ),
     ],
 )
 def test_flags_win_over_a_file_which_wins_over_its_preset(name, text, encoding, tmp_path):

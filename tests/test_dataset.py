@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import encode, fail, succeed, write_dataset, write_files
+from helpers import encode, fail, npy, succeed, write_dataset, write_files
 
 from training.dataset import ImageFolderDataset
 from training.training_loop import setup_snapshot_image_grid
@@ -55,6 +55,16 @@ def test_resizing_keeps_the_central_square(tmp_path):
     assert np.array_equal(dataset[0][0], np.full((1, 8, 8), 90))
     with pytest.raises(OSError, match="120x40, not 8x8"):
         ImageFolderDataset(tmp_path / "a", resolution=8)
+
+
+def test_arrays_that_describe_pictures_and_a_runs_own_sheets_are_no_data(tmp_path):
+    files = {"a.png": picture(8, 8, 1), "a.npy": npy(np.ones((68, 68))), "landmarks.npy": npy(np.ones((68, 2)))}
+    files |= {"runs/00000-a/training_options.json": "{}", "runs/00000-a/reals.png": picture(8, 8, 2)}
+    assert numbers(ImageFolderDataset(write_files(tmp_path, files))) == [1]
+
+
+def test_arrays_that_come_out_black_earn_a_warning(tmp_path):
+    assert "come out black" in succeed("info", write_files(tmp_path, {"a.npy": npy(np.full((8, 8), 255, np.uint16))}))
 
 
 def test_rectangles_of_one_size_are_read_as_they_are(tmp_path):

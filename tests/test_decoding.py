@@ -55,6 +55,8 @@ FORMS = {
     "16-bit png": (encode(GREY * np.uint16(257)), GREY, 0),
     "16-bit pgm": (b"P5 64 64 65535\n" + (GREY * np.uint16(257)).astype(">u2").tobytes(), GREY, 0),
     "16-bit colour tiff": (tiff(SMOOTH * np.uint16(257), photometric="rgb"), SMOOTH, 0),
+    "16-bit negative tiff": (tiff(~GREY * np.uint16(257), photometric="miniswhite"), GREY, 0),
+    "npy that overshoots 0..1": (npy(np.where(GREY == 255, 1.25, GREY / 255)), GREY, 0),
     "float tiff": (encode(GREY / np.float32(255), "tiff"), GREY, 0),
     "float colour tiff": (tiff(SMOOTH / np.float32(255), photometric="rgb"), SMOOTH, 0),
     "animation": (encode(GREY, "gif", save_all=True, append_images=[Image.fromarray(~GREY)]), GREY, 0),

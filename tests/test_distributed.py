@@ -11,6 +11,7 @@ from helpers import ROOT, fail, succeed, write_dataset, write_files
 from runs import assert_same_state, flags, last_state, only_run, saved_nimg, started, statistics, wait_until
 
 from dnnlib.errors import UserError
+from metrics.metric_main import calc_metric
 from stylegan.data.image_folder import ImageFolderDataset
 from stylegan.formats.snapshot import read_snapshot
 from torch_utils import distributed
@@ -43,6 +44,9 @@ def two_rank_checks(data, folder, meeting):
         gradients, trainer = first_gradients(data, "stylegan3-t", 2, meeting["rank"])
         torch.save(gradients, folder / f"{meeting['rank']}.pt")
         checkpoint.check_replicas(trainer)
+        broken = trainer.G if meeting["rank"] == 0 else (n for n in ())
+        with pytest.raises(UserError, match="Rank 1 met TypeError"):  # On both, so that neither is left waiting.
+            calc_metric("eqt50k_int", G=broken, num_gpus=2, rank=meeting["rank"], num_samples=10, device=CPU)
         trainer.D.b4.out.bias.add_(1e-6 * meeting["rank"])
         checkpoint.check_replicas(trainer)
 

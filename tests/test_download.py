@@ -61,6 +61,12 @@ def test_a_later_process_resumes_only_the_same_version(later, resent, server, ca
     assert server.sent == len(BODY) + resent
 
 
+def test_a_download_that_is_no_model_says_where_it_is_kept(server, cache):
+    server.files = {"a.pkl": b"version https://git-lfs"}
+    with pytest.raises(InputError, match=r"kept as .*downloads.*a\.pkl; delete that"):
+        stylegan.load(f"{server.root}/a.pkl")
+
+
 def test_without_the_cache_nothing_is_kept(server, cache):
     server.files = {"a": BODY}
     assert fetch(f"{server.root}/a", cache=False) == BODY

@@ -1,6 +1,8 @@
+import contextlib
 import copy
 import errno
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,10 +10,12 @@ from helpers import fail, succeed
 from runs import flags, last_state, only_run, saved_nimg, statistics
 
 from dnnlib.errors import UserError
+from dnnlib.logger import Logger
 from stylegan.data.image_folder import ImageFolderDataset
 from training import checkpoint
 from training.config.translation import options_for_shape
 from training.health import Health
+from training.networks_stylegan2 import Discriminator
 from training.trainer import Trainer
 
 BATCH = torch.rand(8, 3, 8, 8, generator=torch.Generator().manual_seed(0)), torch.zeros(8, 0)
@@ -114,6 +118,29 @@ def test_a_disk_that_stays_full_is_an_error_at_the_end_and_leaves_every_file_who
     assert len(statistics(run)) >= 3
     succeed("train", f"--resume={run}", "--kimg=0.03")
     assert last_state(run)["trainer"]["nimg"] == 32
+
+
+def PartlyFrozen(**kwargs):
+    D = Discriminator(**kwargs, channel_max=4)
+    D.b8.requires_grad_(False)
+    return D
+
+
+def test_what_a_users_network_has_frozen_stays_so():
+    trainer = small_trainer(d_class="test_faults.PartlyFrozen")
+    before = copy.deepcopy(trainer.D)
+    trainer.step(*BATCH)
+    assert torch.equal(trainer.D.b8.conv0.weight, before.b8.conv0.weight)
+    assert not torch.equal(trainer.D.b4.conv.weight, before.b4.conv.weight)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_under_stdout_stops_nothing(tmp_path, monkeypatch):
+    with contextlib.suppress(OSError), Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        with Logger(tmp_path / "log"):
+            print("first\nsecond")
+    assert (tmp_path / "log").read_text() == "first\nsecond\n"
 
 
 def test_a_collapse_and_a_leaking_augmentation_each_earn_one_warning():

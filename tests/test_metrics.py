@@ -2,16 +2,17 @@
 
 import json
 import pickle
+import signal
 
 import pytest
 import torch
 from conformance import read, snapshot
-from helpers import ROOT, encode, fail, pixels_of, python, succeed, write_dataset
+from helpers import ROOT, encode, fail, invoke, pixels_of, python, succeed, write_dataset
 from runs import assert_same_state, flags, only_run
 from test_detectors import FACES, Replay, pixels
 
 import stylegan
-from metrics import metric_main, metric_utils, weights
+from metrics import metric_main, metric_utils, scoring, sharding, weights
 from training.curves import read_curves
 from training.run_files import read_records
 
@@ -43,7 +44,30 @@ def test_a_run_scores_its_snapshots_keeps_the_best_and_is_not_disturbed(tmp_path
     (again,) = results_in(python(ROOT / "calc_metrics.py", *command))
     best = min(record["results"]["fd_resnet18"] for record in records)
     assert again["results"]["fd_resnet18"] == pytest.approx(best, rel=1e-5)
+    succeed("train", f"--resume={run}")
     assert len(read_records(run / "metric-fd_resnet18.jsonl")) == 4
+
+
+def test_an_interrupted_last_evaluation_is_made_up(own_metric, tmp_path):
+    @own_metric
+    def first(_opts):
+        return {"first": 1}
+
+    @own_metric
+    def second(opts):
+        if not stops:
+            stops.append(signal.raise_signal(signal.SIGTERM))
+        return {"second": sum(sharding.batches(opts, len, 2, 1, ""))}
+
+    stops, command = [], ("train", *flags(tmp_path, metrics="first,second", kimg=0.008), "--continue")
+    assert invoke(*command).exit_code == 143
+    assert [result["results"] for result in results_in(succeed(*command))] == [{"second": 2}]
+    assert len(read_records(only_run(tmp_path) / "metric-first.jsonl")) == 1
+
+
+def test_data_is_framed_as_in_training():
+    G = snapshot("sg2_rgb")["G_ema"]
+    assert scoring._dataset_kwargs(G, "demo", {"transform": "pad"})["transform"] == "pad"
 
 
 def test_a_missing_detector_and_a_failing_metric_do_not_stop_a_run(own_metric, server, tmp_path, monkeypatch):

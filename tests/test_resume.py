@@ -7,10 +7,12 @@ import sys
 
 import pytest
 import torch
-from helpers import ROOT, fail, succeed
+from helpers import ROOT, fail, succeed, write_dataset
 from runs import assert_same_state, flags, last_state, only_run, saved_nimg, started, statistics, wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import stylegan
+from stylegan.formats.snapshot import read_snapshot
 from training import checkpoint, checkpoint_file, run_files
 from training.trainer import Trainer
 
@@ -72,6 +74,33 @@ def test_flags_apply_to_a_run_that_is_resumed_from_anywhere(unbroken, tmp_path, 
     assert "give --resume its folder" in fail("train", f"--resume={checkpoint.find(run)[0]}")
     (run / "settings.json").unlink()
     assert "network-snapshot-000000.pkl starts a new run" in fail("train", "--resume=moved")
+
+
+def test_a_refused_resume_changes_nothing(unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    assert "has 1 channels" in fail("train", f"--resume={run}", f"--data={write_dataset(tmp_path / 'a', channels=1)}")
+    for path in checkpoint.find(run):
+        path.unlink()
+    assert "has lost its checkpoints" in fail("train", f"--resume={run}")
+    for name in ("settings.json", "stats.jsonl"):
+        assert (run / name).read_text() == (unbroken / name).read_text()
+
+
+def test_a_stopped_run_that_is_ended_early_gets_its_last_snapshot(tmp_path, monkeypatch):
+    crash_at(12, (*flags(tmp_path), "--checkpoint-minutes=1e-9"), monkeypatch)
+    succeed("train", f"--resume={only_run(tmp_path)}", "--kimg=0.004")
+    saved = read_snapshot(only_run(tmp_path) / "network-snapshot-000000.pkl")["G"].synthesis.b4.const
+    assert torch.equal(saved, last_state(only_run(tmp_path))["trainer"]["G"]["synthesis.b4.const"])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
+def test_data_that_vanishes_ends_the_process_and_its_loaders(tmp_path):
+    data = write_dataset(tmp_path / "a", 8)
+    with started(tmp_path / "log", *flags(tmp_path, kimg=99, data=str(data)), "--workers=2") as process:
+        wait_until(lambda: saved_nimg(tmp_path), process)
+        data.rename(tmp_path / "b")
+        assert process.wait(60) == 1
+    assert "cannot be opened" in process.output()
 
 
 def test_continue_tells_runs_apart_by_what_they_learn(unbroken, tmp_path):
@@ -138,8 +167,6 @@ def test_a_signal_saves_and_stops(number, more, tmp_path):
 
 def test_the_files_of_format_version_1_still_open(tmp_path):
     """tests/released holds what a release wrote. Never make its files anew: add others."""
-    import stylegan
-
     run = shutil.copytree(ROOT / "tests/released/run-1", tmp_path / "run")
     expected = torch.tensor(json.loads((run / "expected.json").read_text()))
     for name in ("network-snapshot-000000.pkl", "export.safetensors"):

@@ -109,6 +109,21 @@ def test_stacks(stack, expected, tmp_path):
     assert contents(tmp_path / "a.npy")[0] == expected.tolist()
 
 
+@pytest.mark.parametrize(("dtype", "level", "proof", "expected"), [(float, 0.2, -1, 153), (np.int32, 255, 9999, 1)])
+def test_one_picture_settles_the_range_of_a_stack(dtype, level, proof, expected, tmp_path):
+    stack = np.full((9, 8, 8), level, dtype)
+    stack[-1, 0, 0] = proof
+    np.save(tmp_path / "a.npy", stack)
+    assert ImageFolderDataset(tmp_path / "a.npy")[0][0].max() == expected
+
+
+def test_rosinalitys_database_gives_its_largest_pictures(tmp_path):
+    with lmdb.open(str(tmp_path / "a")) as database, database.begin(write=True) as transaction:
+        for key, value in {b"8-00000": PNGS[1], b"32-00000": PNGS[0], b"length": b"1"}.items():
+            transaction.put(key, value)
+    assert contents(tmp_path / "a")[0] == PIXELS[:1].tolist()
+
+
 def test_a_folder_of_stacks(tmp_path):
     files = {"a/x.npy": npy(PIXELS[:2]), "b/x.npy": npy(PIXELS[2:]), "b/labels.npy": npy(np.arange(3))}
     assert contents(write_files(tmp_path / "a", files)) == (PIXELS.tolist(), CLASSES)

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import os
 import signal
 import threading
 import time
@@ -40,10 +41,13 @@ def on_signals(react: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-def leave_signals_to_the_trainer(_worker: int) -> None:
-    """For loader processes, which get the signals of the whole group, and whose death would end the run unsaved."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+def leave_signals_to_the_trainer(is_dismissed: Any, _worker: int) -> None:
+    """For loader processes, which get the signals of the whole group, and whose death would end the run unsaved.
+
+    Once the shared `is_dismissed.value` is set they obey again, since their parent cannot exit until they do.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0) if is_dismissed.value else None)
 
 
 class Requests:

@@ -71,7 +71,7 @@ class RunDirectory(Reporter):
         self.path = Path(options.run_dir)
         self.path.mkdir(parents=True, exist_ok=True)
         if options.carry_on:
-            run_files.rewind(self.path, saved["lengths"] if saved else {})
+            run_files.rewind(self.path, saved["lengths"] if saved else {}, trainer.nimg / 1000)
         introduce(trainer)
 
         self._bar: Any = tqdm(disable=True)

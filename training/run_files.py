@@ -15,7 +15,7 @@ from dnnlib.files import atomic_write, remove_leftovers
 
 LOG = "log.txt"
 
-_GROWING = ("stats.jsonl", "metric-*.jsonl", "events.out.tfevents.*")
+_GROWING = ("stats.jsonl", "events.out.tfevents.*")
 _LINGER_SEC = 6  # The loader processes of a killed run hold its lock until they notice, which takes up to five.
 
 
@@ -47,8 +47,15 @@ def lengths(run_dir: Path) -> dict[str, int]:
     return {path.name: path.stat().st_size for pattern in (LOG, *_GROWING) for path in run_dir.glob(pattern)}
 
 
-def rewind(run_dir: Path, earlier: Mapping[str, int]) -> None:
-    """Forget the ticks since `lengths` gave `earlier`. The log keeps its other lines, which may say what went wrong."""
+def rewind(run_dir: Path, earlier: Mapping[str, int], kimg: float) -> None:
+    """Forget the ticks since `lengths` gave `earlier`, at `kimg`.
+
+    The log keeps its other lines, which may say what went wrong. Scores that `calc_metrics.py` added have no kimg.
+    """
+    for path in run_dir.glob("metric-*.jsonl"):
+        records = read_records(path)
+        if (standing := [record for record in records if record.get("kimg", 0) <= kimg]) != records:
+            write_text(path, "".join(json.dumps(record) + "\n" for record in standing))
     for name, length in lengths(run_dir).items():
         path, kept = run_dir / name, earlier.get(name, 0)
         if length <= kept:

@@ -54,7 +54,12 @@ class Trainer:
         torch.manual_seed(options.random_seed * options.num_gpus + options.rank)
         torch.empty((), dtype=torch.int64).random_()  # The reference's loader takes this draw. Now the weights match.
 
-        self.G, self.D = (net.requires_grad_(False).train().to(device) for net in build_networks(options, dataset))
+        self.G, self.D = (net.train().to(device) for net in build_networks(options, dataset))
+        G_learning = learning_parameters(self.G, options.freeze_mapping, options.freeze_G_layers)
+        # A network of the user's own may come with frozen parts.
+        G_learning, D_learning = ([p for p in part if p.requires_grad] for part in (G_learning, self.D.parameters()))
+        self.G.requires_grad_(False)
+        self.D.requires_grad_(False)
         self.G_ema = copy.deepcopy(self.G).eval()
         if options.resume_pkl is not None and options.rank == 0 and not will_be_restored:
             transfer_weights(read_snapshot(options.resume_pkl), self.G, self.D, self.G_ema)
@@ -71,10 +76,9 @@ class Trainer:
 
         players = {"G": self.G, "D": self.D, "augment_pipe": self.augment_pipe}
         self.loss = construct_class_by_name(device=device, **players, **options.loss_kwargs)
-        learning = learning_parameters(self.G, options.freeze_mapping, options.freeze_G_layers)
         self.phases = [
-            *plan_phases("G", learning, options.G_opt_kwargs, options.G_reg_interval),
-            *plan_phases("D", list(self.D.parameters()), options.D_opt_kwargs, options.D_reg_interval),
+            *plan_phases("G", G_learning, options.G_opt_kwargs, options.G_reg_interval),
+            *plan_phases("D", D_learning, options.D_opt_kwargs, options.D_reg_interval),
         ]
 
     def step(self, real_img: Tensor, real_c: Tensor) -> None:

@@ -43,49 +43,58 @@ def training_loop(**keywords: Any) -> None:
         stack.enter_context(on_signals(requests.stop))
         reporter = stack.enter_context(RunDirectory(trainer, saved) if options.rank == 0 else Reporter())
         ticks = Ticks(trainer, started, saved and saved["ticks"])
-        if saved and trainer.is_done:
+        _Loop(trainer, ticks, requests, reporter).run(batches)
+
+
+class _Loop:
+    def __init__(self, trainer: Trainer, ticks: Ticks, requests: Requests, reporter: Reporter) -> None:
+        self.trainer, self.ticks, self.requests, self.reporter = trainer, ticks, requests, reporter
+        self.health, self.evaluation = Health(trainer), Evaluation(trainer, reporter, requests.is_stopping)
+
+    def run(self, batches: Iterator[Any]) -> None:
+        trainer, ticks, reporter, options = self.trainer, self.ticks, self.reporter, self.trainer.options
+        if done := trainer.is_done and trainer.iteration > 0:
             reporter.say(f"The run is already at {trainer.nimg / 1000:g} kimg. A higher --kimg takes it further.")
-        else:
-            _loop(trainer, batches, ticks, requests, reporter)
-
-
-def _loop(trainer: Trainer, batches: Iterator[Any], ticks: Ticks, requests: Requests, reporter: Reporter) -> None:
-    def save_checkpoint() -> None:
-        reporter.save_checkpoint(checkpoint.collect(trainer) | {"ticks": ticks.state_dict()})
-        requests.saved()
-
-    options, done = trainer.options, False
-    health, evaluation = Health(trainer), Evaluation(trainer, reporter, requests.is_stopping)
-    ticks.begin()
-    _tell_caller(trainer)
-    while not done:
-        trainer.step(*next(batches))
-        reporter.advance()
-        done, request = trainer.is_done, requests.poll()
-        if is_tick := done or ticks.is_due():
-            warnings = health.review()
-            reporter.log(ticks.end(), warnings)
-            done = done or _caller_aborts(trainer)
-        if (is_tick or request) and health.is_sound(is_last_chance=done or request == Request.STOP):
-            if is_tick and ticks.was_multiple_of(options.image_snapshot_ticks, or_last=done):
-                reporter.save_samples()
-            if is_snapshot := is_tick and ticks.was_multiple_of(options.network_snapshot_ticks, or_last=done):
-                reporter.save_networks()
-            if is_snapshot or request or done:
-                save_checkpoint()
-                checkpoint.check_replicas(trainer)
-            if is_snapshot and request != Request.STOP and evaluation.is_due():
-                evaluation.run()
-                save_checkpoint()  # Again, or a restart would take the metrics' lines for repeats.
-        if is_tick:
-            _tell_caller(trainer)
-            ticks.begin()
-        if request == Request.STOP and not done:
-            reporter.check_saved()
+            self._save(is_tick=True, is_last=True, request=Request.NONE)  # Whatever a stop has left undone.
+        _tell_caller(trainer)
+        ticks.begin()
+        while not done:
+            trainer.step(*next(batches))
+            reporter.advance()
+            done, request = trainer.is_done, self.requests.poll()
+            if is_tick := done or ticks.is_due():
+                warnings = self.health.review()
+                reporter.log(ticks.end(), warnings)
+                done = done or _caller_aborts(trainer)
+            if (is_tick or request) and self.health.is_sound(is_last_chance=done or request == Request.STOP):
+                self._save(is_tick, done, request)
+            if is_tick:
+                _tell_caller(trainer)
+                ticks.begin()
+            if request == Request.STOP:
+                break
+        reporter.check_saved()
+        if self.requests.poll() == Request.STOP and (not done or self.evaluation.pending()):
             raise Interrupted(
                 f"Stopped and saved at {trainer.nimg / 1000:g} kimg. --resume={options.run_dir} carries on."
             )
-    reporter.check_saved()
+
+    def _save(self, is_tick: bool, is_last: bool, request: Request) -> None:
+        options = self.trainer.options
+        if is_tick and self.ticks.was_multiple_of(options.image_snapshot_ticks, or_last=is_last):
+            self.reporter.save_samples()
+        if is_snapshot := is_tick and self.ticks.was_multiple_of(options.network_snapshot_ticks, or_last=is_last):
+            self.reporter.save_networks()
+        if is_snapshot or request or is_last:
+            self._save_checkpoint()
+            checkpoint.check_replicas(self.trainer)
+        if is_snapshot and request != Request.STOP and self.evaluation.pending():
+            self.evaluation.run()
+            self._save_checkpoint()  # Again, or a restart would take the scores in TensorBoard's file for repeats.
+
+    def _save_checkpoint(self) -> None:
+        self.reporter.save_checkpoint(checkpoint.collect(self.trainer) | {"ticks": self.ticks.state_dict()})
+        self.requests.saved()
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from stylegan.adaptation.channels import conversion, output_layers
 from stylegan.networks import stylegan3
 from stylegan.networks.arguments import is_standard
 
-_STEPS, _BATCH = 200, 4
+_STEPS = 200
 _OUTPUTS_RATE, _ALL_LAYERS_RATE = 0.05, 0.004  # With all layers learning, 0.02 has left the picture worse than before.
 _CPU_FLOP = 6e12  # About a minute on two cores. A larger network gets fewer steps there.
 
@@ -32,14 +32,15 @@ def imitate(source: Any, target: Any) -> None:
     """Both are on one device. The same networks always give the same result, and no global generator is used."""
     device, parameters = target.mapping.w_avg.device, _free_parameters(source, target)
     matrix, offset = (tensor.to(device) for tensor in conversion(source.img_channels, target.img_channels))
-    affordable = _CPU_FLOP / (_BATCH * (_flop(source) + 3 * _flop(target))) if device.type == "cpu" else _STEPS
+    batch = 4 if max(source.img_resolution, target.img_resolution) <= 256 else 1  # As any device that can train fits.
+    affordable = _CPU_FLOP / (batch * (_flop(source) + 3 * _flop(target))) if device.type == "cpu" else _STEPS
     steps, random = max(min(_STEPS, int(affordable)), 1), torch.Generator().manual_seed(0)
     rate = _ALL_LAYERS_RATE if isinstance(target, stylegan3.Generator) else _OUTPUTS_RATE
     optimizer = torch.optim.Adam([parameter.requires_grad_(True) for parameter in parameters], betas=(0.9, 0.99))
     for step in trange(steps, desc="Adapting to the new resolution", leave=False, disable=None):
         optimizer.param_groups[0]["lr"] = rate * min((step + 1) / 10, 1 - step / steps)
-        z = torch.randn(_BATCH, target.z_dim, generator=random).to(device)
-        c = torch.eye(max(target.c_dim, 1))[torch.randint(max(target.c_dim, 1), (_BATCH,), generator=random)]
+        z = torch.randn(batch, target.z_dim, generator=random).to(device)
+        c = torch.eye(max(target.c_dim, 1))[torch.randint(max(target.c_dim, 1), (batch,), generator=random)]
         with torch.no_grad():
             w = target.mapping(z, c.to(device))[:, :1]
             wanted = source.synthesis(w.repeat(1, source.num_ws, 1), noise_mode="const", force_fp32=True)

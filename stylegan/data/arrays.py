@@ -40,10 +40,11 @@ def value_range(array: np.ndarray) -> str | None:
     if array.dtype.kind == "b" or (array.dtype.kind == "u" and array.itemsize <= 2):
         return None
     least, most = float(array.min()), float(array.max())
-    for name in RANGES if array.dtype.kind == "f" else ("0..255", "0..65535"):
+    is_float = array.dtype.kind == "f"
+    for name in RANGES if is_float else ("0..255", "0..65535"):
         low, high = RANGES[name]
-        slack = _OVERSHOOT * min(high - low, abs(most)) if array.dtype.kind == "f" else 0
-        if low - slack <= least and most <= high + _OVERSHOOT * (high - low) * (array.dtype.kind == "f"):
+        slack = _OVERSHOOT * is_float
+        if low - slack * min(high - low, abs(most)) <= least and most <= high * (1 + 2 * slack):
             return name
     raise BadPicture(f"has values from {least:g} to {most:g}. Scale them to one of {', '.join(RANGES)}")
 
@@ -55,6 +56,7 @@ def to_bytes(array: np.ndarray, usual_range: str) -> tuple[np.ndarray, str | Non
     if array.dtype == np.uint8:
         return array, None
     name = value_range(array) or "0..65535"
-    name = usual_range if name == UNIT else name
+    if name == UNIT or (name, usual_range) == ("0..255", "0..65535"):
+        name = usual_range
     low, high = RANGES[name]
     return ((array.astype(np.float32) - low) * (255 / (high - low))).round().clip(0, 255).astype(np.uint8), name

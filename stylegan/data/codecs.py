@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
-from stylegan.data import limits
+from stylegan.data import arrays, limits
 from stylegan.data.errors import BadPicture
 
 # Pillow knows more, but some are no pictures (HDF5, MPEG), and EPS would start Ghostscript.
@@ -19,7 +19,9 @@ _NEED_EXPORT = {
 }
 _NO_PICTURES = {".txt", ".caption", ".json", ".csv", ".xml", ".xmp", ".md", ".pdf", ".db", ".ini", ".bak", ".part"}
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
+_BRANDS = (b"WEBP", b"avif", b"heic", b"heix", b"mif1")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_LEAST_ARRAY_SIDE = 8
 _HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 
 
@@ -35,7 +37,7 @@ def is_picture(name: str) -> bool | None:
 
 
 def starts_like_a_picture(start: bytes) -> bool:
-    return start.startswith(_SIGNATURES) or start[8:12] == b"WEBP"
+    return start.startswith(_SIGNATURES) or start[8:12] in _BRANDS or (start[:2], start[6:10]) == (b"BM", bytes(4))
 
 
 def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
@@ -80,6 +82,8 @@ def _read_npy(file: IO[bytes], name: str) -> np.ndarray:
     shape, fortran, dtype = read_header(file)
     if dtype.hasobject:
         raise BadPicture("holds pickled objects, which are never loaded. Save a plain array")
+    if arrays.is_picture(shape) and sorted(shape)[-2] < _LEAST_ARRAY_SIDE:
+        raise BadPicture(f"has the shape {list(shape)}, which is too narrow for a picture")
     return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")  # Allocates no claimed size.
 
 

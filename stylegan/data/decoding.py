@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from dnnlib.errors import InputError, UserError
 from stylegan.data import arrays, codecs, colour, limits
@@ -17,6 +17,8 @@ from stylegan.data.recipe import MODES, Box, Recipe, Size
 
 Stored = IO[bytes] | np.ndarray | Image.Image
 """A picture as a source holds it."""
+
+SCALED, BLACK = "from values in ", "to nearly black"
 
 _TURN = Image.Transpose
 _TO_UPRIGHT = {
@@ -102,7 +104,9 @@ def _opened(stored: Stored, name: str) -> Iterator[Image.Image | np.ndarray]:
 def _from_array(array: np.ndarray, recipe: Recipe, changes: set[str]) -> Image.Image:
     pixels, scaled_from = arrays.to_bytes(arrays.as_hwc(array), recipe.usual_range)
     if scaled_from:
-        changes.add(f"from values in {scaled_from}")
+        changes.add(f"{SCALED}{scaled_from}")
+        if pixels.max() < 4:
+            changes.add(BLACK)
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
 
@@ -145,6 +149,8 @@ def _from_deep(image: Image.Image, recipe: Recipe, changes: set[str]) -> Image.I
     grey = _from_array(
         values.astype(np.uint16) if image.format == "PPM" and image.mode == "I" else values, recipe, changes
     )
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # TIFF in which 0 is white.
+        grey = ImageOps.invert(grey)
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey

@@ -7,6 +7,7 @@ import numpy as np
 
 from dnnlib.notices import some_of
 from stylegan.data.codecs import suffix_of
+from stylegan.data.decoding import BLACK, SCALED
 from stylegan.data.labels import Labels
 from stylegan.data.preparation import Findings
 from stylegan.data.recipe import Recipe
@@ -53,6 +54,10 @@ class Report:
             notes.append(f"Note: the labels cannot be used. {self.label_fault}")
         if self.labels and self.labels.unused:
             notes.append(f"Note: there are labels for {some_of(self.labels.unused)}, but no such pictures are in use.")
+        if len(ranges := [change for change in self.findings.changes if change.startswith(SCALED)]) > 1:
+            notes.append(f"Warning: pictures were scaled {' and '.join(ranges)}. If one is wrong, save them as uint8.")
+        if 2 * self.findings.changes[BLACK] > self.findings.count:
+            notes.append("Warning: most pictures come out black, as their values are small for their type. Use uint8.")
         if self.findings.changes["put over white"]:
             notes.append("Note: transparent parts were filled with white. --channels=4 keeps them.")
         if self.findings.changes["stretched"] and self.recipe.transform == "stretch":

@@ -28,6 +28,7 @@ def is_trainable(size: Size) -> bool:
 class Survey:
     headers: Counter[Header]
     skipped: dict[int, str]  # Reasons, by the picture's place in the source.
+    has_one_range: bool
 
     @classmethod
     def take(cls, source: Source) -> Self:
@@ -37,7 +38,7 @@ class Survey:
             except BadPicture as reason:
                 return str(reason)
 
-        survey = cls(Counter(), {})
+        survey = cls(Counter(), {}, source.has_one_range)
         with warnings.catch_warnings(action="ignore"):  # Pillow's do not say which file they mean.
             for index, header in enumerate(ordered_map(look, range(len(source.names)), "Reading headers")):
                 if isinstance(header, str):
@@ -49,12 +50,16 @@ class Survey:
         return survey
 
     def to_json(self) -> Any:
-        return {"headers": list(self.headers.items()), "skipped": list(self.skipped.items())}
+        return {
+            "headers": list(self.headers.items()),
+            "skipped": list(self.skipped.items()),
+            "has_one_range": self.has_one_range,
+        }
 
     @classmethod
     def from_json(cls, record: Any) -> Self:
         headers = {Header(tuple(size), *rest): count for (size, *rest), count in record["headers"]}
-        return cls(Counter(headers), dict(record["skipped"]))
+        return cls(Counter(headers), dict(record["skipped"]), record["has_one_range"])
 
     def tally(self, field: str) -> Counter[Any]:
         counts: Counter[Any] = Counter()
@@ -99,11 +104,11 @@ class Survey:
         return Recipe(size, channels, transform, resize_filter, self._usual_range())
 
     def _usual_range(self) -> str:
-        """Floats within 0..1 are in the wider range that a third of the set proves, if more do than prove another."""
+        """The widest range that a third of the pictures prove or, in a stack, any one."""
         ranges = self.tally("value_range")
         del ranges[None]
-        wider = [name for name, count in ranges.most_common() if name != arrays.UNIT and 3 * count >= ranges.total()]
-        return wider[0] if wider else arrays.UNIT
+        least = 1 if self.has_one_range else max(ranges.total() / 3, 1)
+        return next((name for name in reversed(arrays.RANGES) if ranges[name] >= least), arrays.UNIT)
 
 
 def nothing_usable(source: Source, skipped: dict[int, str]) -> InputError:

@@ -22,6 +22,7 @@ STAND_IN = "D_is_a_stand_in"
 """Marks a snapshot whose D was never trained, and is there only because the reference demands one."""
 
 _RECORD = "torch_utils.persistence._reconstruct_persistent_obj"
+_PATHS = [f"pathlib.{home}{kind}Path" for home in ("", "_local.") for kind in ("Posix", "Windows")]  # In stored flags.
 _AGAIN = "Copy or download it again."
 
 
@@ -32,7 +33,14 @@ def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) 
         if safetensors_file.is_safetensors(data):
             contents = safetensors_file.decode(data)
         else:
-            contents = _convert(_unpickle(data, name, needs_discriminator), name, channel_order)
+            stored = _unpickle(data, name, needs_discriminator)
+            try:
+                contents = _convert(stored, name, channel_order)
+            except InputError:
+                if needs_discriminator:
+                    raise
+                contents = _convert(_without_discriminator(stored), name, channel_order)
+                notify_once(f"Note: the discriminator in {name} is not a standard one, and was left out.")
     except InputError as error:
         raise InputError(f"Cannot load {name}. {error}") from error
     except ForeignGlobal as error:
@@ -80,7 +88,8 @@ def _unpickle(data: bytes, name: str, needs_discriminator: bool) -> Any:
     def attributes(state: Mapping[str, Any]) -> EasyDict:
         return EasyDict(state)
 
-    builders = {_RECORD: record, tensorflow.NETWORK_CLASS: attributes, "argparse.Namespace": attributes}
+    builders: dict[str, Any] = {_RECORD: record, tensorflow.NETWORK_CLASS: attributes, "argparse.Namespace": attributes}
+    builders |= dict.fromkeys(_PATHS, lambda *parts: "/".join(parts))
     tree, evaluate = torch_file.open_pickle(data, builders)
     if isinstance(tree, dict) and not needs_discriminator and not trust.is_trusted() and tree.get("G_ema"):
         try:
@@ -102,11 +111,24 @@ def _unpickle(data: bytes, name: str, needs_discriminator: bool) -> Any:
     return stored
 
 
+def _without_discriminator(stored: Any) -> Any:
+    if _is_tensorflows(stored):
+        return stored[0], None, stored[2]
+    if not isinstance(stored, dict):
+        return stored
+    kept = (key for key in stored if key != "d" and not str(key).startswith(mmgeneration.PREFIXES["D"]))
+    return {key: _without_discriminator(stored[key]) if key == "state_dict" else stored[key] for key in kept}
+
+
+def _is_tensorflows(stored: Any) -> bool:
+    return isinstance(stored, tuple | list) and len(stored) == 3 and hasattr(stored[0], "static_kwargs")
+
+
 def _convert(stored: Any, name: str, channel_order: str) -> dict[str, Any]:
-    if isinstance(stored, tuple | list) and len(stored) == 3 and all("static_kwargs" in part for part in stored):
+    if _is_tensorflows(stored):
         G, D, G_ema = stored
         generators = {"G": tensorflow.convert_generator(G), "G_ema": tensorflow.convert_generator(G_ema)}
-        return {**generators, "D": tensorflow.convert_discriminator(D)}
+        return {**generators, "D": D and tensorflow.convert_discriminator(D)}
     if isinstance(stored, nn.Module) and hasattr(stored, "synthesis"):
         return {"G_ema": stored}
     if isinstance(stored, dict):

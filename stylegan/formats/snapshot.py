@@ -11,7 +11,7 @@ from typing import IO, Any
 import torch
 from torch import nn
 
-from dnnlib.download import open_url
+from dnnlib.download import find_local, local_path, open_url
 from dnnlib.errors import InputError, UserError
 from dnnlib.files import atomic_write
 from dnnlib.notices import notify, notify_once
@@ -52,8 +52,13 @@ def read_snapshot(
         data, name = _fetch(os.fspath(source)), os.fspath(source)
     else:
         data, name = source.read(), str(getattr(source, "name", "the file"))
-    with trusting(trust_code):
-        contents = reading.read(data, name, channel_order, needs_discriminator)
+    try:
+        with trusting(trust_code):
+            contents = reading.read(data, name, channel_order, needs_discriminator)
+    except InputError as error:
+        if local_path(location := published.resolve(name)) is None and (kept := find_local(location)):
+            raise InputError(f"{error} The download is kept as {kept}; delete that to fetch it anew.") from error
+        raise
     if force_fp16:
         contents.update({key: _with_fp16(contents[key]) for key in NETWORKS if contents[key] is not None})
     return contents

@@ -13,7 +13,7 @@ _RENAMED = {
     "dimLatentVector": ["z_dim"],
     "dimOutput": ["channels"],
 }
-_DEFAULT_BATCH = 16
+_DEFAULT_BATCH, _DEFAULT_SCALES = 16, 8
 
 
 def is_config(values: Mapping[str, Any]) -> bool:
@@ -39,6 +39,7 @@ def translate(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
             settings["gamma"] = 2.0 * inner.pop("logisticGradReal")
         # Its StyleGAN grows from 8 px, doubling for as long as every list has an entry.
         if scales := min((len(inner[key]) for key in ("maxIterAtScale", "depthScales") if key in inner), default=0):
+            scales = scales if "maxIterAtScale" in inner else min(scales, _DEFAULT_SCALES)
             settings["resolution"] = 4 << scales
             if widths := inner.pop("depthScales", [])[:scales]:
                 settings |= {"cmax": max(widths), "cbase": widths[-1] * settings["resolution"]}
@@ -70,5 +71,6 @@ def refuse_command(arguments: Sequence[str]) -> None:
     raise UserError(
         "That is pytorch_GAN_zoo's command line. Its configuration files work here, with no model name:\n\n"
         f"    python train.py {' '.join(words or ['-c CONFIG.json'])}\n\n"
-        "Each command starts a new run, as --restart does there. Here -n means a dry run."
+        "Each command starts a new run, as --restart does there. Here -n means a dry run. The file is read "
+        "as for its StyleGAN, so for PGAN add a --resolution of half the one that it gives."
     )

@@ -88,7 +88,12 @@ class Origin:
                     run["channel_base"] if "cbase" in s.stated else kwargs.get("channel_base", 32768)
                 )
             kwargs = {name: value for name, value in kwargs.items() if name not in _FROM_THE_DATA}
-            options = options | {key: kwargs | precision | {name: run[name] for name in _FROM_THE_RUN if name in run}}
+            options = options | {
+                key: kwargs
+                | precision
+                | {name: run[name] for name in _FROM_THE_RUN if name in run}
+                | ((s.g_args if key == "G_kwargs" else s.d_args) or {})
+            }
         return options
 
     def account(self, G: Any, D: Any, s: Settings) -> tuple[dict[str, str], list[str]]:

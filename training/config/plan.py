@@ -1,7 +1,9 @@
 """Settings meet the data: everything is checked here, before a run directory exists."""
 
 import contextlib
+import copy
 import dataclasses
+import pickle
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +72,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
     with contextlib.closing(dataset):
         full: Any = complete(settings, dataset.resolution, on_cpu=not settings.device.startswith("cuda"))
         options = loop_options(full, dataset_kwargs)
-        options = origin.reshape(options, full) if origin else stored.reshape(options) if stored else options
+        options = origin.reshape(options, full) if origin else stored.reshape(options, dataset) if stored else options
         networks = _skeletons(TrainingOptions(**options), dataset)
     origin_summary, origin_notes = origin.account(*networks, full) if origin else ({}, [])
     notes += origin_notes
@@ -93,7 +95,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
     }
     parts = [full.cfg, dataset.name, f"gpus{full.gpus}", f"batch{full.batch}", f"gamma{full.gamma:g}", full.desc]
     description = re.sub(r'[/\\:*?"<>|]', "_", "-".join(filter(None, parts)))
-    record = record_of(asked, full, options)
+    record = record_of(asked, full, options, dataset)
     if stored:
         record["asked"] = stored.record["asked"]
         record["settings"]["device"] = asked.stated.get("device", stored.record["settings"]["device"])
@@ -131,5 +133,10 @@ def _skeletons(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any]:
         reason = str(error).replace("channel_base", "--cbase")
         advice = " A file's width is fixed, so lower --resolution instead." if options.resume_pkl else ""
         raise UserError(f"Cannot build the networks: {reason}.{advice}") from error
+    if not is_ours:
+        try:
+            pickle.dumps(copy.deepcopy(G.requires_grad_(False)))
+        except Exception as error:  # Found now, it costs no training.
+            raise UserError(f"The generator cannot be saved in a snapshot: {error}. Change its class.") from error
     learning_parameters(G, options.freeze_mapping, options.freeze_G_layers)
     return G, D

@@ -33,7 +33,7 @@ def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) ->
         if flags.setdefault("cfg", config) != config:
             raise UserError(f"--cfg={flags['cfg']} and --config={config} are both presets. Give only one.")
         config = None
-    given = ({} if config is None else read_config(Path(config))) | flags
+    given = ({} if config is None else read_config(Path(config).expanduser())) | flags
     return _layered(given, "auto")
 
 
@@ -114,5 +114,7 @@ def _normalised(given: Mapping[str, Any]) -> dict[str, Any]:
             values[name] = bool(value)
         elif name in RULES and kind_of(name) is int and isinstance(value, float) and value.is_integer():
             values[name] = int(value)
+        if name in ("outdir", "resume") and isinstance(values[name], str):  # Shells leave the ~ in --outdir=~/runs.
+            values[name] = os.path.expanduser(values[name])  # noqa: PTH111
     check(values)
     return values

@@ -8,7 +8,9 @@ from typing import Any
 
 from dnnlib import text, trust
 from dnnlib.errors import InputError, UserError
+from stylegan.data.dataset import Dataset
 from stylegan.data.sources import resolve
+from stylegan.formats.published import PUBLISHED
 from training import checkpoint, run_files
 from training.config.settings import RULES, Settings, spelling
 
@@ -28,18 +30,32 @@ _FIXED = {
 }
 
 
-def record_of(asked: Settings, full: Settings, options: dict[str, Any]) -> dict[str, Any]:
+def record_of(asked: Settings, full: Settings, options: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """`asked` is what the command gave, and `full` what became of that."""
     networks = {key: {k: v for k, v in options[key].items() if k != "class_name"} for key in ("G_kwargs", "D_kwargs")}
     settings = _values(full) | {"device": asked.device, "resolution": options["training_set_kwargs"]["resolution"]}
-    return {"version": _VERSION, "asked": _values(asked), "settings": settings, "networks": networks}
+    return {
+        "version": _VERSION,
+        "asked": _values(asked),
+        "settings": settings,
+        "networks": networks,
+        "data": _shape(dataset),
+    }
+
+
+def _shape(dataset: Dataset) -> dict[str, int]:
+    return {"channels": dataset.num_channels, "classes": dataset.label_dim}
 
 
 def _values(settings: Settings) -> dict[str, Any]:
     """Paths are made whole, so that the run can be carried on from any folder."""
     values = {name: getattr(settings, name) for name in RULES}
     for name in ("data", "resume"):
-        if values[name] and values[name] != "demo" and os.path.exists(path := resolve(values[name])):  # noqa: PTH110
+        if (
+            values[name]
+            and values[name] not in ("demo", *(PUBLISHED if name == "resume" else ()))
+            and Path(path := resolve(values[name])).exists()
+        ):
             values[name] = os.path.abspath(path)  # noqa: PTH100
     return values
 
@@ -52,8 +68,8 @@ class StoredRun:
     @classmethod
     def find(cls, settings: Settings, carry_on: bool) -> "StoredRun | None":
         """The run that `--resume` names or, with `carry_on`, the newest that was started with these settings."""
-        if settings.resume and Path(settings.resume).is_dir():
-            return cls._read(Path(settings.resume))
+        if _names_a_run(settings):
+            return cls._read(Path(str(settings.resume)))
         if settings.resume and Path(settings.resume) in checkpoint.find(Path(settings.resume).parent):
             raise UserError(f"{settings.resume} is a checkpoint. To carry on with its run, give --resume its folder.")
         files = Path(settings.outdir).glob(f"[0-9]*/{FILE_NAME}") if carry_on else ()
@@ -65,7 +81,7 @@ class StoredRun:
         if not (path / FILE_NAME).exists():
             raise UserError(f"{path} is no run that can be carried on: it has no {FILE_NAME}. {_way_out(path)}")
         record = text.parse((path / FILE_NAME).read_bytes(), "JSON", path / FILE_NAME)
-        if not isinstance(record, dict) or not {"version", "asked", "settings", "networks"} <= record.keys():
+        if not isinstance(record, dict) or not {"version", "asked", "settings", "networks", "data"} <= record.keys():
             raise InputError(f"{path / FILE_NAME} is damaged. Restore it, or move the run away.")
         if record["version"] > _VERSION or not record["settings"].keys() <= RULES.keys():
             raise InputError(f"{path} was made by a later release. Upgrade to carry it on.")
@@ -80,7 +96,7 @@ class StoredRun:
     def settings(self, asked: Settings) -> Settings:
         """The run's own, but for what was stated now."""
         own, stated = self.record["settings"], dict(asked.stated)
-        if asked.resume and Path(asked.resume).is_dir():
+        if _names_a_run(asked):
             del stated["resume"]
         else:
             stated = {name: value for name, value in stated.items() if name in _CIRCUMSTANCES}
@@ -93,7 +109,7 @@ class StoredRun:
         for name in ("g_class", "d_class"):
             if own.get(name) not in (None, getattr(asked, name)) and not trust.is_trusted():
                 raise UserError(f"{self.path} names the class {own[name]}. Give its --config again, or --trust-code.")
-        if not checkpoint.find(self.path) and len(run_files.snapshots(self.path)) > 1:
+        if not checkpoint.find(self.path) and len(run_files.read_records(self.path / "stats.jsonl")) > 1:
             raise UserError(f"{self.path} has lost its checkpoints. {_way_out(self.path)}")
 
         values = own | {name: value for name, value in stated.items() if name not in _FIXED}
@@ -105,12 +121,24 @@ class StoredRun:
             values |= {name: stated.get(name) for name in ("p", "target")}
         return Settings(**values, stated=stated)
 
-    def reshape(self, options: dict[str, Any]) -> dict[str, Any]:
+    def reshape(self, options: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
         """`options` with the run's networks, which a model file may have shaped."""
+        for name, count in self.record["data"].items():
+            if (now := _shape(dataset)[name]) != count:
+                raise UserError(
+                    f"The data has {now} {name}, and {self.path} was trained on {count}. {_way_out(self.path)}"
+                )
         kept = self.record["networks"]
         return options | {
             key: kept[key] | {"class_name": options[key]["class_name"]} for key in ("G_kwargs", "D_kwargs")
         }
+
+
+def _names_a_run(settings: Settings) -> bool:
+    """A folder of pictures may have the name of a published model."""
+    if settings.resume is None or not Path(settings.resume).is_dir():
+        return False
+    return settings.resume not in PUBLISHED or Path(settings.resume, FILE_NAME).exists()
 
 
 def _way_out(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import weakref
 from pathlib import Path
 from typing import IO, Any
@@ -36,6 +37,10 @@ class Lsun(Source):
         self._database = Reopening(_open, path.resolve())
         with self._database.get().environment.begin() as transaction:
             self.names = [key.decode("latin-1") for key in transaction.cursor().iternext(values=False)]
+        # rosinality's prepare_data.py keeps each picture at several sizes, under keys like 256-00042.
+        if "length" in self.names and (sized := [key for key in self.names if re.fullmatch(r"\d+-\d+", key)]):
+            largest = max(int(key.partition("-")[0]) for key in sized)
+            self.names = [key for key in sized if key.startswith(f"{largest}-")]
 
     def open(self, index: int) -> IO[bytes]:
         with self._database.get().environment.begin() as transaction:

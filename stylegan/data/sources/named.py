@@ -27,7 +27,7 @@ class Named(Source):
         self.names = Numbered(len(self._dataset.get()))
 
     def open(self, index: int) -> Image.Image | np.ndarray:
-        from torchvision.datasets import MNIST
+        from torchvision.datasets import EMNIST, MNIST
 
         dataset = self._dataset.get()
         try:
@@ -36,6 +36,8 @@ class Named(Source):
             raise BadPicture(f"is damaged or cut short ({error})") from error
         if not isinstance(picture, Image.Image):
             raise InputError(f"{self.location} holds no single pictures. Choose another set.")
+        if isinstance(dataset, EMNIST):  # It is stored column by column.
+            picture = picture.transpose(Image.Transpose.TRANSPOSE)
         return pad_to_power_of_two(np.asarray(picture)) if isinstance(dataset, MNIST) else picture
 
     def state(self) -> object:

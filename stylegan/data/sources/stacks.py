@@ -36,6 +36,8 @@ def _map(path: Path) -> np.ndarray:
 class Stacks(Source):
     """N pictures along the first axis of each file. In a folder, stacks in class folders take those classes."""
 
+    has_one_range = True
+
     def __init__(self, name: str, location: str, files: dict[str, Path], ignored: Sequence[str] = ()) -> None:
         self.name, self.location, self.ignored = name, location, ignored
         self._names, self._paths = list(files), list(files.values())

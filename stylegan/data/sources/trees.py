@@ -20,6 +20,8 @@ from stylegan.data.handles import Reopening
 from stylegan.data.sources.base import Source, file_state
 
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_RUN_MARK = "training_options.json"  # A run that was started inside its data must not learn from its own sheets.
+_HEADER_BYTES = 2**16
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 
 
@@ -40,8 +42,18 @@ class Tree(Source):
         self.name, self.location = name, location
         pictures: list[str] = []
         self.ignored: list[str] = []
-        for file in sorted(files):
-            (pictures if self._is_picture(file) else self.ignored).append(file)
+        files = sorted(files)
+        # Landmarks, depths and embeddings are often kept as arrays beside the pictures that they describe.
+        arrays = {file[:-4] for file in files if file.endswith(".npy")}
+        described = {
+            f"{stem}.npy"
+            for file in files
+            if (stem := file.rpartition(".")[0]) in arrays and not file.endswith(".npy") and codecs.is_picture(file)
+        }
+        runs = tuple(file.removesuffix(_RUN_MARK) for file in files if file.endswith(f"/{_RUN_MARK}"))
+        for file in files:
+            is_wanted = file not in described and not file.startswith(runs) and self._is_picture(file)
+            (pictures if is_wanted else self.ignored).append(file)
         self.names = pictures
 
     @abc.abstractmethod
@@ -155,19 +167,20 @@ class Zip(Tree):
         self._archive.close()
 
     def _member(self, name: str, whole: bool) -> IO[bytes]:
-        """Only reading a member to its end checks its sum."""
-        archive = self._archive.get()
-        member = archive.getinfo(self._stored_as.get(name, name))
-        if codecs.is_picture(name):
-            limits.check_file(member.file_size, f"{self.location}/{name}")
-        try:
-            file = archive.open(member)
-            if not whole:
-                return file
-            with file:
-                return io.BytesIO(file.read(member.file_size + 1))
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise BadPicture(f"is damaged in the archive ({error})") from error
+        """One thread at a time: in some releases of Python, opening a member races with reading another."""
+        with self._archive.held() as archive:
+            member = archive.getinfo(self._stored_as.get(name, name))
+            try:
+                with archive.open(member) as file:
+                    data = file.read(_HEADER_BYTES)
+                    has_header = data.startswith(b"\x89PNG") and b"IDAT" in data
+                    is_other = codecs.is_picture(name) is None and not codecs.starts_like_a_picture(data)
+                    if whole or not (has_header or is_other):
+                        limits.check_file(member.file_size, f"{self.location}/{name}")
+                        data += file.read(member.file_size)  # Reading to the end checks the member's sum.
+            except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+                raise BadPicture(f"is damaged in the archive ({error})") from error
+        return io.BytesIO(data)
 
 
 def _true_name(member: zipfile.ZipInfo) -> str:
