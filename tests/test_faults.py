@@ -146,8 +146,12 @@ def test_a_full_disk_under_stdout_stops_nothing(tmp_path, monkeypatch):
 def test_a_collapse_and_a_leaking_augmentation_each_earn_one_warning():
     trainer = small_trainer()
     health = Health(trainer)
+    trainer.iteration = 750
     assert not any(health.review() for _ in range(4))
     trainer.G_ema.mapping.fc1.weight.mul_(0.01)
+    trainer.iteration = 500  # Sound runs start with little variety too.
+    assert not any(health.review() for _ in range(4))
+    trainer.iteration = 750
     trainer.augment_pipe.p.fill_(0.9)
     reviews = [health.review() for _ in range(4)]
     assert list(map(len, reviews)) == [0, 0, 2, 0]

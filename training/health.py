@@ -12,7 +12,8 @@ from torch_utils.misc import params_and_buffers
 from training.trainer import Trainer
 
 _LEAKY_P = 0.8  # Karras et al. 2020, section 2.2: below this, augmentations are unlikely to show in the pictures.
-_COLLAPSED = 0.2  # At 32 px, a collapsed run measured 0.09 to 0.18, and sound ones dipped to 0.26 early on.
+# At 32 px, a collapsed run measured 0.09 to 0.18 from step 750 on. A sound one was as low until step 500, then rose.
+_COLLAPSED, _WARM_UP_STEPS = 0.2, 750
 _PATIENCE = 3
 _SAMPLES, _SIDE = 32, 16
 _MAX_SKIPS_IN_A_ROW = 8
@@ -64,7 +65,7 @@ class Health:
             )
         if self._real_variety > 0:
             diversity = training_stats.report0("Progress/diversity", self._diversity())
-            if self._collapse.sounds(diversity < _COLLAPSED):
+            if self._collapse.sounds(diversity < _COLLAPSED and trainer.iteration >= _WARM_UP_STEPS):
                 warnings.append(
                     f"Warning: the samples have collapsed. They differ from each other by {diversity:.0%} of what real "
                     "pictures do. If that lasts, start again with a higher --gamma or with lower --glr and --dlr."
