@@ -1,5 +1,6 @@
 """The non-saturating GAN loss, with R1 (Mescheder et al. 2018) and path length (StyleGAN2, section 3.2)."""
 
+import functools
 import inspect
 import math
 from typing import Any
@@ -52,7 +53,6 @@ class StyleGAN2Loss(Loss):
         diffaugment: str = "",
     ) -> None:
         self.device, self.G, self.D, self.augment_pipe = device, G, D, augment_pipe
-        self._D_has_emas = _takes(getattr(D, "forward", D), "update_emas")
         self.r1_gamma, self.style_mixing_prob, self.w_avg_every_pass = r1_gamma, style_mixing_prob, w_avg_every_pass
         self.pl_weight, self.pl_batch_shrink, self.pl_decay = pl_weight, pl_batch_shrink, pl_decay
         self.pl_no_weight_grad, self.pl_mean = pl_no_weight_grad, torch.zeros((), device=device)
@@ -122,6 +122,12 @@ class StyleGAN2Loss(Loss):
         emas = {"update_emas": update_emas} if self._D_has_emas else {}
         return self.D(img if self.augment_pipe is None else self.augment_pipe(img), c, **emas)
 
+    @functools.cached_property
+    def _D_has_emas(self) -> bool:
+        """A user's discriminator need not take `update_emas`."""
+        parameters = inspect.signature(getattr(self.D, "forward", self.D)).parameters.values()
+        return any(given.name == "update_emas" or given.kind is given.VAR_KEYWORD for given in parameters)
+
     def _score(self, kind: str, img: Tensor, c: Tensor, sigma: float, update_emas: bool = False) -> Tensor:
         scores = report(f"Loss/scores/{kind}", self.run_D(img, c, sigma, update_emas).flatten())
         report(f"Loss/signs/{kind}", scores.detach().sign())
@@ -138,11 +144,6 @@ class StyleGAN2Loss(Loss):
         target = self.pl_mean + self.pl_decay * (lengths.mean() - self.pl_mean)  # The gradient goes through this too.
         self.pl_mean = torch.where(target.isfinite(), target, self.pl_mean).detach()
         return report("Loss/pl_penalty", (lengths - target) ** 2)
-
-
-def _takes(function: Any, keyword: str) -> bool:
-    parameters = inspect.signature(function).parameters.values()
-    return any(parameter.name == keyword or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
 def _r1_penalty(scores: Tensor, reals: Tensor) -> Tensor:
