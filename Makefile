@@ -9,8 +9,9 @@ demo: .venv/.base
 	$(BIN)/python generate.py --seeds=0-63 --trunc=0.7 --grid --outdir=out/demo \
 		--network="$$(ls -t training-runs/demo/*/network-snapshot-*.pkl | head -n 1)"
 
+# Most tests are too small to fill two cores, so they run side by side. Idle threads must then sleep, not spin.
 test: .venv/.dev .venv/.cuda-tools
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

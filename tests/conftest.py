@@ -19,7 +19,8 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     """Hundreds of kernels that only tests need stay out of the user's cache."""
     os.environ.setdefault("DNNLIB_CACHE_DIR", str(config.rootpath / ".pytest_cache/dnnlib"))
-    shutil.rmtree(config.rootpath / ".pytest_cache/dnnlib/datasets", ignore_errors=True)
+    if not hasattr(config, "workerinput"):
+        shutil.rmtree(config.rootpath / ".pytest_cache/dnnlib/datasets", ignore_errors=True)
 
 
 def pytest_runtest_setup(item):
