@@ -35,6 +35,9 @@ class _Job:
 
 
 _job = _Job()
+# Freeing a gloo group joins its threads while holding the interpreter, which one of them may still need in order to
+# release the last message. PyTorch 2.4 then hangs, so groups are kept until the process ends.
+_retired: list[Any] = []
 
 
 def is_active() -> bool:
@@ -76,6 +79,7 @@ def joined(device: torch.device, timeout_sec: float, **meeting: Any) -> Iterator
         yield
     finally:
         over.set()
+    _retired.extend([dist.group.WORLD, on_host, patient])
     _job = _Job()
     dist.destroy_process_group()  # Not after a failure, when it could wait for ranks that are gone.
 
