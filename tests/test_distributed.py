@@ -45,8 +45,17 @@ def two_rank_checks(data, folder, meeting):
         torch.save(gradients, folder / f"{meeting['rank']}.pt")
         checkpoint.check_replicas(trainer)
         broken = trainer.G if meeting["rank"] == 0 else (n for n in ())
+        reals = {"class_name": "training.dataset.ImageFolderDataset", "path": data}
         with pytest.raises(UserError, match="Rank 1 met TypeError"):  # On both, so that neither is left waiting.
-            calc_metric("eqt50k_int", G=broken, num_gpus=2, rank=meeting["rank"], num_samples=10, device=CPU)
+            calc_metric(
+                "eqt50k_int",
+                G=broken,
+                dataset_kwargs=reals,
+                num_gpus=2,
+                rank=meeting["rank"],
+                num_samples=10,
+                device=CPU,
+            )
         trainer.D.b4.out.bias.add_(1e-6 * meeting["rank"])
         checkpoint.check_replicas(trainer)
 
