@@ -33,6 +33,9 @@ def wait_for(condition, pid):
 
 if __name__ == "__main__":
     whole, broken = Path(sys.argv[1], "whole"), Path(sys.argv[1], "broken")
+    # One step here does the imports and the kernels' self-checks for all the forks.
+    train([*sys.argv[2:], f"--outdir={sys.argv[1]}/warm", "--gpus=1", "--kimg=0.001"], standalone_mode=False)
+    sys.stdout.flush()
     assert os.waitpid(start(whole), 0)[1] == 0
     random.seed(0)
     kills = in_mid_save = 0

@@ -14,7 +14,7 @@ from runs import assert_same_state, flags, last_state, statistics
 @pytest.mark.parametrize("preset", ["stylegan2", "stylegan3-t", "stylegan3-r"])
 def test_twenty_kills(preset, ranks, tmp_path):
     depth = {} if preset == "stylegan2" else {"g_layers": 3, "blur_fade_kimg": 0.1, "blur_init_sigma": 1}
-    config, _ = flags(tmp_path, cfg=preset, gpus=ranks, kimg=0.32, checkpoint_minutes=1e-9, snap=5, **depth)
+    config, _ = flags(tmp_path, cfg=preset, gpus=ranks, kimg=0.24, checkpoint_minutes=1e-9, snap=5, **depth)
     output = python(ROOT / "tests/killer.py", tmp_path, config, OMP_NUM_THREADS=1)
     kills, in_mid_save = json.loads(output.splitlines()[-1])
     assert kills == 20

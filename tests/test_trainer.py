@@ -132,11 +132,14 @@ def test_ada_follows_the_mean_sign_of_real_scores_between_0_and_1():
 
 
 def test_gradients_lose_nan_and_infinity_but_are_not_clipped():
-    reached, missed = torch.nn.Parameter(torch.zeros(4)), torch.nn.Parameter(torch.zeros(1))
-    reached.grad = torch.tensor([np.nan, np.inf, -np.inf, 1e7])
-    distributed.average_gradients([reached, missed])
-    assert reached.grad.tolist() == [0, 1e5, -1e5, 1e7]
+    reached, missed = torch.nn.Parameter(torch.zeros(6)), torch.nn.Parameter(torch.zeros(1))
+    reached.grad = torch.tensor([np.nan, np.inf, -np.inf, 1e7, 1, 2])
+    assert not distributed.average_gradients([reached, missed])
+    assert reached.grad.tolist() == [0, 1e5, -1e5, 1e7, 1, 2]
     assert missed.grad is None
+    reached.grad[:4] = np.nan  # With most of it lost, the rest is no guide.
+    assert distributed.average_gradients([reached])
+    assert not reached.grad.any()
 
 
 def test_with_ramp_up_the_average_starts_as_the_generator():

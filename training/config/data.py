@@ -34,7 +34,9 @@ def open_data(s: Settings, dry_run: bool, fallback_resolution: int | None = None
             **kwargs, **wishes, resize=True, fallback_resolution=fallback_resolution, dry_run=dry_run
         )
     except NotFetched:
-        side = s.resolution or fallback_resolution or _ASSUMED_SIDE
+        side = (
+            s.resolution or fallback_resolution or min(_ASSUMED_SIDE, 1 << (s.cbase or _ASSUMED_SIDE).bit_length() - 1)
+        )
         note = f"Warning: a dry run does not download {path}. The options are those for pictures of {side} px."
         return TrainingData(Dataset(name_of(path), [1, s.channels or 3, side, side]), named, {"Dataset": path}, [note])
 
