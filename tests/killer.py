@@ -10,7 +10,6 @@ import sys
 import time
 from pathlib import Path
 
-import training.launch  # noqa: F401
 from stylegan_cli.train import train
 
 
