@@ -22,6 +22,7 @@ from metrics.options import MetricOptions
 from metrics.weights import PUBLISHED
 from stylegan import sampling
 from stylegan.data.cache import digest
+from stylegan.images import quantise
 
 _REFERENCE_FILES = {"inception-2015-12-05": "inception", "vgg16": "vgg16"}
 
@@ -57,7 +58,7 @@ def generated_pixels(opts: MetricOptions, count: int, at_once: int | None = None
     images = torch.cat([opts.G(z, c, **opts.G_kwargs) for z, c in parts])
     if not images.isfinite().all():
         raise UserError("The generator's pictures are not finite. Try --precision=fp32, or an earlier snapshot.")
-    return (127.5 * images + 128).clamp(0, 255).byte()
+    return quantise(images)
 
 
 def real_pixels(dataset: Any, items: range) -> Tensor:

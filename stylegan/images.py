@@ -13,9 +13,14 @@ from dnnlib.errors import UserError
 from dnnlib.files import atomic_write
 
 
+def quantise(images: Tensor) -> Tensor:
+    """Values in [-1, 1] as uint8."""
+    return (127.5 * images + 128).clamp(0, 255).to(torch.uint8)
+
+
 def to_pixels(images: Tensor) -> np.ndarray:
     """NCHW values in [-1, 1] as NHWC uint8."""
-    return (127.5 * images + 128).clamp(0, 255).to(torch.uint8).movedim(1, -1).cpu().numpy()
+    return quantise(images).movedim(1, -1).cpu().numpy()
 
 
 def tile(pixels: np.ndarray, columns: int | None = None) -> np.ndarray:

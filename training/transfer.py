@@ -14,7 +14,7 @@ from stylegan.formats.assembly import skeleton
 from stylegan.networks.arguments import arguments_of, is_standard
 from stylegan.networks.stylegan3 import Generator as AliasFreeGenerator
 
-_SHAPE = ("img_resolution", "img_channels", "c_dim")
+DATA_SHAPE = ("img_resolution", "img_channels", "c_dim")
 
 
 def transfer_weights(snapshot: dict[str, Any], G: Any, D: Any, G_ema: Any) -> None:
@@ -45,7 +45,7 @@ def check_fit(source: nn.Module, target: nn.Module, key: str) -> None:
     """Refuse any difference that the shape of the data does not explain. Those tensors would start from scratch."""
     twin = target
     if is_standard(source) and is_standard(target):
-        twin = skeleton(type(target), (), arguments_of(target) | {name: getattr(source, name) for name in _SHAPE})
+        twin = skeleton(type(target), (), arguments_of(target) | {name: getattr(source, name) for name in DATA_SHAPE})
     _, *differences = adaptation.compare(source, twin)
     if misfits := [name for names in differences for name in names]:
         raise UserError(

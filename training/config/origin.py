@@ -16,9 +16,8 @@ from stylegan.formats.snapshot import read_snapshot
 from stylegan.networks.arguments import arguments_of, is_standard, settings_of
 from training.config.presets import for_family
 from training.config.settings import Settings, spelling
-from training.transfer import check_fit, has_tensors_for
+from training.transfer import DATA_SHAPE, check_fit, has_tensors_for
 
-_FROM_THE_DATA = ("c_dim", "img_resolution", "img_channels")
 _FROM_THE_RUN = ("class_name", "magnitude_ema_beta", "fused_modconv_default", "fp16_channels_last")
 _HALF = {"num_fp16_res": 4, "conv_clamp": 256}
 
@@ -87,7 +86,7 @@ class Origin:
                 kwargs["channel_base"] = (
                     run["channel_base"] if "cbase" in s.stated else kwargs.get("channel_base", 32768)
                 )
-            kwargs = {name: value for name, value in kwargs.items() if name not in _FROM_THE_DATA}
+            kwargs = {name: value for name, value in kwargs.items() if name not in DATA_SHAPE}
             options = options | {
                 key: kwargs
                 | precision
