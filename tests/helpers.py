@@ -1,5 +1,6 @@
 """Datasets and command lines for tests."""
 
+import contextlib
 import io
 import json
 import os
@@ -109,3 +110,12 @@ class Calls:
 def record_of(module, **changes):
     function, (record,) = module.__reduce_ex__(4)
     return Calls(function, record | changes)
+
+
+@contextlib.contextmanager
+def operators_run():
+    """A set that holds the operators' names once the block has ended."""
+    names = set()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        yield names
+    names.update(event.name for event in profile.events())

@@ -1,14 +1,15 @@
 """Native kernels against their portable twins, on seeded awkward inputs, to second order."""
 
+import functools
 import sys
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from twins import CHECKS, assert_same, chain, derivatives, noise
+from twins import CHECKS, assert_same, chain, derivatives, eighths, noise
 
-from torch_utils.kernels import cpu
+from torch_utils.kernels.cpu import library
 from torch_utils.ops.bias_act import bias_act
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
 from torch_utils.ops.upfirdn2d import setup_filter, upfirdn2d
@@ -20,6 +21,25 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="there are no CP
 @given(data=st.data())
 def test_native_matches_portable(check, data):
     check(data.draw)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_filters_of_low_rank(rank, dtype):
+    f = eighths((12, rank), 1) @ eighths((rank, 11), 2)
+    for up, down in ((1, 2), (2, 1), (3, 2)):
+        op = functools.partial(upfirdn2d, f=f, up=up, down=down, padding=[7, 3, 14, 2])
+        assert_same(op, [noise((1, 17, 21, 90))], dtype, "channels_last", "contiguous")
+
+
+def test_a_filter_that_is_nearly_of_low_rank_keeps_its_remainder():
+    f = torch.ones(12, 12) / 144
+    f[3, 4] += 1e-4
+    assert_same(functools.partial(upfirdn2d, f=f), [noise((1, 2, 30, 30))], torch.float32, "contiguous", "contiguous")
+
+
+def test_a_filter_of_zeros():
+    assert not upfirdn2d(noise((1, 2, 9, 9)), torch.zeros(4, 4)).any()
 
 
 def test_native_is_the_default(monkeypatch):
@@ -38,7 +58,7 @@ def test_result_does_not_depend_on_threading(own_threads, monkeypatch):
         return derivatives(chain, [noise((1, 20, 130, 70))], "contiguous")
 
     if own_threads:
-        monkeypatch.setattr(cpu, "_thread_pool", lambda: None)
+        monkeypatch.setattr(library, "_thread_pool", lambda: None)
     assert all(torch.equal(a, b) for a, b in zip(run(1), run(5), strict=True))
 
 
@@ -46,7 +66,7 @@ def test_result_does_not_depend_on_threading(own_threads, monkeypatch):
 def test_every_vector_width(width, monkeypatch):
     """NEON, AVX2 and AVX-512 widths. The compiler splits vectors that this machine does not have."""
     monkeypatch.setenv("CXXFLAGS", f"-DVECTOR_BYTES={width}")
-    monkeypatch.setattr(cpu, "_libraries", {})
+    monkeypatch.setattr(library, "_libraries", {})
     assert_same(chain, [noise((2, 19, 9, 11))], torch.float32, "channels_last", "contiguous")
 
 

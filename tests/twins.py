@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from torch_utils.ops.bias_act import bias_act
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
+from torch_utils.ops.modulate import Finish, modulate
 from torch_utils.ops.upfirdn2d import setup_filter, upfirdn2d
 
 LAYOUTS = {
@@ -49,9 +50,10 @@ def derivatives(op, inputs, layout):
     inputs = [x.detach().requires_grad_() for x in inputs]
     y = op(*inputs)
     dy = LAYOUTS[layout](noise(y.shape, 1).to(y)).requires_grad_()
+    only_first = torch.autograd.grad(y, inputs, dy, retain_graph=True)  # May take a shorter way.
     grads = torch.autograd.grad(y, inputs, dy, create_graph=True)
     (second,) = torch.autograd.grad(grads, dy, [noise(grad.shape, 2).to(y) for grad in grads])
-    return y, *grads, second
+    return y, *only_first, *grads, second
 
 
 def assert_same(op, inputs, dtype, x_layout, dy_layout, device="cpu"):
@@ -106,7 +108,24 @@ def check_bias_act(draw, device="cpu"):
     _check_drawn(op, draw, device, dim)
 
 
-CHECKS = [check_upfirdn2d, check_filtered_lrelu, check_bias_act]
+def check_modulate(draw, device="cpu"):
+    shape, act = draw(shapes), draw(st.sampled_from(["lrelu", "linear", "relu", "swish"]))
+    gain, clamp = draw(st.sampled_from([1, -0.5, 2])), draw(st.sampled_from([None, 0.9]))
+    noise_shape = draw(st.sampled_from([shape[2:], (shape[0], 1, *shape[2:]), None, (1, shape[3])]))
+    dtype, dy_layout = draw(dtypes), draw(layouts)
+    x_layout = draw(st.sampled_from(["channels_last", "misaligned"]) | layouts)
+
+    def op(x, scale, b, strength=None, grain=None, **impl):
+        grain = eighths(noise_shape, 7).to(x) if grain is None and noise_shape else grain
+        return modulate(x, scale, Finish(grain, strength, b, act, gain, clamp), **impl)
+
+    inputs = [eighths(shape), eighths(shape[:2], 4), eighths(shape[1], 5)]
+    if noise_shape:
+        inputs += [torch.tensor(0.75), eighths(noise_shape, 7)][: draw(st.integers(0, 2))]
+    assert_same(op, inputs, dtype, x_layout, dy_layout, device)
+
+
+CHECKS = [check_upfirdn2d, check_filtered_lrelu, check_bias_act, check_modulate]
 
 
 def chain(x, **impl):

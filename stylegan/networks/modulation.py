@@ -1,11 +1,25 @@
 """Convolution whose input channels are scaled per sample (StyleGAN2, section 2.2)."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from torch_utils.ops import conv2d_gradfix
+from torch_utils.kernels.resampling import Padding
+from torch_utils.ops import winograd
+from torch_utils.ops.conv2d_resample import conv2d_resample
+from torch_utils.ops.modulate import NOTHING, Finish, modulate
+
+
+class Geometry(NamedTuple):
+    """The arguments of `conv2d_resample` after its two operands."""
+
+    f: Tensor | None = None
+    up: int = 1
+    down: int = 1
+    padding: Padding = 0
+    flip_weight: bool = True
 
 
 def channel_energy(weight: Tensor) -> Tensor:
@@ -19,32 +33,61 @@ def demodulation(energy: Tensor, styles: Tensor) -> Tensor:
 
 
 def modulated(
-    convolve: Callable[[Tensor, Tensor], Tensor],
-    x: Tensor,
-    weight: Tensor,
-    styles: Tensor,
-    gains: Tensor | None = None,
-    noise: Tensor | None = None,
+    x: Tensor, weight: Tensor, styles: Tensor, gains: Tensor | None, geometry: Geometry, finish: Finish = NOTHING
 ) -> Tensor:
-    """`convolve(x * styles, weight) * gains + noise`, for styles [N, I] and gains [N, O].
+    """`finish(conv2d_resample(x * styles, weight) * gains)`, for styles [N, I] and gains [N, O].
 
-    The whole batch shares one convolution. A lone sample's factors go on the weight when that is the smaller tensor.
+    The whole batch shares one convolution.
     """
-    if noise is not None:
-        noise = noise.to(x.dtype)
-    # Path length runs backward under `no_weight_gradients`, which would cut off styles that sat in the weight.
-    may_fold = not (conv2d_gradfix.enabled and styles.requires_grad)
-    if may_fold and x.shape[0] == 1 and weight.numel() < x.numel():
+    operands = x, weight, styles, gains, *finish[:3]
+    learns = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in operands)
+    if not learns and (y := _in_one_pass(x, weight, styles, gains, geometry, finish)) is not None:
+        return y
+
+    # A lone sample's factors go on the weight when that is the smaller tensor. But path length runs backward under
+    # `no_weight_gradients`, which would cut off styles that sat there.
+    if not learns and x.shape[0] == 1 and weight.numel() < x.numel():
         factors = styles if gains is None else gains.T * styles
-        x, gains = convolve(x, (weight * factors[:, :, None, None]).to(x.dtype)), None
+        weight, gains = weight * factors[:, :, None, None], None
     else:
-        if gains is not None and x.itemsize < weight.itemsize:
+        if gains is not None and x.dtype == torch.float16 != weight.dtype:
             # Move all magnitude into the gains, so that half-precision sums can neither overflow nor fade.
             weight_norm = torch.linalg.vector_norm(weight.detach(), dim=(1, 2, 3)).clamp(min=1e-8)
             style_peak = styles.detach().abs().amax(1, keepdim=True).clamp(min=1e-8)
             weight, styles = weight / weight_norm[:, None, None, None], styles / style_peak
             gains = gains * weight_norm * style_peak
-        x = convolve(x * styles.to(x.dtype)[:, :, None, None], weight.to(x.dtype))
-    if gains is not None:
-        x = x * gains.to(x.dtype)[:, :, None, None]
-    return x if noise is None else x.add_(noise)
+        x = modulate(x, styles)
+    x = conv2d_resample(x, weight.to(x.dtype), **geometry._asdict())
+    return finish(x) if gains is None else modulate(x, gains, finish)
+
+
+def _in_one_pass(
+    x: Tensor, weight: Tensor, styles: Tensor, gains: Tensor | None, geometry: Geometry, finish: Finish
+) -> Tensor | None:
+    """The result from a single kernel, if there is one for the case."""
+    f, up, down, padding, flip_weight = geometry
+    if down != 1 or not isinstance(padding, int) or padding < 0 or not winograd.suits(x, weight):
+        return None
+    height, width = (up * (length + 2 * padding - weight.shape[2] + 1) for length in x.shape[2:])
+    if not finish.can_fuse(len(x), height, width) or (finish.bias is not None and finish.bias.shape != (len(weight),)):
+        return None
+    if up == 1 and flip_weight:
+        return winograd.convolve(x, weight, padding, styles, gains, finish)
+    # Four convolutions read four times the weights, which pays only on large images.
+    if (
+        up == 2
+        and padding == 1
+        and weight.shape[2] == 3
+        and f is not None
+        and f.shape == (4, 4)
+        and x.numel() > weight.numel() // 2
+    ):
+        return winograd.convolve(x, weight, padding, styles, gains, finish, _phases(geometry, weight.dtype))
+    return None
+
+
+def _phases(geometry: Geometry, dtype: torch.dtype) -> Tensor:
+    """Doubling, a 4x4 filter and a 3x3 weight span 6x6 pixels: each of the four phases of the result has 3x3 taps."""
+    impulse = F.pad(torch.ones(1, 1, 1, 1, dtype=dtype), (1, 1, 1, 1))
+    responses = conv2d_resample(impulse, torch.eye(9, dtype=dtype).view(9, 1, 3, 3), **geometry._asdict())
+    return responses.view(9, 3, 2, 3, 2).flip(1, 3).permute(2, 4, 0, 1, 3).flatten(3)

@@ -1,6 +1,5 @@
 """The StyleGAN2 generator (Karras et al. 2020, "Analyzing and Improving the Image Quality of StyleGAN")."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,15 +9,15 @@ from torch import Tensor, nn
 
 from stylegan.networks import generator, sources
 from stylegan.networks.generator import check_noise_mode
-from stylegan.networks.layers import BINOMIAL, Conv2dLayer, FullyConnectedLayer, activate, default_gain, gaussian
+from stylegan.networks.layers import BINOMIAL, Conv2dLayer, FullyConnectedLayer, default_gain, gaussian
 from stylegan.networks.mapping import MappingNetwork
-from stylegan.networks.modulation import channel_energy, demodulation, modulated
+from stylegan.networks.modulation import Geometry, channel_energy, demodulation, modulated
 from stylegan.networks.precision import as_features, compute_dtype
 from stylegan.networks.pyramid import Pyramid, check_architecture
 from torch_utils.kernels.resampling import Padding
 from torch_utils.misc import assert_shape
 from torch_utils.ops.bias_act import bias_act
-from torch_utils.ops.conv2d_resample import conv2d_resample
+from torch_utils.ops.modulate import Finish
 from torch_utils.ops.upfirdn2d import setup_filter, upsample2d
 from torch_utils.persistence import Persistent
 
@@ -42,11 +41,8 @@ def modulated_conv2d(
     decide that.
     """
     assert_shape(styles, [x.shape[0], weight.shape[1]])
-    convolve = functools.partial(
-        conv2d_resample, f=resample_filter, up=up, down=down, padding=padding, flip_weight=flip_weight
-    )
     gains = demodulation(channel_energy(weight), styles) if demodulate else None
-    return modulated(convolve, x, weight, styles, gains, noise)
+    return modulated(x, weight, styles, gains, Geometry(resample_filter, up, down, padding, flip_weight), Finish(noise))
 
 
 class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
@@ -85,18 +81,21 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
         self, x: Tensor, w: Tensor, noise_mode: str = "random", fused_modconv: bool | None = True, gain: float = 1
     ) -> Tensor:
         check_noise_mode(noise_mode)
-        resampling: dict[str, Any] = {"up": self.up, "resample_filter": self.resample_filter, "padding": self.padding}
-        x = modulated_conv2d(
-            x, self.weight, self.affine(w), self._noise(x, noise_mode), flip_weight=self.up == 1, **resampling
-        )
-        return activate(x, self.bias, self.activation, self.act_gain, self.conv_clamp, gain)
+        styles = self.affine(w)
+        assert_shape(styles, [x.shape[0], self.weight.shape[1]])
+        gains = demodulation(channel_energy(self.weight), styles)
+        geometry = Geometry(self.resample_filter, self.up, padding=self.padding, flip_weight=self.up == 1)
+        clamp = None if self.conv_clamp is None else self.conv_clamp * gain
+        finish = Finish(*self._noise(x, noise_mode), self.bias, self.activation, self.act_gain * gain, clamp)
+        return modulated(x, self.weight, styles, gains, geometry, finish)
 
-    def _noise(self, x: Tensor, mode: str) -> Tensor | None:
+    def _noise(self, x: Tensor, mode: str) -> tuple[Tensor | None, Tensor | None]:
+        """The noise and its strength."""
         if mode == "none" or not self.use_noise:
-            return None
+            return None, None
         if mode == "const":
-            return self.noise_strength * self.noise_const
-        return self.noise_strength * torch.randn(x.shape[0], 1, self.resolution, self.resolution, device=x.device)
+            return self.noise_const, self.noise_strength
+        return torch.randn(x.shape[0], 1, self.resolution, self.resolution, device=x.device), self.noise_strength
 
     def extra_repr(self) -> str:
         return f"{self.in_channels} -> {self.out_channels}, {self.resolution} px, up={self.up}"

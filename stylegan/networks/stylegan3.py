@@ -15,10 +15,9 @@ from torch import Tensor, nn
 from stylegan.networks import bands, generator, layers, mapping, sources
 from stylegan.networks.generator import check_noise_mode
 from stylegan.networks.layers import gaussian
-from stylegan.networks.modulation import channel_energy, demodulation, modulated
+from stylegan.networks.modulation import Geometry, channel_energy, demodulation, modulated
 from stylegan.networks.precision import as_features, compute_dtype
 from torch_utils.misc import assert_shape
-from torch_utils.ops import conv2d_gradfix
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
 from torch_utils.persistence import Persistent
 
@@ -46,8 +45,8 @@ def modulated_conv2d(
         mean_square = energy.mean(1) / (w.shape[2] * w.shape[3])
         s = s * torch.rsqrt(torch.mean(s * s))
         gains = demodulation(energy / mean_square[:, None], s) * mean_square.rsqrt()
-    convolve = functools.partial(conv2d_gradfix.conv2d, padding=padding)
-    return modulated(convolve, x, w, s if input_gain is None else s * input_gain, gains)
+    geometry = Geometry(padding=padding if isinstance(padding, int) else list(padding)[::-1])
+    return modulated(x, w, s if input_gain is None else s * input_gain, gains, geometry)
 
 
 class FullyConnectedLayer(layers.FullyConnectedLayer, source=sources.STYLEGAN3):
@@ -207,12 +206,7 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN3):
     ) -> Tensor:
         check_noise_mode(noise_mode)  # There is no noise; the argument lets both generators be called alike.
         if update_emas:
-            power = (
-                x.detach().to(self.weight.dtype).square().mean()
-            )  # One overflow must not spoil the average for good.
-            self.magnitude_ema.lerp_(
-                torch.where(power < torch.inf, power, self.magnitude_ema), 1 - self.magnitude_ema_beta
-            )
+            self._track_magnitude(x.detach())
         styles = self.affine(w)
         if self.is_torgb:
             styles = styles / math.sqrt(self.in_channels)
@@ -224,6 +218,13 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN3):
         gain, slope = (1, 1) if self.is_torgb else (math.sqrt(2), 0.2)
         filters, factors = (self.up_filter, self.down_filter), (self.up_factor, self.down_factor)
         return filtered_lrelu(x, *filters, self.bias, *factors, self.padding, gain, slope, self.conv_clamp)
+
+    def _track_magnitude(self, x: Tensor) -> None:
+        # Norms along the axis that is dense in memory take one pass, and no temporary of the image's size.
+        norms = torch.linalg.vector_norm(x, dim=1 if x.stride(1) == 1 else 3, dtype=self.weight.dtype)
+        power = norms.square().sum() / x.numel()
+        power = torch.where(power < torch.inf, power, self.magnitude_ema)  # One overflow must not spoil it for good.
+        self.magnitude_ema.lerp_(power, 1 - self.magnitude_ema_beta)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels} -> {self.out_channels}, size={self.out_size}, cutoff={self.out_cutoff:g}"

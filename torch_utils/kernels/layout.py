@@ -30,6 +30,11 @@ def like(x: Tensor, model: Tensor) -> Tensor:
     return x if x.stride() == model.stride() and x.dtype == model.dtype else torch.empty_like(model).copy_(x)
 
 
+def real(dtype: torch.dtype) -> torch.dtype:
+    """The type of sums, filters and biases for tensors of this type."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
 def packed(x: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     return None if x is None else x.to(dtype).contiguous()
 

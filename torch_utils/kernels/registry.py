@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from torch_utils.kernels import cpu, cuda
-from torch_utils.kernels.layout import empty_images
+from torch_utils.kernels.cpu import convolution
+from torch_utils.kernels.layout import empty_images, memory_format, real
 from torch_utils.kernels.resampling import Resampling
 
 BACKENDS: dict[str, ModuleType] = {"cpu": cpu} if torch.version.hip else {"cpu": cpu, "cuda": cuda, "meta": cuda}
@@ -21,6 +22,11 @@ BACKENDS: dict[str, ModuleType] = {"cpu": cpu} if torch.version.hip else {"cpu":
 def arrange_gradient(dy: Tensor, layout: torch.memory_format) -> Tensor:
     """CUDA kernels are compiled for a layout, and only that of the forward pass has been through the self-check."""
     return dy if BACKENDS[dy.device.type] is cpu else dy.contiguous(memory_format=layout)
+
+
+def arrange_like(x: Tensor, model: Tensor) -> Tensor:
+    """`x` in the layout of a tensor that has been through the self-check."""
+    return x.contiguous(memory_format=memory_format(model))
 
 
 def _register(
@@ -35,6 +41,10 @@ def _register(
     torch.library.impl(f"stylegan::{name}", ("cpu", "cuda"), kernel or in_backend)
     torch.library.register_fake(f"stylegan::{name}", fake)
     return getattr(torch.ops.stylegan, name).default
+
+
+def _empty_like(x: Tensor) -> Tensor:
+    return empty_images(x, (x.shape[2], x.shape[3]))
 
 
 def _upfirdn2d(x: Tensor, f: Tensor | None, plan: list[int], gain: float) -> Tensor:
@@ -95,4 +105,27 @@ filtered_lrelu = _register(
     " float second_gain, float slope, float clamp, Tensor? replay, bool keep_record) -> (Tensor, Tensor)",
     lambda *arguments: _filtered_lrelu(*arguments, compute=False),
     _filtered_lrelu,
+)
+
+_FINISH = "Tensor? noise, Tensor? strength, Tensor? b, float slope, float gain, float clamp"
+modulate = _register("modulate", f"(Tensor x, Tensor scale, {_FINISH}) -> Tensor", lambda x, *_: _empty_like(x))
+modulate_gradient = _register(
+    "modulate_gradient",
+    "(Tensor dy, Tensor? y, Tensor x, Tensor scale, Tensor? noise, float slope, float gain, float clamp)"
+    " -> (Tensor, Tensor)",
+    lambda dy, y, x, *_: (_empty_like(x), x.new_empty((len(x), 3, x.shape[1]), dtype=real(x.dtype))),
+)
+
+# Only for the CPU. On a GPU, cuDNN has tensor cores.
+convolve = _register(
+    "convolve",
+    f"(Tensor x, Tensor? styles, Tensor weight, Tensor? phases, int padding, Tensor? scale, {_FINISH}) -> Tensor",
+    lambda x, styles, weight, phases, padding, *_: convolution.empty_result(x, weight, phases, padding),
+    convolution.convolve,
+)
+weight_gradient = _register(
+    "weight_gradient",
+    "(Tensor x, Tensor dy, int padding) -> Tensor",
+    lambda x, dy, padding: x.new_empty(dy.shape[1], x.shape[1], 3, 3),
+    convolution.weight_gradient,
 )

@@ -69,6 +69,8 @@ def _results(case: Case, native: bool) -> Iterator[tuple[str, Tensor]]:
     yield "result", y.detach()
     if case.differentiable:
         dy = noise(y.shape, 1)
+        if case.operator == "modulate":  # It has a kernel for the gradient that is not differentiated again.
+            yield "gradient", torch.autograd.grad(y, x, dy, retain_graph=True)[0]
         (dx,) = torch.autograd.grad((y * dy).sum(), x, create_graph=True)
         yield "gradient", dx.detach()
         for second in torch.autograd.grad((dx * noise(x.shape, 2)).sum(), (dy, x), materialize_grads=True):

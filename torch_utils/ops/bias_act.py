@@ -60,7 +60,7 @@ def bias_act(
     alpha = float(entry["def_alpha"] if alpha is None else alpha)
     gain = float(entry["def_gain"] if gain is None else gain)
 
-    typical = ("lrelu", 0.25) if _slope(act, alpha) >= 0 else (act, -0.25)
+    typical = ("lrelu", 0.25) if left_slope(act, alpha) >= 0 else (act, -0.25)
     only_adds = act == "linear" and gain == 1 and clamp is None and impl == "cuda"
     if not only_adds and kernels.use_native("bias_act", x, b, impl, _trial, *typical):
         return _native(x, b, dim, act, alpha, gain, math.inf if clamp is None else float(clamp))
@@ -84,12 +84,12 @@ def check_arguments(x: Tensor, b: Tensor | None, dim: int, clamp: float | None) 
 
 
 def _native(x: Tensor, b: Tensor | None, dim: int, act: str, alpha: float, gain: float, clamp: float) -> Tensor:
-    if (slope := _slope(act, alpha)) >= 0:
+    if (slope := left_slope(act, alpha)) >= 0:
         return _BiasAct.apply(x, b, dim, (slope, gain, clamp), act != "linear")
     return _Curve.apply(x, b, None, 0, (dim, act, alpha, gain, clamp))
 
 
-def _slope(act: str, alpha: float) -> float:
+def left_slope(act: str, alpha: float = 0.2) -> float:
     """Left of zero, for the curves whose output tells which side it came from. Negative for the others."""
     return {"linear": 1.0, "relu": 0.0, "lrelu": alpha}.get(act, -1.0)
 
@@ -119,11 +119,11 @@ class _BiasAct(torch.autograd.Function):
         (y,) = ctx.saved_tensors
         # As in PyTorch, a second derivative reaches through a ReLU as zeros, and through a clamp not at all. Adam
         # tells the two apart: it counts a step for the first only.
-        dx = _Slopes.apply(dy, y if ctx.bends else y.detach(), ctx.curve)
+        dx = Slopes.apply(dy, y if ctx.bends else y.detach(), ctx.curve)
         return dx, _bias_gradient(dx, ctx.dim) if ctx.needs_input_grad[1] else None, None, None, None
 
 
-class _Slopes(torch.autograd.Function):
+class Slopes(torch.autograd.Function):
     """Multiplies by the slope at which each element of `y` was made. A pointwise product is its own adjoint."""
 
     @staticmethod
@@ -134,7 +134,7 @@ class _Slopes(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _Slopes.apply(grad, ctx.saved_tensors[0], ctx.curve), None, None
+        return Slopes.apply(grad, ctx.saved_tensors[0], ctx.curve), None, None
 
 
 class _Curve(torch.autograd.Function):

@@ -2,7 +2,8 @@
 
 PyTorch differentiates a convolution's gradient with a kernel as large as the image, which is reported to be slow on
 GPUs. A convolution is a trilinear form in (x, weight, dy), so each of its three partial derivatives has the other two
-as gradients. With `enabled` set, that rule is used instead. Values are the same either way.
+as gradients. With `enabled` set, that rule is used instead. Values are the same either way. It is also
+used where `winograd` is faster than PyTorch.
 """
 
 import contextlib
@@ -13,6 +14,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
+
+from torch_utils.kernels import registry
+from torch_utils.kernels.cpu.convolution import MIN_CHANNELS
+from torch_utils.ops import winograd
 
 enabled = False
 weight_gradients_disabled = False
@@ -53,10 +58,14 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """As in `torch.nn.functional`."""
-    if not enabled or isinstance(padding, str):
-        return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
-    form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, input.shape[2:], weight.shape)
-    return _add_bias(_Partial.apply(form, _Y, input, weight), bias)
+    if not isinstance(padding, str):
+        form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, input.shape[2:], weight.shape)
+        form = form._replace(
+            is_native=form.can_be_native() and input.dtype == weight.dtype and winograd.suits(input, weight)
+        )
+        if enabled or form.is_native:
+            return _add_bias(_Partial.apply(form, _Y, input, weight), bias)
+    return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 
 def conv_transpose2d(
@@ -90,6 +99,12 @@ class _Form(NamedTuple):
     groups: int
     x_size: Sequence[int]
     weight_shape: Sequence[int]
+    is_native: bool = False
+
+    def can_be_native(self) -> bool:
+        is_plain = self.stride == self.dilation == (1, 1) and self.groups == 1
+        is_wide = self.weight_shape[0] >= MIN_CHANNELS and tuple(self.weight_shape[2:]) == (3, 3)
+        return is_plain and is_wide and self.padding in ((0, 0), (1, 1), (2, 2))
 
     def reach(self, y: Tensor) -> list[int]:
         """The smallest height and width of x that give an output like `y`."""
@@ -98,12 +113,21 @@ class _Form(NamedTuple):
 
     def partial(self, slot: int, a: Tensor, b: Tensor) -> Tensor:
         """The derivative for one of (x, weight, y), given the other two in that order."""
+        if self.is_native:
+            return self._native_partial(slot, a, b)
         if slot == _Y:
             return F.conv2d(a, b, None, self.stride, self.padding, self.dilation, self.groups)
         if slot == _X:
             extra = [size - least for size, least in zip(self.x_size, self.reach(b), strict=True)]
             return F.conv_transpose2d(b, a, None, self.stride, self.padding, extra, self.groups, self.dilation)
         return conv2d_weight(a, self.weight_shape, b, self.stride, self.padding, self.dilation, self.groups)
+
+    def _native_partial(self, slot: int, a: Tensor, b: Tensor) -> Tensor:
+        if slot == _Y:
+            return winograd.convolve(a, b, self.padding[0])
+        if slot == _X:
+            return winograd.convolve(b, a.transpose(0, 1).flip(2, 3), 2 - self.padding[0])
+        return registry.weight_gradient(a, b, self.padding[0])
 
 
 class _Partial(torch.autograd.Function):

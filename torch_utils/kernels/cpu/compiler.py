@@ -10,7 +10,16 @@ from pathlib import Path
 from torch_utils.kernels import build, cache
 from torch_utils.kernels.errors import BuildError
 
-_FLAGS = ("-std=c++17", "-O3", "-fPIC", "-pthread", "-ffp-contract=fast", "-fno-trapping-math")
+_FLAGS = (
+    "-std=c++17",
+    "-O3",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-pthread",
+    "-ffp-contract=fast",
+    "-fno-trapping-math",
+    "-fno-strict-aliasing",
+)
 _WHAT = "the CPU kernels"
 _REMEDY = "Install g++ or clang++ (Debian, Ubuntu: apt install g++; macOS: xcode-select --install), or name one in CXX."
 
@@ -31,10 +40,10 @@ def describe() -> str:
     return build.run([*find(), "--version"], _WHAT, _REMEDY).partition("\n")[0]
 
 
-def build_library(real: str) -> Path:
-    """The kernels for the C type `real`, built unless the cache has them."""
+def build_library(stored: str) -> Path:
+    """The kernels for the C type `stored`, built unless the cache has them."""
     this_cpu = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
-    command = [*find(), *_FLAGS, this_cpu, f"-DREAL={real}", *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    command = [*find(), *_FLAGS, this_cpu, f"-DSTORED={stored}", *shlex.split(os.environ.get("CXXFLAGS", ""))]
     files = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".cpp", ".h"))
     sources = {path.name: path.read_bytes() for path in files}
     # The predefined macros give the compiler's version and the CPU features that it will use.

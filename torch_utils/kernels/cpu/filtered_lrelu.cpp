@@ -7,7 +7,7 @@
 #include "resampler.h"
 #include "tiles.h"
 
-// Mirrored by `Activation` in __init__.py. The gain is positive, so the caller folds it into the first filter.
+// Mirrored by `Activation` in library.py. The gain is positive, so the caller folds it into the first filter.
 struct Activation {
     // [plane groups, height, width], or null. Bit i says that lane i was positive, bit 16 + i that it was clamped.
     uint32_t* record;
@@ -82,15 +82,16 @@ Pixel gather_bias(const Real* bias, int64_t channels, int64_t group) {
 
 }  // namespace
 
-extern "C" int32_t filtered_lrelu(const Threads* threads, const Images* x, const Real* bias, const Filter* first_filter,
-                                  const Activation* activation, const Filter* second_filter, const Images* y) {
+EXPORT int32_t filtered_lrelu(const Threads* threads, const Images* x, const Real* bias, const Filter* first_filter,
+                              const Activation* activation, const Filter* second_filter, const Images* y) {
+    prefer_huge_pages(*y);
     const Tiling tiles(*y, kTileWidth, *threads);
-    return threads->parallel_for(tiles.size(), 1, [&](int64_t begin, int64_t end) {
+    return threads->share(tiles.size(), 1, [&](Queue& queue) {
         Resampler first(*first_filter, x->height, x->width, second_filter->x.max_inputs(tiles.tile_width));
         Resampler second(*second_filter, activation->height, activation->width, tiles.tile_width,
                          Resampler::overrun(*first_filter));
         std::vector<Pixel> result(tiles.tile_width + Resampler::overrun(*second_filter));
-        for (int64_t index = begin; index < end; ++index) {
+        for (int64_t index; queue.take(index);) {
             const Tile tile = tiles[index];
             const PlaneGroup input(*x, tile.group), output(*y, tile.group);
             const Pixel offset = gather_bias(bias, x->channels, tile.group);

@@ -2,33 +2,8 @@
 // holds one filter height, so resamplers can be chained without the image between them ever existing.
 #pragma once
 
-#include <numeric>
-
+#include "filter.h"
 #include "pixel.h"
-
-// One axis of y[m] = sum_k h[k] * u[m * down + k - pad], where u has input i at i * up and zeros elsewhere.
-struct Axis {
-    int64_t up, down, pad, taps;
-
-    int64_t first_input(int64_t m) const { return floor_divide(m * down - pad + up - 1); }
-    int64_t last_input(int64_t m) const { return floor_divide(m * down - pad + taps - 1); }
-    int64_t tap(int64_t m, int64_t input) const { return input * up - (m * down - pad); }
-    int64_t max_inputs(int64_t outputs) const { return ((outputs - 1) * down + taps - 1) / up + 1; }
-    int64_t period() const { return up / std::gcd(up, down); }
-
-private:
-    int64_t floor_divide(int64_t a) const { return (a >= 0 ? a : a - up + 1) / up; }
-};
-
-// Mirrored by `Filter` in __init__.py.
-struct Filter {
-    const Real* taps;  // [x.taps] if separable, else [y.taps, x.taps]
-    int64_t separable, correlate;
-    Axis x, y;
-    double gain;
-
-    Real at(int64_t index) const { return taps[correlate ? index : (separable ? 1 : y.taps) * x.taps - 1 - index]; }
-};
 
 struct Term {
     const Pixel* source;
@@ -39,7 +14,7 @@ struct Term {
 constexpr int kBlock = std::max(1, 8 / kParts);
 
 // out[i * out_step] = sum of weight * source[i * step] over the terms, for i up to `count` rounded up to kBlock.
-// All filtering, along either axis or both, is this loop. A non-zero kStep fixes `step` at compile time.
+// A non-zero kStep fixes `step` at compile time.
 template <int kStep>
 void sum_terms(const Term* terms, const Term* end, int64_t step, int64_t count, Pixel* out, int64_t out_step) {
     if (kStep) step = kStep;
@@ -48,10 +23,29 @@ void sum_terms(const Term* terms, const Term* end, int64_t step, int64_t count, 
         for (const Term* term = terms; term != end; ++term) {
             const Pixel* source = term->source + start * step;
 #pragma GCC unroll 8
-            for (int i = 0; i < kBlock * kParts; ++i) sums[i] += term->weight * source[i / kParts * step].part[i % kParts];
+            for (int i = 0; i < kBlock * kParts; ++i)
+                sums[i] += term->weight * source[i / kParts * step].part[i % kParts];
         }
 #pragma GCC unroll 8
         for (int i = 0; i < kBlock * kParts; ++i) out[(start + i / kParts) * out_step].part[i % kParts] = sums[i];
+    }
+}
+
+// lines[r * pitch + i] = sum over k < taps of weights[k * kRank + r] * rows[k][i], for i up to `count` and at most 8
+// beyond. The rows come from the second-level cache, so each is read once for all ranks.
+template <int kRank>
+void sum_rows(const Pixel* const* rows, const Real* weights, int64_t taps, int64_t count, Pixel* lines, int64_t pitch) {
+    constexpr int kVectors = kRank == 1 ? 8 : kRank == 4 ? 2 : 4;
+    for (int64_t start = 0; start < count * kParts; start += kVectors) {
+        Vector sums[kRank * kVectors] = {};
+        for (int64_t k = 0; k < taps; ++k) {
+            const Vector* source = reinterpret_cast<const Vector*>(rows[k]) + start;
+#pragma GCC unroll 12
+            for (int i = 0; i < kRank * kVectors; ++i) sums[i] += weights[k * kRank + i % kRank] * source[i / kRank];
+        }
+#pragma GCC unroll 12
+        for (int i = 0; i < kRank * kVectors; ++i)
+            reinterpret_cast<Vector*>(lines + i % kRank * pitch)[start + i / kRank] = sums[i];
     }
 }
 
@@ -66,13 +60,15 @@ public:
           period_(filter.x.period()),
           step_(filter.x.down * period_ / filter.x.up),
           ring_rows_(filter.y.max_inputs(1)),
-          output_room_(max_width + overrun(filter)),
-          input_room_(filter.x.max_inputs(output_room_) + source_overrun),
-          ring_pitch_((filter.separable ? output_room_ : input_room_) | 1),  // Odd: rows spread over cache sets.
+          // Odd, so that rows spread over cache sets.
+          pitch_((filter.x.max_inputs(max_width + overrun(filter)) + std::max<int64_t>(source_overrun, 8)) | 1),
+          factors_(filter),
           phases_(period_),
-          terms_(ring_rows_ * filter.x.max_inputs(1)),
-          line_(filter.separable ? input_room_ : 0),
-          ring_(ring_rows_ * ring_pitch_) {}
+          terms_(std::max<int64_t>(ring_rows_, Factors::kMaxRank) * filter.x.max_inputs(1)),
+          window_(ring_rows_),
+          weights_(ring_rows_ * Factors::kMaxRank),
+          lines_(factors_.columns.size() * pitch_),
+          ring_(ring_rows_ * pitch_) {}
 
     // How far past the tile's width `row` may write. Whole blocks spare the inner loop a remainder.
     static int64_t overrun(const Filter& filter) { return kBlock * filter.x.period(); }
@@ -100,16 +96,13 @@ public:
         const int64_t first = std::max<int64_t>(y.first_input(m), 0), end = std::min(y.last_input(m) + 1, height_);
         for (next_row_ = std::max(next_row_, first); next_row_ < end; ++next_row_) pull(next_row_, source);
 
-        if (filter_.separable) {
-            Term* term = terms_.data();
-            for (int64_t i = first; i < end; ++i) *term++ = {slot(i), Real(filter_.at(y.tap(m, i)) * filter_.gain)};
-            sum_terms<1>(terms_.data(), term, 1, tile_width_, out, 1);
-            return;
-        }
+        const int64_t rank = factors_.columns.size();
+        if (rank) filter_vertically(m, first, end);
         for (int64_t phase = 0; phase < period_; ++phase) {
             Term* term = terms_.data();
-            for (int64_t i = first; i < end; ++i)
-                term = add_terms(term, phase, slot(i), y.tap(m, i) * filter_.x.taps, filter_.gain);
+            for (int64_t r = 0; r < rank; ++r) term = add_terms(term, phase, &lines_[r * pitch_], factors_.rows[r]);
+            for (int64_t i = first; !rank && i < end; ++i)
+                term = add_terms(term, phase, slot(i), factors_.rows[y.tap(m, i)]);
             sum_phase(term, phase, out);
         }
     }
@@ -122,37 +115,51 @@ private:
         int64_t offset, first_tap, taps;
     };
 
-    // Fetches an input row into the ring. A separable filter's horizontal pass happens on the way in.
     template <class Source>
     void pull(int64_t row, Source& source) {
-        Pixel* line = filter_.separable ? line_.data() : slot(row);
+        Pixel* line = slot(row);
         if (input_width) source(row, line + lead_);
         std::fill(line, line + lead_, Pixel{});
         std::fill(line + lead_ + input_width, line + span_, Pixel{});
-        if (!filter_.separable) return;
-        for (int64_t phase = 0; phase < period_; ++phase)
-            sum_phase(add_terms(terms_.data(), phase, line, 0, 1), phase, slot(row));
     }
 
-    Term* add_terms(Term* term, int64_t phase, const Pixel* line, int64_t filter_row, Real gain) const {
+    // Fills a line for each of the filter's columns, from the input rows [first, end) of output row m.
+    void filter_vertically(int64_t m, int64_t first, int64_t end) {
+        Real* weight = weights_.data();
+        for (int64_t i = first; i < end; ++i) {
+            window_[i - first] = slot(i);
+            for (const auto& column : factors_.columns) *weight++ = column[filter_.y.tap(m, i)];
+        }
+        constexpr decltype(&sum_rows<1>) kByRank[Factors::kMaxRank] = {sum_rows<1>, sum_rows<2>, sum_rows<3>,
+                                                                       sum_rows<4>};
+        kByRank[factors_.columns.size() - 1](window_.data(), weights_.data(), end - first, span_, lines_.data(),
+                                             pitch_);
+    }
+
+    Term* add_terms(Term* term, int64_t phase, const Pixel* line, const std::vector<Real>& filter_row) const {
         const auto [offset, first_tap, taps] = phases_[phase];
-        for (int64_t k = 0; k < taps; ++k)
-            *term++ = {line + offset + k, filter_.at(filter_row + first_tap + k * filter_.x.up) * gain};
+        for (int64_t k = 0; k < taps; ++k) *term++ = {line + offset + k, filter_row[first_tap + k * filter_.x.up]};
         return term;
     }
 
     void sum_phase(const Term* end, int64_t phase, Pixel* out) const {
-        const auto sum = step_ == 1 ? sum_terms<1> : step_ == 2 ? sum_terms<2> : step_ == 4 ? sum_terms<4> : sum_terms<0>;
+        const auto sum = step_ == 1   ? sum_terms<1>
+                         : step_ == 2 ? sum_terms<2>
+                         : step_ == 4 ? sum_terms<4>
+                                      : sum_terms<0>;
         sum(terms_.data(), end, step_, (tile_width_ - phase + period_ - 1) / period_, out + phase, period_);
     }
 
-    Pixel* slot(int64_t row) { return ring_.data() + row % ring_rows_ * ring_pitch_; }
+    Pixel* slot(int64_t row) { return ring_.data() + row % ring_rows_ * pitch_; }
 
     const Filter filter_;
-    const int64_t height_, width_, period_, step_, ring_rows_, output_room_, input_room_, ring_pitch_;
+    const int64_t height_, width_, period_, step_, ring_rows_, pitch_;
+    const Factors factors_;
     int64_t tile_width_ = 0, next_row_ = 0;
     int64_t span_ = 0, lead_ = 0;  // Inputs that the tile reads per row, and how many of them lie left of the image.
     std::vector<Phase> phases_;
     std::vector<Term> terms_;
-    std::vector<Pixel> line_, ring_;
+    std::vector<const Pixel*> window_;
+    std::vector<Real> weights_;
+    std::vector<Pixel> lines_, ring_;
 };

@@ -34,7 +34,5 @@ public:
     int64_t tile_width;
 
 private:
-    static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
     int64_t groups_, height_, width_, columns_, bands_;
 };

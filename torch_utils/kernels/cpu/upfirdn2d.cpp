@@ -4,12 +4,13 @@
 
 constexpr int64_t kTileWidth = 72;  // Output pixels. Widths from 24 up ran equally fast on a Zen 3.
 
-extern "C" int32_t upfirdn2d(const Threads* threads, const Images* x, const Filter* filter, const Images* y) {
+EXPORT int32_t upfirdn2d(const Threads* threads, const Images* x, const Filter* filter, const Images* y) {
+    prefer_huge_pages(*y);
     const Tiling tiles(*y, kTileWidth, *threads);
-    return threads->parallel_for(tiles.size(), tiles.grain(), [&](int64_t begin, int64_t end) {
+    return threads->share(tiles.size(), tiles.grain(), [&](Queue& queue) {
         Resampler resampler(*filter, x->height, x->width, tiles.tile_width);
         std::vector<Pixel> result(tiles.tile_width + Resampler::overrun(*filter));
-        for (int64_t index = begin; index < end; ++index) {
+        for (int64_t index; queue.take(index);) {
             const Tile tile = tiles[index];
             const PlaneGroup input(*x, tile.group), output(*y, tile.group);
             resampler.begin(tile.left, tile.width);

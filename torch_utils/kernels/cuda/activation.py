@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from torch_utils.kernels.cuda import launcher
-from torch_utils.kernels.cuda.operands import PACKET_BYTES, aligned, divide_up, real
+from torch_utils.kernels.cuda.operands import PACKET_BYTES, aligned, divide_up
 from torch_utils.kernels.cuda.variant import Variant
-from torch_utils.kernels.layout import as_stored, bias_indexing, like
+from torch_utils.kernels.layout import as_stored, bias_indexing, like, real
 
 _THREADS = 256
 _ORDERS = ("kValue", "kFirstDerivative", "kSecondDerivative")

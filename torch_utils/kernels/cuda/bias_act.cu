@@ -39,7 +39,7 @@ __device__ __forceinline__ Point curve(Real v, Real alpha) {
 }
 
 __device__ __forceinline__ Real evaluate(Real v, Real dy, Real alpha, Real gain, Real clamp) {
-    if (MODE == kSlopeOfOutput) return fabs(v) >= clamp ? 0 : dy * gain * ((gain < 0 ? -v : v) > 0 ? 1 : alpha);
+    if (MODE == kSlopeOfOutput) return leaky_gradient(dy, v, alpha, gain, clamp);
     const Point point = curve(v, alpha);
     if (MODE == kValue) return clipped(gain * point.value, clamp);
     return fabs(gain * point.value) > clamp ? 0 : dy * gain * (MODE == kFirstDerivative ? point.slope : point.bend);

@@ -55,6 +55,11 @@ __device__ __forceinline__ Real clipped(Real value, Real limit) {
     return fabs(value) > limit ? copysign(limit, value) : value;
 }
 
+// dy times the slope of the clipped leaky ReLU that gave y. The output tells which that was as long as slope >= 0.
+__device__ __forceinline__ Real leaky_gradient(Real dy, Real y, Real slope, Real gain, Real clamp) {
+    return fabs(y) >= clamp ? 0 : dy * gain * ((gain < 0 ? -y : y) > 0 ? 1 : slope);
+}
+
 // One axis of a resampling, for a run of outputs that starts at a known phase:
 //     out[m] = sum over i of taps[i * up + phase - m * down] * in[i]
 // Input 0 is the first that output 0 touches, so 0 <= phase < up. With all of this constant, the loops below unroll

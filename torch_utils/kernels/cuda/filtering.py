@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from torch_utils.kernels.cuda import launcher, tiling
-from torch_utils.kernels.cuda.operands import PACKET_BYTES, aligned, divide_up, real
+from torch_utils.kernels.cuda.operands import PACKET_BYTES, aligned, divide_up
 from torch_utils.kernels.cuda.tiling import Run, Stage, Tiling
 from torch_utils.kernels.cuda.variant import Variant
-from torch_utils.kernels.layout import empty_images, is_channels_last, memory_format, packed, packet_channels
+from torch_utils.kernels.layout import empty_images, is_channels_last, memory_format, packed, packet_channels, real
 from torch_utils.kernels.resampling import UNTOUCHED, Axis, Resampling
 
 _THREADS = 128

@@ -1,15 +1,9 @@
 """What the kernels ask of their tensors."""
 
-import torch
 from torch import Tensor
 
 PACKET_BYTES = 16
 """The widest load."""
-
-
-def real(dtype: torch.dtype) -> torch.dtype:
-    """The type of sums, filters and biases for tensors of this type."""
-    return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def aligned(x: Tensor) -> Tensor:

@@ -1,0 +1,106 @@
+"""Scaling each sample's channels, with the noise, bias and activation that may follow in the same pass."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_utils import kernels
+from torch_utils.kernels import registry
+from torch_utils.kernels.layout import real
+from torch_utils.kernels.selfcheck import exact_noise
+from torch_utils.ops.bias_act import Slopes, bias_act, check_arguments, left_slope
+
+Curve = tuple[float, float, float]
+"""Slope, gain and clamp."""
+
+_IDENTITY = (1.0, 1.0, math.inf)
+
+
+class Finish(NamedTuple):
+    """`bias_act(x + strength * noise, bias, ...)`. Kernels fuse noise of shape [H, W], [1, 1, H, W] or [N, 1, H, W]."""
+
+    noise: Tensor | None = None
+    strength: Tensor | None = None
+    bias: Tensor | None = None
+    act: str = "linear"
+    gain: float = 1
+    clamp: float | None = None
+
+    def __call__(self, x: Tensor, impl: str = "cuda") -> Tensor:
+        if self.noise is not None:
+            noise = self.noise if self.strength is None else self.strength * self.noise.to(real(x.dtype))
+            x = x + noise.to(x.dtype)
+        return bias_act(x, self.bias, act=self.act, gain=self.gain, clamp=self.clamp, impl=impl)
+
+    def curve(self) -> Curve:
+        return left_slope(self.act), float(self.gain), math.inf if self.clamp is None else float(self.clamp)
+
+    def can_fuse(self, count: int, height: int, width: int) -> bool:
+        shapes = (height, width), (1, 1, height, width), (count, 1, height, width)
+        is_scalar = self.strength is None or self.strength.numel() == 1
+        return left_slope(self.act) >= 0 and is_scalar and (self.noise is None or self.noise.shape in shapes)
+
+
+NOTHING = Finish()
+
+
+def modulate(x: Tensor, scale: Tensor, finish: Finish = NOTHING, impl: str = "cuda") -> Tensor:
+    """`finish(x * scale)`, for images [N, C, H, W] and `scale` [N, C]."""
+    if x.ndim != 4 or scale.shape != x.shape[:2]:
+        raise ValueError(f"a scale of shape {list(scale.shape)} does not fit images of shape {list(x.shape)}")
+    check_arguments(x, finish.bias, 1, finish.clamp)
+    if any(tensor is not None and tensor.device != x.device for tensor in (scale, *finish[:2])):
+        raise ValueError(f"the scale and the noise must be on {x.device}, like the input; move them with .to()")
+    count, _, height, width = x.shape
+    if x.numel() and finish.can_fuse(count, height, width):
+        learning = next((t for t in (scale, *finish[:3]) if t is not None and t.requires_grad), None)
+        if kernels.use_native("modulate", x, learning, impl, _trial, math.gcd(height * width, 8)):
+            return _Modulate.apply(x, scale, *finish[:3], finish.curve())
+    return finish(x * scale.to(x.dtype)[:, :, None, None], impl)
+
+
+def _trial(x: Tensor, native: bool, width: int) -> Tensor:
+    """The operands come from `x`, so that its gradient holds all the sums. Sixty-fourths keep them off the kink."""
+    x = x[:, :, :5, :width]
+    scale, strength, bias = x[:, :, 0, 0], x[0, 0, 1, 0], x[0, :, 2, 0] + 1 / 128
+    finish = Finish(exact_noise((len(x), 1, 5, width), x.device, seed=3), strength, bias, "relu", 2, 2.7)
+    return _Modulate.apply(x, scale, *finish[:3], finish.curve()) if native else modulate(x, scale, finish, "ref")
+
+
+class _Modulate(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        scale: Tensor,
+        noise: Tensor | None,
+        strength: Tensor | None,
+        b: Tensor | None,
+        curve: Curve,
+    ) -> Tensor:
+        y = registry.modulate(x, scale, noise, strength, b, *curve)
+        ctx.save_for_backward(None if curve == _IDENTITY else y, x, scale, noise, strength)
+        ctx.curve = curve
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        y, x, scale, noise, strength = ctx.saved_tensors
+        _, _, for_noise, for_strength, for_bias, _ = ctx.needs_input_grad
+        if not (torch.is_grad_enabled() or for_noise):
+            dx, sums = registry.modulate_gradient(dy, y, x, scale, noise, *ctx.curve)
+            dstrength = sums[:, 1].sum().reshape(strength.shape) if for_strength else None
+            return dx, sums[:, 0], None, dstrength, sums[:, 2].sum(0) if for_bias else None, None
+
+        # The same in steps, which can be differentiated again.
+        d = dy if y is None else Slopes.apply(dy, y if ctx.curve[0] != 1 else y.detach(), ctx.curve)
+        dnoise = dstrength = None
+        if for_noise or for_strength:
+            across = d.sum(1, keepdim=True, dtype=real(d.dtype))
+            dnoise = (across if strength is None else across * strength).sum_to_size(noise.shape) if for_noise else None
+            dstrength = (across * noise).sum().reshape(strength.shape) if for_strength else None
+        db = d.sum((0, 2, 3), dtype=real(d.dtype)) if for_bias else None
+        dx = _Modulate.apply(registry.arrange_like(d, x), scale, None, None, None, _IDENTITY)
+        return dx, (d * x).sum((2, 3), dtype=real(d.dtype)), dnoise, dstrength, db, None
