@@ -1,12 +1,10 @@
 """Times the preparation of photographs and the loader, and weighs the memory that a large set takes."""
 
 import io
-import multiprocessing
 import os
 import tempfile
 import time
 import zipfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from benchmarks.measure import best_time, peak_mb
+from benchmarks.measure import best_time, in_fresh_process, peak_mb
 from stylegan.data.export import export_dataset
 from stylegan.data.image_folder import ImageFolderDataset
 from training.batches import endless_batches
@@ -48,10 +46,8 @@ def main() -> None:
                     f"Loading at {side} px from the {name}: {loaded:,.0f} a second, {margins[-1]:,.0f}x training"
                 )
 
-        context = multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh_process:
-            paths = [fresh_process.submit(_write_tiles, folder, count).result() for count in (20_000, 200_000)]
-            few, many = (fresh_process.submit(_memory_mb, path).result() for path in paths)
+        paths = [in_fresh_process(_write_tiles, folder, count) for count in (20_000, 200_000)]
+        few, many = (in_fresh_process(_memory_mb, path) for path in paths)
         per_picture = (many - few) * 2**20 / 180_000
         click.echo(
             f"Peak memory: {few:.0f} MB for 20,000 pictures and {many:.0f} for 200,000; {per_picture:.0f} bytes each"

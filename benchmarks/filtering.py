@@ -12,6 +12,7 @@ from benchmarks.measure import Figure, best_time
 from benchmarks.workloads import generator
 from stylegan.networks.stylegan3 import SynthesisLayer
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
+from torch_utils.ops.modulate import modulate
 
 _SLOPE = 0.2
 
@@ -37,13 +38,13 @@ def ours(x: Tensor, layer: SynthesisLayer, impl: str) -> Tensor:
 
 
 def figures() -> Iterator[Figure]:
-    """Each form gets the layout in which its generator holds the features."""
+    """Each form gets its features as its generator makes them: ours are channels-last, and come from a kernel."""
     synthesis = generator("stylegan3-t").synthesis
     seconds = dict.fromkeys(("textbook", "cuda", "ref"), 0.0)
     for name in synthesis.layer_names[:-1]:
         layer = getattr(synthesis, name)
         x = torch.randn(1, layer.out_channels, *(layer.in_size + 2))
-        features = x.contiguous(memory_format=torch.channels_last)
+        features = modulate(x.contiguous(memory_format=torch.channels_last), torch.ones(x.shape[:2]))
         seconds["textbook"] += best_time(functools.partial(textbook, x, layer), 1)
         for impl, repeats in (("cuda", 6), ("ref", 2)):
             seconds[impl] += best_time(functools.partial(ours, features, layer, impl), repeats)

@@ -1,13 +1,11 @@
 """Weighs the memory that the metrics take at their full size. It takes about ten minutes on one core."""
 
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import click
 import torch
 
-from benchmarks.measure import peak_mb
+from benchmarks.measure import in_fresh_process, peak_mb
 from metrics import distances
 from metrics.feature_stats import FeatureStats
 
@@ -16,11 +14,10 @@ _BATCH = 64
 
 @click.command(help=__doc__)
 def main() -> None:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh_process:
-        few, many = (fresh_process.submit(_frechet, count).result() for count in (5_000, 50_000))
-        click.echo(f"FID: {few:.0f} MB at 5,000 samples, and {many:.0f} at 50,000")
-        start, peak = time.perf_counter(), fresh_process.submit(_precision_and_recall, 50_000).result()
-        click.echo(f"Precision and recall, 50,000 x 50,000: {peak:.0f} MB, {time.perf_counter() - start:.0f} s")
+    few, many = (in_fresh_process(_frechet, count) for count in (5_000, 50_000))
+    click.echo(f"FID: {few:.0f} MB at 5,000 samples, and {many:.0f} at 50,000")
+    start, peak = time.perf_counter(), in_fresh_process(_precision_and_recall, 50_000)
+    click.echo(f"Precision and recall, 50,000 x 50,000: {peak:.0f} MB, {time.perf_counter() - start:.0f} s")
     if many > 1.05 * few or peak > 4000:
         raise click.ClickException("The targets are no growth, and 4 GB.")
 

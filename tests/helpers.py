@@ -13,6 +13,7 @@ import numpy as np
 import PIL.Image
 import torch
 from click.testing import CliRunner
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from stylegan.data.dataset import Dataset
 from stylegan_cli.main import main
@@ -114,8 +115,13 @@ def record_of(module, **changes):
 
 @contextlib.contextmanager
 def operators_run():
-    """A set that holds the operators' names once the block has ended."""
+    """A set that gathers the operators' names."""
     names = set()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+
+    class Noting(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            names.add(op.name())
+            return op(*args, **kwargs or {})
+
+    with Noting():
         yield names
-    names.update(event.name for event in profile.events())

@@ -18,6 +18,7 @@ from torch_utils.kernels.cuda import activation, driver, launcher
 from torch_utils.kernels.errors import KernelError
 from torch_utils.ops.bias_act import bias_act
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
+from torch_utils.ops.modulate import Finish, modulate
 from torch_utils.ops.upfirdn2d import upfirdn2d
 
 quick, slow = pytest.mark.cuda_host, pytest.mark.slow
@@ -53,6 +54,11 @@ def activate(x, **impl):
     return bias_act(x, eighths(x.shape[1], 5, x.device), act="lrelu", clamp=1.1, **impl)
 
 
+def scale(x, **impl):
+    finish = Finish(eighths(x.shape[2:], 7, x.device), None, eighths(x.shape[1], 5, x.device), "lrelu", 2, 1.1)
+    return modulate(x, eighths(x.shape[:2], 4, x.device), finish, **impl)
+
+
 @pytest.fixture
 def host(monkeypatch):
     return emulate(monkeypatch)
@@ -77,7 +83,7 @@ def test_tiles_join_without_seams(host, name):
 
 @quick
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("op", [layer("t"), blur, long_blur, activate])
+@pytest.mark.parametrize("op", [layer("t"), blur, long_blur, activate, scale])
 def test_half_precision_is_rounded_once(host, op, dtype):
     x = LAYOUTS["channels_last"](noise((2, 24, 9, 11)).to(dtype))
     x[0, 0, 0, 0] = torch.nan
@@ -141,6 +147,24 @@ def test_every_barrier_is_needed(monkeypatch, barrier):
 
 
 @quick
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_modulation_sums_over_many_blocks(host, layout):
+    def op(x, factors, strength, b, **impl):
+        return modulate(x, factors, Finish(eighths((2, 1, 96, 100), 7), strength, b, "lrelu", 2, 1.1), **impl)
+
+    inputs = [eighths((2, 36, 96, 100)), eighths((2, 36), 4), torch.tensor(0.5), eighths(36, 5)]
+    for host.reverse_order in (0, 1):
+        assert_same(op, inputs, torch.float32, layout, layout)
+
+
+@quick
+def test_the_barrier_of_modulation_is_needed(monkeypatch):
+    emulate(monkeypatch, edit={"__syncthreads();  // Each level": ";  //"})
+    with pytest.raises(KernelError, match="modulate kernel failed its self-check"):
+        scale(eighths((1, 1, 8, 8)).requires_grad_())
+
+
+@quick
 def test_filters_too_large_to_fuse_run_as_native_steps(host):
     def op(x, **impl):
         return filtered_lrelu(x, eighths(40, 3), eighths(33, 4), None, 2, 2, 35, 2, 0.25, **impl)
@@ -166,7 +190,7 @@ def run_under_sanitiser(edit):
         flags = ["-O1", "-fsanitize=address,alignment", "-fsanitize-undefined-trap-on-error"]
         emulate(patch, *flags, "-fsanitize-sections=shared_memory", edit=edit)
         patch.setattr("torch_utils.kernels.selfcheck.run", lambda case: None)
-        for op in (*map(layer, LAYERS), blur, long_blur, activate):
+        for op in (*map(layer, LAYERS), blur, long_blur, activate, scale):
             for layout, channels in (("contiguous", 2), ("channels_last", 5), ("misaligned", 4)):
                 assert_same(op, [eighths((1, channels, 67, 37))], torch.float32, layout, layout)
 

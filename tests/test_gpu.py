@@ -9,6 +9,7 @@ from helpers import succeed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_cuda_host import LAYERS, activate, blur, layer
+from test_graphs import train
 from test_ops import OPERATIONS, cases, check
 from twins import CHECKS, assert_same, derivatives, eighths, noise
 
@@ -25,7 +26,7 @@ def _native_and_exact(monkeypatch):
     monkeypatch.setenv("STYLEGAN_KERNELS", "auto")  # The CPU may have no kernels, as on Windows. The GPU must.
     with stylegan.use_precision("auto"):  # PyTorch's default lets convolutions use tf32.
         yield
-    for operator in ("bias_act", "upfirdn2d", "filtered_lrelu"):
+    for operator in ("bias_act", "upfirdn2d", "filtered_lrelu", "modulate"):
         assert kernels.failure(operator, torch.device("cuda")) is None
 
 
@@ -88,6 +89,15 @@ def test_training_never_waits(preset):
     outcome = try_training(Configuration(preset, 64, 4, cbase=2048), torch.device("cuda"), math.inf)
     assert outcome.is_finite
     assert outcome.waits == 0
+
+
+@pytest.mark.parametrize("preset", ["stylegan2", "stylegan3-t"])
+def test_cuda_graphs_train_as_ordinary_steps_do(preset):
+    with stylegan.use_precision("fp32"):
+        got, expected = (train(preset, device="cuda", cuda_graphs=on)[1] for on in (True, False))
+    for name, statistic in expected.items():
+        assert got[name].num == statistic.num
+        assert got[name].mean == pytest.approx(statistic.mean, rel=0.01, abs=1e-3)
 
 
 def test_the_demo_trains_and_its_snapshot_opens_on_a_cpu(tmp_path):

@@ -25,17 +25,21 @@ widths = st.sampled_from([16, 17, 31, 32, 50])
 sides = st.sampled_from([16, 17, 18, 19, 45])
 
 
-def convolution(padding=1):
-    return lambda x, w, impl=None: (F if impl else conv2d_gradfix).conv2d(x, w, padding=padding)
+def convolution(padding=1, stride=1, name="conv2d"):
+    return lambda x, w, impl=None: getattr(F if impl else conv2d_gradfix, name)(x, w, None, stride, padding)
 
 
-@settings(max_examples=40)
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+@pytest.mark.parametrize("stride", [1, 2])
+@settings(max_examples=15)
 @given(st.integers(1, 3), widths, widths, sides, sides, st.integers(0, 2), dtypes, layouts)
-def test_values_and_two_derivatives(count, inputs, outputs, height, width, padding, dtype, dy_layout):
-    operands = [noise((count, inputs, height, width)), noise((outputs, inputs, 3, 3), 4)]
+def test_values_and_two_derivatives(name, stride, count, inputs, outputs, height, width, padding, dtype, dy_layout):
+    weight = noise((outputs, inputs, 3, 3), 4)
+    operands = [noise((count, inputs, height, width)), weight if name == "conv2d" else weight.transpose(0, 1)]
     with operators_run() as ran:
-        assert_same(convolution(padding), operands, dtype, "misaligned", dy_layout)
-    assert {"stylegan::convolve", "stylegan::weight_gradient"} <= ran
+        assert_same(convolution(padding, stride, name), operands, dtype, "misaligned", dy_layout)
+    assert "stylegan::weight_gradient" in ran
+    assert ("stylegan::convolve" in ran) == (stride == 1)
 
 
 def test_weights_of_several_slabs():

@@ -48,6 +48,7 @@ class _Pending:
 _pending: dict[str, _Pending] = {}
 _watchers: dict[str, list[Callable[[Tensor], None]]] = {}
 _collectors: "WeakSet[Collector]" = WeakSet()
+_withheld: list[list[tuple[str, Tensor]]] = []
 _rank = 0
 _sync_device: torch.device | None = None
 
@@ -61,6 +62,9 @@ def init_multiprocessing(rank: int, sync_device: torch.device | None) -> None:
 def report(name: str, value: Value) -> Value:
     """Add a number, or all the numbers of a list, array or tensor, to a statistic. Returns `value`."""
     values = torch.as_tensor(value).detach().to(torch.float32, copy=True).reshape(-1)
+    if _withheld:
+        _withheld[-1].append((name, values))
+        return value
     if name not in _pending:
         _pending[name] = _Pending()
     _pending[name].add(values)
@@ -83,6 +87,16 @@ def watch(name: str, watcher: Callable[[Tensor], None]) -> Iterator[None]:
         yield
     finally:
         _watchers[name].remove(watcher)
+
+
+@contextlib.contextmanager
+def withheld() -> Iterator[list[tuple[str, Tensor]]]:
+    """Inside the block, reports only go into the list, from which the caller can make them later."""
+    _withheld.append([])
+    try:
+        yield _withheld[-1]
+    finally:
+        _withheld.pop()
 
 
 def _deliver() -> None:

@@ -142,7 +142,7 @@ class StyleGAN2Loss(Loss):
             (pulled_back,) = torch.autograd.grad(images, ws, direction, create_graph=True)
         lengths = torch.linalg.vector_norm(pulled_back, dim=(1, 2)) / math.sqrt(ws.shape[1])
         target = self.pl_mean + self.pl_decay * (lengths.mean() - self.pl_mean)  # The gradient goes through this too.
-        self.pl_mean = torch.where(target.isfinite(), target, self.pl_mean).detach()
+        self.pl_mean.copy_(torch.where(target.isfinite(), target.detach(), self.pl_mean))
         return report("Loss/pl_penalty", (lengths - target) ** 2)
 
 

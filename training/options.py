@@ -29,6 +29,7 @@ class TrainingOptions:
     precision: str = "auto"
     allow_tf32: bool = False
     cudnn_benchmark: bool = True
+    cuda_graphs: bool = False
     num_gpus: int = 1  # Processes, whatever the device.
     rank: int = 0
     timeout_minutes: float = 30  # How long ranks wait for each other, if training.launch joins them.

@@ -20,6 +20,8 @@ from torch_utils import distributed, training_stats
 from torch_utils.misc import params_and_buffers
 from torch_utils.ops import conv2d_gradfix
 from training.ada import AdaController
+from training.graphs import PhaseGraphs
+from training.loss import StyleGAN2Loss
 from training.options import TrainingOptions
 from training.phases import Phase, plan_phases
 from training.transfer import learning_parameters, transfer_weights
@@ -76,6 +78,9 @@ class Trainer:
 
         players = {"G": self.G, "D": self.D, "augment_pipe": self.augment_pipe}
         self.loss = construct_class_by_name(device=device, **players, **options.loss_kwargs)
+        if options.cuda_graphs and type(self.loss) is not StyleGAN2Loss:
+            raise UserError("CUDA graphs cannot know when a loss of your own changes its course. Leave them off.")
+        self.graphs = PhaseGraphs() if options.cuda_graphs else None
         self.phases = [
             *plan_phases("G", G_learning, options.G_opt_kwargs, options.G_reg_interval),
             *plan_phases("D", D_learning, options.D_opt_kwargs, options.D_reg_interval),
@@ -123,15 +128,21 @@ class Trainer:
             with contextlib.ExitStack() as watching:
                 for term in ("loss", "reg"):
                     watching.enter_context(training_stats.watch(f"Loss/{phase.name[0]}/{term}", losses.append))
-                for part in zip(*(tensor.split(self.micro_batch) for tensor in inputs), strict=True):
-                    named = dict(zip(("real_img", "real_c", "gen_z", "gen_c"), part, strict=True))
-                    gain = phase.interval * len(part[0]) / self.options.batch_gpu  # Whole rounds count in full.
-                    self.loss.accumulate_gradients(phase=phase.name, **named, gain=gain, cur_nimg=self.nimg)
+                if self.graphs and not self.loss.blur_sigma(self.nimg):  # A fading blur is another filter every step.
+                    self.graphs.run(phase, inputs, self._run_rounds)
+                else:
+                    self._run_rounds(phase, inputs)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             return None
         return torch.cat(losses).sum()
+
+    def _run_rounds(self, phase: Phase, inputs: tuple[Tensor, ...]) -> None:
+        for part in zip(*(tensor.split(self.micro_batch) for tensor in inputs), strict=True):
+            named = dict(zip(("real_img", "real_c", "gen_z", "gen_c"), part, strict=True))
+            gain = phase.interval * len(part[0]) / self.options.batch_gpu  # Whole rounds count in full.
+            self.loss.accumulate_gradients(phase=phase.name, **named, gain=gain, cur_nimg=self.nimg)
 
     def _halve_micro_batch(self, phase: Phase) -> None:
         if self.micro_batch == 1:
@@ -140,6 +151,8 @@ class Trainer:
                 "device, or start again with a lower --resolution or --cbase."
             )
         self.micro_batch = (self.micro_batch + 1) // 2
+        if self.graphs:
+            self.graphs.clear()
         for parameter in phase.parameters:
             parameter.grad = None
         notify(f"Warning: out of memory in {phase.name}. Going on with {self.micro_batch} images at a time.")
@@ -225,6 +238,8 @@ class Trainer:
         self.iteration, self.nimg = state["iteration"], state["nimg"]
         if state["pl_mean"] is not None:
             self.loss.pl_mean = state["pl_mean"].to(self.device, copy=True)
+        if self.graphs:
+            self.graphs.clear()
         self._set_random_state(state["random"])
 
     @property

@@ -23,6 +23,7 @@ class Configuration(NamedTuple):
     resolution: int
     batch: int
     cbase: int = 32768
+    cuda_graphs: bool = False
 
 
 class Outcome(NamedTuple):
@@ -56,7 +57,7 @@ def try_training(configuration: Configuration, device: torch.device, deadline: f
 
 
 def _train(configuration: Configuration, device: torch.device, deadline: float) -> Outcome | None:
-    preset, side, batch, cbase = configuration
+    preset, side, batch, cbase, cuda_graphs = configuration
     # With the blur gone, as it is for nearly all of a run.
     flags: dict[str, Any] = {
         "batch": batch,
@@ -64,6 +65,7 @@ def _train(configuration: Configuration, device: torch.device, deadline: float) 
         "map_depth": 2,
         "blur_init_sigma": 0,
         "device": str(device),
+        "cuda_graphs": cuda_graphs,
     }
     options = options_for_shape(side, cfg=preset, **flags)
     gc.collect()
@@ -71,6 +73,9 @@ def _train(configuration: Configuration, device: torch.device, deadline: float) 
         trainer = Trainer(options, Dataset("noise", [1, 3, side, side]), device)
         reals = torch.rand(batch, 3, side, side, device=device) * 2 - 1, torch.zeros(batch, 0, device=device)
         trainer.step(*reals)  # Runs every phase, so it builds every kernel and lets cuDNN choose.
+        if cuda_graphs:
+            trainer.iteration = 0
+            trainer.step(*reals)  # Records them.
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
         synchronize(device)

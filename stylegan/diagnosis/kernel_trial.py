@@ -15,6 +15,7 @@ from torch_utils import kernels
 from torch_utils.kernels.errors import KernelError
 from torch_utils.ops.bias_act import activation_funcs, bias_act
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
+from torch_utils.ops.modulate import Finish, modulate
 from torch_utils.ops.upfirdn2d import downsample2d, filter2d, setup_filter, upsample2d
 
 Operator = Callable[..., Tensor]
@@ -38,6 +39,7 @@ def operators(device: torch.device) -> dict[str, Operator]:
     short, medium, long, blur = (setup_filter([1] * taps, device) for taps in (4, 12, 24, 61))
     bind = functools.partial
     calls: dict[str, Operator] = {f"bias_act {act}": bind(bias_act, act=act, clamp=256) for act in activation_funcs}
+    calls["modulate lrelu"] = _modulate
     for name, resample in (("blur", filter2d), ("up", upsample2d), ("down", downsample2d)):
         calls |= {f"upfirdn2d {name} 4x4": bind(resample, f=short), f"upfirdn2d {name} 12": bind(resample, f=medium)}
     calls["upfirdn2d blur 61"] = bind(filter2d, f=blur)
@@ -45,6 +47,11 @@ def operators(device: torch.device) -> dict[str, Operator]:
         for up, fu, padding in zip((2, 4), (medium, long), paddings, strict=True):
             calls[f"filtered_lrelu {kind} up {up}"] = bind(filtered_lrelu, fu=fu, fd=fd, up=up, down=2, padding=padding)
     return calls
+
+
+def _modulate(x: Tensor, impl: str = "cuda") -> Tensor:
+    ones = functools.partial(torch.ones, device=x.device)
+    return modulate(x, ones(x.shape[:2]), Finish(ones(x.shape[2:]), None, ones(x.shape[1]), "lrelu"), impl)
 
 
 def check_kernels(device: torch.device) -> Iterator[tuple[str, str | None]]:

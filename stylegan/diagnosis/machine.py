@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stylegan.networks.precision import as_features
 from torch_utils import kernels
 from torch_utils.kernels import registry
 from torch_utils.kernels.cpu import compiler
@@ -15,7 +16,9 @@ from torch_utils.kernels.cuda import driver, launcher, nvcc, nvrtc
 from torch_utils.kernels.cuda.driver import Card
 from torch_utils.kernels.errors import BuildError, KernelError
 from torch_utils.ops.bias_act import bias_act
+from torch_utils.ops.conv2d_gradfix import conv2d
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
+from torch_utils.ops.modulate import modulate
 from torch_utils.ops.upfirdn2d import setup_filter, upsample2d
 
 Version = tuple[int, int]
@@ -73,6 +76,8 @@ _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "bias_act": lambda x, f: bias_act(x, act="lrelu"),
     "upfirdn2d": upsample2d,
     "filtered_lrelu": lambda x, f: filtered_lrelu(x, f, f, up=2, down=2, padding=11),
+    "modulate": lambda x, f: modulate(x, x[:, :, 0, 0]),
+    "convolve": lambda x, f: conv2d(x, x.new_ones(16, 16, 3, 3)),
 }
 
 
@@ -86,7 +91,8 @@ def operator_paths(device: torch.device) -> dict[str, str]:
     for name, operator in _OPERATORS.items():
         try:
             with warnings.catch_warnings(action="ignore"):
-                operator(torch.ones(1, 1, 8, 8, device=device, requires_grad=True), setup_filter([1] * 12, device))
+                x = as_features(torch.ones(1, 16, 16, 16, device=device, requires_grad=True), torch.float32)
+                operator(x, setup_filter([1] * 12, device))
         except KernelError:
             pass  # STYLEGAN_KERNELS=native raises what `failure` returns.
         except RuntimeError as error:
@@ -94,6 +100,8 @@ def operator_paths(device: torch.device) -> dict[str, str]:
             continue
         if reason := kernels.failure(name, device):
             paths[name] = f"portable: {reason}"
+        elif name == "convolve" and device.type != "cpu":
+            paths[name] = "PyTorch's own"
         else:
             paths[name] = f"native: built by {'the C++ compiler' if device.type == 'cpu' else launcher.compiler()}"
             paths[name] += ", and passed its self-check"

@@ -125,7 +125,7 @@ convolve = _register(
 )
 weight_gradient = _register(
     "weight_gradient",
-    "(Tensor x, Tensor dy, int padding) -> Tensor",
-    lambda x, dy, padding: x.new_empty(dy.shape[1], x.shape[1], 3, 3),
+    "(Tensor x, Tensor dy, int stride, int padding) -> Tensor",
+    lambda x, dy, *_: x.new_empty(dy.shape[1], x.shape[1], 3, 3),
     convolution.weight_gradient,
 )

@@ -60,10 +60,8 @@ def conv2d(
     """As in `torch.nn.functional`."""
     if not isinstance(padding, str):
         form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, input.shape[2:], weight.shape)
-        form = form._replace(
-            is_native=form.can_be_native() and input.dtype == weight.dtype and winograd.suits(input, weight)
-        )
-        if enabled or form.is_native:
+        form = form._replace(is_native=form.can_be_native(input, weight))
+        if enabled or form.is_native or _is_widened(input):
             return _add_bias(_Partial.apply(form, _Y, input, weight), bias)
     return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
@@ -80,11 +78,13 @@ def conv_transpose2d(
 ) -> Tensor:
     """As in `torch.nn.functional`."""
     # Output padding of a whole stride, which dilation permits, makes this the gradient of no convolution.
-    if not enabled or any(extra >= step for extra, step in zip(_pair(output_padding), _pair(stride), strict=True)):
-        return F.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
-    form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, (), weight.shape)
-    size = [length + extra for length, extra in zip(form.reach(input), _pair(output_padding), strict=True)]
-    return _add_bias(_Partial.apply(form._replace(x_size=size), _X, weight, input), bias)
+    if all(extra < step for extra, step in zip(_pair(output_padding), _pair(stride), strict=True)):
+        form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, (), weight.shape)
+        form = form._replace(is_native=form.can_be_native(input, weight.transpose(0, 1)))
+        if enabled or form.is_native or _is_widened(input):
+            size = [length + extra for length, extra in zip(form.reach(input), _pair(output_padding), strict=True)]
+            return _add_bias(_Partial.apply(form._replace(x_size=size), _X, weight, input), bias)
+    return F.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 _X, _WEIGHT, _Y = range(3)
@@ -101,10 +101,10 @@ class _Form(NamedTuple):
     weight_shape: Sequence[int]
     is_native: bool = False
 
-    def can_be_native(self) -> bool:
-        is_plain = self.stride == self.dilation == (1, 1) and self.groups == 1
-        is_wide = self.weight_shape[0] >= MIN_CHANNELS and tuple(self.weight_shape[2:]) == (3, 3)
-        return is_plain and is_wide and self.padding in ((0, 0), (1, 1), (2, 2))
+    def can_be_native(self, images: Tensor, weight: Tensor) -> bool:
+        is_plain = self.stride in ((1, 1), (2, 2)) and self.dilation == (1, 1) and self.groups == 1
+        is_wide = weight.shape[0] >= MIN_CHANNELS and weight.shape[2:] == (3, 3) and weight.dtype == images.dtype
+        return is_plain and is_wide and self.padding in ((0, 0), (1, 1), (2, 2)) and winograd.suits(images, weight)
 
     def reach(self, y: Tensor) -> list[int]:
         """The smallest height and width of x that give an output like `y`."""
@@ -113,8 +113,10 @@ class _Form(NamedTuple):
 
     def partial(self, slot: int, a: Tensor, b: Tensor) -> Tensor:
         """The derivative for one of (x, weight, y), given the other two in that order."""
-        if self.is_native:
+        if self.is_native and (slot == _WEIGHT or self.stride == (1, 1)):
             return self._native_partial(slot, a, b)
+        if _is_widened(a):
+            return self.partial(slot, a.float(), b.float()).bfloat16()
         if slot == _Y:
             return F.conv2d(a, b, None, self.stride, self.padding, self.dilation, self.groups)
         if slot == _X:
@@ -127,7 +129,7 @@ class _Form(NamedTuple):
             return winograd.convolve(a, b, self.padding[0])
         if slot == _X:
             return winograd.convolve(b, a.transpose(0, 1).flip(2, 3), 2 - self.padding[0])
-        return registry.weight_gradient(a, b, self.padding[0])
+        return registry.weight_gradient(a, b, self.stride[0], self.padding[0])
 
 
 class _Partial(torch.autograd.Function):
@@ -149,6 +151,11 @@ class _Partial(torch.autograd.Function):
             for slot, needed in zip(inputs, ctx.needs_input_grad[2:], strict=True)
         ]
         return None, None, *grads
+
+
+def _is_widened(x: Tensor) -> bool:
+    """On a CPU without instructions for bfloat16, PyTorch convolves it many times slower than float32."""
+    return x.is_cpu and x.dtype == torch.bfloat16 and winograd.lacks_bfloat16()
 
 
 def _pair(value: Pair) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import functools
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from torch_utils import kernels
 from torch_utils.kernels import registry
@@ -36,6 +37,12 @@ def suits(x: Tensor, weight: Tensor) -> bool:
     )
 
 
+def lacks_bfloat16() -> bool:
+    """Whether the CPU is known to have no instructions for it. Only the kernels can tell."""
+    probe = torch.empty(1, 24, 2, 2, device="cpu", memory_format=torch.channels_last)
+    return kernels.use_native("convolve", probe, None, "cuda", _trial, 1) and convolution.bfloat16_rate() == 0
+
+
 def convolve(
     x: Tensor,
     weight: Tensor,
@@ -58,10 +65,13 @@ def _trial(x: Tensor, native: bool, taps: int) -> Tensor:
     count, channels, height, width = x.shape
     weight, styles, gains = noise((19, channels, taps, taps)), noise((count, channels)), noise((count, 19))
     finish = Finish(noise((height, width)), None, noise((19,)), "lrelu", 2, 9)
-    dy = noise((count, 19, height, width)).to(x.dtype) / 8
     if native:
-        results = convolve(x, weight, taps // 2, styles, gains, finish), registry.weight_gradient(x, dy, 1)
+        results = [convolve(x, weight, taps // 2, styles, gains, finish)]
     else:
-        y = F.conv2d(x * styles[:, :, None, None], weight, padding=taps // 2) * gains[:, :, None, None]
-        results = finish(y, "ref"), torch.nn.grad.conv2d_weight(x, (19, channels, 3, 3), dy, padding=1)
+        y = F.conv2d(x * styles[:, :, None, None], weight, padding=taps // 2)
+        results = [finish(y * gains[:, :, None, None], "ref")]
+    for stride in (1, 2):
+        dy = noise((count, 19, height, width))[:, :, ::stride, ::stride].to(x.dtype) / 8
+        shape = (19, channels, 3, 3)
+        results.append(registry.weight_gradient(x, dy, stride, 1) if native else conv2d_weight(x, shape, dy, stride, 1))
     return torch.cat([result.flatten() for result in results])

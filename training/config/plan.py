@@ -64,6 +64,10 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
     check_metrics(settings.metrics or (), can_move=settings.generator != "stylegan2" or settings.g_class is not None)
     find = parse_device if dry_run and settings.device != "auto" else pick_device
     settings = dataclasses.replace(settings, device=str(find(settings.device)))
+    if settings.cuda_graphs and not settings.device.startswith("cuda"):
+        raise UserError(
+            f"--cuda-graphs needs an NVIDIA GPU, and the device is {settings.device}. Give --cuda-graphs=0."
+        )
 
     dataset, dataset_kwargs, data_summary, data_notes = open_data(
         settings, dry_run, origin.G.img_resolution if origin else None

@@ -95,6 +95,7 @@ class Settings:
     nhwc: bool = _flag(False, "Use channels-last layout in StyleGAN2's half-precision layers on a GPU.")
     allow_tf32: bool = _flag(False, "Let float32 layers use tensor cores.")
     nobench: bool = _flag(False, "Do not let cuDNN time its algorithms.")
+    cuda_graphs: bool = _flag(False, "Replay the loss phases as CUDA graphs. Never yet run on a GPU.")
     workers: int | None = _flag(None, "Processes that load images: 3 for a GPU, none for a CPU.", least=0)
 
     generator: str = _key("stylegan2", "The kind of generator.", choices=("stylegan2", "stylegan3-t", "stylegan3-r"))

@@ -20,7 +20,7 @@ _VERSION = 1
 # These say how long, where and with what reports a run goes. Runs that differ only in them are the same run.
 _CIRCUMSTANCES = {
     *("outdir", "kimg", "tick", "snap", "keep", "checkpoint_minutes", "grid", "metrics", "metric_samples"),
-    *("device", "gpus", "batch_gpu", "precision", "allow_tf32", "nobench", "workers", "timeout"),
+    *("device", "gpus", "batch_gpu", "precision", "allow_tf32", "nobench", "cuda_graphs", "workers", "timeout"),
 }
 # These shape the state in a checkpoint, or only matter at the start.
 _FIXED = {

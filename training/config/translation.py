@@ -53,6 +53,7 @@ def loop_options(s: Complete, training_set_kwargs: dict[str, Any]) -> dict[str, 
         "timeout_minutes": s.timeout,
         "ada_kimg": s.ada_kimg,
         "cudnn_benchmark": not s.nobench,
+        "cuda_graphs": s.cuda_graphs,
         "allow_tf32": s.allow_tf32,
         "grid_size": s.grid and [s.grid, s.grid],
     }

@@ -51,10 +51,10 @@ def convolve(
     return y.to(x.dtype)
 
 
-def weight_gradient(x: Tensor, dy: Tensor, padding: int) -> Tensor:
+def weight_gradient(x: Tensor, dy: Tensor, stride: int, padding: int) -> Tensor:
     source, grad = _channels_last(x), _channels_last(dy)
     dw = x.new_empty((dy.shape[1], x.shape[1], 3, 3), dtype=real(x.dtype))
-    call("weight_gradient", source.dtype, images(source), images(grad), padding, images(dw))
+    call("weight_gradient", source.dtype, images(source), images(grad), stride, padding, images(dw))
     return dw.to(x.dtype)
 
 

@@ -41,17 +41,16 @@ inline uint32_t pack(Mask mask) {
     return bits;
 }
 
-template <bool kRecord>
 void activate(Pixel* pixels, int64_t count, Real slope, Real clamp, uint32_t* record) {
     for (int64_t i = 0; i < count; ++i) {
         uint32_t bits = 0;
         for (int p = 0; p < kParts; ++p) {
             const Vector before = pixels[i].part[p], bent = leaky(before, slope), after = clipped(bent, clamp);
             pixels[i].part[p] = after;
-            if (kRecord) bits |= (pack(before > 0) | pack(after != bent) << kLanes) << p * kVectorLanes;
+            bits |= (pack(before > 0) | pack(after != bent) << kLanes) << p * kVectorLanes;
         }
         // Tiles overlap by the second filter's halo; neighbours store the same word there.
-        if (kRecord) __atomic_store_n(record + i, bits, __ATOMIC_RELAXED);
+        __atomic_store_n(record + i, bits, __ATOMIC_RELAXED);
     }
 }
 
@@ -67,10 +66,9 @@ void replay(Pixel* pixels, int64_t count, Real slope, const uint32_t* record) {
 }
 
 void apply(const Activation& activation, int64_t group, int64_t row, int64_t left, int64_t count, Pixel* pixels) {
-    if (!activation.record) return activate<false>(pixels, count, activation.slope, activation.clamp, nullptr);
     uint32_t* record = activation.record + (group * activation.height + row) * activation.width + left;
     if (activation.replay) return replay(pixels, count, activation.slope, record);
-    activate<true>(pixels, count, activation.slope, activation.clamp, record);
+    activate(pixels, count, activation.slope, activation.clamp, record);
 }
 
 Pixel gather_bias(const Real* bias, int64_t channels, int64_t group) {
@@ -90,17 +88,19 @@ EXPORT int32_t filtered_lrelu(const Threads* threads, const Images* x, const Rea
         Resampler first(*first_filter, x->height, x->width, second_filter->x.max_inputs(tiles.tile_width));
         Resampler second(*second_filter, activation->height, activation->width, tiles.tile_width,
                          Resampler::overrun(*first_filter));
+        const auto curve = [slope = Real(activation->slope), clamp = Real(activation->clamp)](Vector value) {
+            return clipped(leaky(value, slope), clamp);
+        };
         std::vector<Pixel> result(tiles.tile_width + Resampler::overrun(*second_filter));
         for (int64_t index; queue.take(index);) {
             const Tile tile = tiles[index];
             const PlaneGroup input(*x, tile.group), output(*y, tile.group);
             const Pixel offset = gather_bias(bias, x->channels, tile.group);
             const auto biased_row = [&](int64_t row, Pixel* pixels) {
-                input.load(row, first.input_left, first.input_width, pixels);
-                for (int64_t i = 0; bias && i < first.input_width; ++i)
-                    for (int p = 0; p < kParts; ++p) pixels[i].part[p] += offset.part[p];
+                input.load(row, first.input_left, first.input_width, pixels, offset);
             };
             const auto activated_row = [&](int64_t row, Pixel* pixels) {
+                if (!activation->record) return first.row(row, pixels, biased_row, curve);
                 first.row(row, pixels, biased_row);
                 apply(*activation, tile.group, row, second.input_left, second.input_width, pixels);
             };

@@ -64,7 +64,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "modulate": [_IMAGES, _FINISH, _IMAGES],
     "modulate_gradient": [_IMAGES, _IMAGES, _IMAGES, _FINISH, _IMAGES, c_void_p],
     "convolve": [_IMAGES, c_void_p, _IMAGES, c_int64, _FINISH, _IMAGES],
-    "weight_gradient": [_IMAGES, _IMAGES, c_int64, _IMAGES],
+    "weight_gradient": [_IMAGES, _IMAGES, c_int64, c_int64, _IMAGES],
 }
 _C_TYPES = {torch.float64: "double", torch.bfloat16: "Brain"}
 _libraries: dict[str, ctypes.CDLL] = {}

@@ -71,7 +71,8 @@ template <class Scheme>
 void spread_patch(const Images& x, Patch patch, int64_t padding, const Stored* zeros, const Real* styles,
                   const Matrices& matrices, int64_t row_start) {
     constexpr int kPoints = Scheme::kPoints;
-    const Window<kPoints> window(x, patch, padding, zeros);
+    const Window<kPoints> window(x, {patch.image, patch.top * Scheme::kStride, patch.left * Scheme::kStride}, padding,
+                                 zeros);
     const int64_t channels = x.channels, pitch = matrices.pitch * kLanes;
     Real* const first = reinterpret_cast<Real*>(matrices[0]) + row_start;
     for (int64_t next = 0; next < channels; next += kVectorLanes) {

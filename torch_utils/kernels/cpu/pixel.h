@@ -46,14 +46,14 @@ public:
         }
     }
 
-    void load(int64_t row, int64_t column, int64_t count, Pixel* pixels) const {
-        const int64_t step = images_.column_stride, start = row * images_.row_stride + column * step;
+    void load(int64_t row, int64_t column, int64_t count, Pixel* pixels, const Pixel offset = {}) const {
+        const int64_t step = images_.column_stride, pitch = images_.row_stride, start = row * pitch + column * step;
         if (adjacent_) {
             const Stored* source = planes_[0] + start;
             for (int64_t i = 0; i < count; ++i, source += step) {
                 // Hardware prefetchers lose a stream that takes one cache line from each pixel.
-                __builtin_prefetch(source + images_.row_stride);
-                for (int p = 0; p < kParts; ++p) pixels[i].part[p] = ::load(source + p * kVectorLanes);
+                __builtin_prefetch(source + pitch);
+                for (int p = 0; p < kParts; ++p) pixels[i].part[p] = ::load(source + p * kVectorLanes) + offset.part[p];
             }
             return;
         }
@@ -61,16 +61,17 @@ public:
         for (int lane = 0; lane < lanes_; ++lane) {
             const Stored* source = planes_[lane] + start;
             Real* target = reinterpret_cast<Real*>(pixels) + lane;
-            for (int64_t i = 0; i < count; ++i) target[i * kLanes] = source[i * step];
+            for (int64_t i = 0; i < count; ++i)
+                target[i * kLanes] = source[i * step] + offset.part[lane / kVectorLanes][lane % kVectorLanes];
         }
     }
 
     void store(int64_t row, int64_t column, int64_t count, const Pixel* pixels) const {
-        const int64_t step = images_.column_stride, start = row * images_.row_stride + column * step;
+        const int64_t step = images_.column_stride, pitch = images_.row_stride, start = row * pitch + column * step;
         if (adjacent_) {
             Stored* target = planes_[0] + start;
             for (int64_t i = 0; i < count; ++i, target += step) {
-                __builtin_prefetch(target + images_.row_stride, 1);
+                __builtin_prefetch(target + pitch, 1);
                 for (int p = 0; p < kParts; ++p) ::store(target + p * kVectorLanes, pixels[i].part[p]);
             }
             return;

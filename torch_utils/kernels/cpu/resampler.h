@@ -13,10 +13,15 @@ struct Term {
 // Pixels summed at once: eight accumulators cover the latency of two multiply-add units.
 constexpr int kBlock = std::max(1, 8 / kParts);
 
-// out[i * out_step] = sum of weight * source[i * step] over the terms, for i up to `count` rounded up to kBlock.
+struct Unchanged {
+    Vector operator()(Vector value) const { return value; }
+};
+
+// out[i * out_step] = then(sum of weight * source[i * step] over the terms), for i up to `count` rounded up to kBlock.
 // A non-zero kStep fixes `step` at compile time.
-template <int kStep>
-void sum_terms(const Term* terms, const Term* end, int64_t step, int64_t count, Pixel* out, int64_t out_step) {
+template <int kStep, class Then>
+void sum_terms(const Term* terms, const Term* end, int64_t step, int64_t count, Pixel* out, int64_t out_step,
+               const Then then) {
     if (kStep) step = kStep;
     for (int64_t start = 0; start < count; start += kBlock) {
         Vector sums[kBlock * kParts] = {};
@@ -27,7 +32,7 @@ void sum_terms(const Term* terms, const Term* end, int64_t step, int64_t count, 
                 sums[i] += term->weight * source[i / kParts * step].part[i % kParts];
         }
 #pragma GCC unroll 8
-        for (int i = 0; i < kBlock * kParts; ++i) out[(start + i / kParts) * out_step].part[i % kParts] = sums[i];
+        for (int i = 0; i < kBlock * kParts; ++i) out[(start + i / kParts) * out_step].part[i % kParts] = then(sums[i]);
     }
 }
 
@@ -90,8 +95,8 @@ public:
     }
 
     // Writes output row m. source(row, pixels) must supply `input_width` pixels of an input row, from `input_left`.
-    template <class Source>
-    void row(int64_t m, Pixel* out, Source&& source) {
+    template <class Source, class Then = Unchanged>
+    void row(int64_t m, Pixel* out, Source&& source, Then then = {}) {
         const Axis& y = filter_.y;
         const int64_t first = std::max<int64_t>(y.first_input(m), 0), end = std::min(y.last_input(m) + 1, height_);
         for (next_row_ = std::max(next_row_, first); next_row_ < end; ++next_row_) pull(next_row_, source);
@@ -103,7 +108,7 @@ public:
             for (int64_t r = 0; r < rank; ++r) term = add_terms(term, phase, &lines_[r * pitch_], factors_.rows[r]);
             for (int64_t i = first; !rank && i < end; ++i)
                 term = add_terms(term, phase, slot(i), factors_.rows[y.tap(m, i)]);
-            sum_phase(term, phase, out);
+            sum_phase(term, phase, out, then);
         }
     }
 
@@ -142,12 +147,13 @@ private:
         return term;
     }
 
-    void sum_phase(const Term* end, int64_t phase, Pixel* out) const {
-        const auto sum = step_ == 1   ? sum_terms<1>
-                         : step_ == 2 ? sum_terms<2>
-                         : step_ == 4 ? sum_terms<4>
-                                      : sum_terms<0>;
-        sum(terms_.data(), end, step_, (tile_width_ - phase + period_ - 1) / period_, out + phase, period_);
+    template <class Then>
+    void sum_phase(const Term* end, int64_t phase, Pixel* out, Then then) const {
+        const auto sum = step_ == 1   ? sum_terms<1, Then>
+                         : step_ == 2 ? sum_terms<2, Then>
+                         : step_ == 4 ? sum_terms<4, Then>
+                                      : sum_terms<0, Then>;
+        sum(terms_.data(), end, step_, (tile_width_ - phase + period_ - 1) / period_, out + phase, period_, then);
     }
 
     Pixel* slot(int64_t row) { return ring_.data() + row % ring_rows_ * pitch_; }

@@ -9,7 +9,7 @@
 
 // Four outputs of three taps from six products. In two dimensions that is a quarter of the direct form's.
 struct ThreeTaps {
-    static constexpr int kTaps = 3, kOutputs = 4, kPoints = 6;
+    static constexpr int kTaps = 3, kOutputs = 4, kPoints = 6, kStride = 1;
 
     // The points are 0, a, -a, b, -b and infinity. These round three times less than the usual a = 1 and b = 2.
     static constexpr Real a = 0.625, b = 1.5, aa = a * a, bb = b * b;
@@ -52,9 +52,30 @@ struct ThreeTaps {
     }
 };
 
+// Two outputs of three taps, two inputs apart, from five products: the outer taps share one. Only the weight's gradient
+// uses this. PyTorch's other two partial derivatives are nearly as fast.
+struct StridedTaps {
+    static constexpr int kTaps = 3, kOutputs = 2, kPoints = 5, kStride = 2;
+    static constexpr Real kScale[kPoints] = {1, 1, 1, 1, 1};
+
+    static void spread(const Vector (&x)[kPoints], Vector (&v)[kPoints]) {
+        v[0] = x[0] - x[2], v[1] = x[2], v[2] = x[4] - x[2], v[3] = x[1], v[4] = x[3];
+    }
+
+    template <int>
+    static void evaluate(const Vector (&dy)[kOutputs], Vector (&v)[kPoints]) {
+        v[0] = v[3] = dy[0], v[1] = dy[0] + dy[1], v[2] = v[4] = dy[1];
+    }
+
+    template <int>
+    static void moments(const Vector (&v)[kPoints], Vector (&dw)[kTaps]) {
+        dw[0] = v[0] + v[1], dw[1] = v[3] + v[4], dw[2] = v[1] + v[2];
+    }
+};
+
 // A 1x1 convolution is a matrix product as it stands.
 struct OneTap {
-    static constexpr int kTaps = 1, kOutputs = 1, kPoints = 1;
+    static constexpr int kTaps = 1, kOutputs = 1, kPoints = 1, kStride = 1;
     static constexpr Real kScale[kPoints] = {1};
 
     static void spread(const Vector (&x)[1], Vector (&v)[1]) { v[0] = x[0]; }
