@@ -11,15 +11,16 @@ from torch_utils.kernels.cpu.convolution import bfloat16_rate
 
 
 def batch_figures() -> Iterator[Figure]:
+    """Both sides make 32 pictures. The best of many short calls would be luckier than one long call."""
     for preset in ("stylegan2", "stylegan3-t"):
         G = generator(preset)
-        one, many = (_seconds_per_image(G, batch, repeats) for batch, repeats in ((1, 8), (32, 2)))
-        yield Figure(f"Time per image of {preset} at batch 32, against batch 1", many / one, "{:.2f}x", at_most=1)
+        _seconds(G, 1, 1)
+        ratio = _seconds(G, 32, 1) / _seconds(G, 1, 32)
+        yield Figure(f"Time per image of {preset} at batch 32, against batch 1", ratio, "{:.2f}x", at_most=1)
 
 
-def _seconds_per_image(G: torch.nn.Module, batch: int, repeats: int) -> float:
-    z = torch.randn(batch, 512)
-    return best_time(lambda: G(z, None, noise_mode="const"), repeats) / batch
+def _seconds(G: torch.nn.Module, batch: int, calls: int) -> float:
+    return sum(best_time(lambda: G(torch.randn(batch, 512), None, noise_mode="const"), 1) for _ in range(calls))
 
 
 def size_figures() -> Iterator[Figure]:
@@ -29,7 +30,7 @@ def size_figures() -> Iterator[Figure]:
 
 
 def _peak_at_full_size(preset: str) -> float:
-    _seconds_per_image(generator(preset, 1024, 32768), 1, 1)
+    _seconds(generator(preset, 1024, 32768), 1, 1)
     return peak_mb()
 
 

@@ -16,13 +16,14 @@ from dnnlib.download import open_url
 from dnnlib.errors import UserError
 from dnnlib.files import make_cache_dir_path
 from dnnlib.notices import notify_once
-from metrics import detectors, sharding
+from metrics import sharding
 from metrics.feature_stats import FeatureStats
 from metrics.options import MetricOptions
-from metrics.weights import PUBLISHED
 from stylegan import sampling
 from stylegan.data.cache import digest
 from stylegan.images import quantise
+from stylegan.perception import detectors
+from stylegan.perception.weights import PUBLISHED
 
 _REFERENCE_FILES = {"inception-2015-12-05": "inception", "vgg16": "vgg16"}
 

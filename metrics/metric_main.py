@@ -13,9 +13,10 @@ from dnnlib import EasyDict
 from dnnlib.durations import format_time
 from dnnlib.errors import UserError
 from dnnlib.files import append_line
-from metrics import detectors, sharding
+from metrics import sharding
 from metrics.catalogue import LEAST_SAMPLES, METRICS, Metric
 from metrics.options import MetricOptions
+from stylegan.perception import detectors
 
 _registered: dict[str, Callable[[MetricOptions], Mapping[str, float]]] = {}
 

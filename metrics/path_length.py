@@ -5,9 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from metrics import detectors, sharding
+from metrics import sharding
 from metrics.features import as_rgb
 from metrics.options import MetricOptions
+from stylegan.perception import detectors
 
 _STEP, _PAIRS = 1e-4, 2
 

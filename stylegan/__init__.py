@@ -11,21 +11,61 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stylegan.animation import interpolate, time_lapse
+    from stylegan.directions import Edit, edit_offset, find_directions
+    from stylegan.formats.video_file import write_video
     from stylegan.images import save_image, tile
     from stylegan.loading import export, load
+    from stylegan.mixing import mix_styles, mixing_grid
     from stylegan.networks.precision import use_precision
-    from stylegan.sampling import generate, synthesize
+    from stylegan.projection import project, read_target, tune
+    from stylegan.sampling import generate, map_seeds, synthesize
+    from stylegan.spectra import average_spectrum
 
-__all__ = ["export", "generate", "load", "save_image", "synthesize", "tile", "use_precision"]
+__all__ = [
+    "Edit",
+    "average_spectrum",
+    "edit_offset",
+    "export",
+    "find_directions",
+    "generate",
+    "interpolate",
+    "load",
+    "map_seeds",
+    "mix_styles",
+    "mixing_grid",
+    "project",
+    "read_target",
+    "save_image",
+    "synthesize",
+    "tile",
+    "time_lapse",
+    "tune",
+    "use_precision",
+    "write_video",
+]
 
 _HOMES = {
+    "Edit": "directions",
+    "average_spectrum": "spectra",
+    "edit_offset": "directions",
     "export": "loading",
+    "find_directions": "directions",
     "generate": "sampling",
+    "interpolate": "animation",
     "load": "loading",
+    "map_seeds": "sampling",
+    "mix_styles": "mixing",
+    "mixing_grid": "mixing",
+    "project": "projection",
+    "read_target": "projection",
     "save_image": "images",
     "synthesize": "sampling",
     "tile": "images",
+    "time_lapse": "animation",
+    "tune": "projection",
     "use_precision": "networks.precision",
+    "write_video": "formats.video_file",
 }
 
 

@@ -6,8 +6,11 @@ ARCHITECTURES = ("orig", "skip", "resnet")
 CHANNEL_ORDERS = ("auto", "rgb", "bgr")
 DETECTORS = ("inception", "vgg16", "lpips", "resnet18", "dinov2")
 DIFFAUGMENT_STEPS = ("color", "translation", "cutout")
+DIRECTION_METHODS = ("pca", "sefa")
 NOISE_MODES = ("const", "random", "none")
+PERCEPTUAL_LOSSES = ("lpips", "resnet18")
 PRECISIONS = ("auto", "fp32", "tf32", "fp16", "bf16")
+SPACES = ("w", "w+")
 TRANSFORMS = ("center-crop", "center-crop-wide", "pad", "stretch")
 
 _TRANSFORMS = {

@@ -1,6 +1,9 @@
 """Choosing where networks run."""
 
+import contextlib
 import re
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -43,6 +46,19 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
     elif device.type == "mps":
         torch.mps.synchronize()
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Inside the block, random draws on `device` follow from `seed`. After it, they go on as if it had not been."""
+    source: Any = torch if device.type == "cpu" else getattr(torch, device.type)
+    where = () if device.type == "cpu" else (device,)
+    before = source.get_rng_state(*where)
+    source.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), *where)
+    try:
+        yield
+    finally:
+        source.set_rng_state(before, *where)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

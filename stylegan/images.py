@@ -31,6 +31,20 @@ def tile(pixels: np.ndarray, columns: int | None = None) -> np.ndarray:
     return cells.reshape(-1, columns, height, width, channels).swapaxes(1, 2).reshape(-1, columns * width, channels)
 
 
+def enlarge(pixels: np.ndarray, factor: int) -> np.ndarray:
+    """Each pixel of an HWC image as a square of this side."""
+    return pixels.repeat(factor, 0).repeat(factor, 1)
+
+
+def as_rgb(pixels: np.ndarray) -> np.ndarray:
+    """Grey, RGB or RGBA pixels as RGB, over white."""
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
+        raise UserError(f"Expected uint8 pixels of shape [H, W, 1, 3 or 4], not {pixels.dtype} {list(pixels.shape)}.")
+    if pixels.shape[2] == 4:
+        return (255 - (255 - pixels[:, :, :3]) * (pixels[:, :, 3:] / 255)).round().astype(np.uint8)
+    return pixels.repeat(3 // pixels.shape[2], 2)
+
+
 def save_image(pixels: np.ndarray, path: str | os.PathLike[str]) -> None:
     """Write HWC uint8 pixels as a grey, RGB or RGBA file, in the format that the suffix names."""
     channels = pixels.shape[2]

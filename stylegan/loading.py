@@ -20,8 +20,9 @@ def load(
 ) -> Any:
     """The averaged generator `G_ema` in any supported file, frozen and in evaluation mode.
 
-    `source` is a path, a URL or a published name. `device` may be `auto`. No code in the file is run without
-    `trust_code`. `channel_order` is `rgb` or `bgr`, for an MMGeneration file that is converted wrongly.
+    `source` is a path, a URL, a published name, or a folder of training runs for its newest snapshot. `device` may be
+    `auto`. No code in the file is run without `trust_code`. `channel_order` is `rgb` or `bgr`, for an MMGeneration
+    file that is converted wrongly.
     """
     target = pick_device(device)
     G = read_snapshot(source, trust_code=trust_code, channel_order=channel_order, needs_discriminator=False)["G_ema"]
@@ -31,6 +32,9 @@ def load(
     return G
 
 
-def export(path: str | os.PathLike[str], G: torch.nn.Module) -> None:
-    """Save a generator alone, in the format that the suffix names: `.safetensors`, `.pkl`, or rosinality's `.pt`."""
-    export_snapshot(path, {"G": G, "D": None, "G_ema": G})
+def export(path: str | os.PathLike[str], G: torch.nn.Module, *, truncation_psi: float = 1) -> None:
+    """Save a generator alone, in the format that the suffix names: `.safetensors`, `.pkl`, `.pt` or `.onnx`.
+
+    `.pt` is rosinality's. Only the last has `truncation_psi` built in.
+    """
+    export_snapshot(path, {"G": G, "D": None, "G_ema": G}, truncation_psi)

@@ -38,6 +38,31 @@ def label(G: Any, class_idx: int | str | None) -> Tensor:
     return torch.nn.functional.one_hot(torch.tensor([class_idx]), G.c_dim).float()
 
 
+@torch.no_grad()
+def map_seeds(
+    G: Any,
+    seeds: Iterable[int],
+    truncation_psi: float = 1,
+    class_idx: int | str | None = None,
+    truncation_cutoff: int | None = None,
+) -> Tensor:
+    """ws [N, num_ws, w_dim], on the network's device."""
+    device, z = next(G.parameters()).device, latents(seeds, G.z_dim)
+    c = label(G, class_idx).expand(len(z), -1)
+    return G.mapping(z.to(device), c.to(device), truncation_psi=truncation_psi, truncation_cutoff=truncation_cutoff)
+
+
+@torch.no_grad()
+def sample_w(G: Any, count: int = 10_000, class_idx: int | str | None = None) -> Tensor:
+    """The same [count, w_dim] points of W every time. They are of all classes, unless one is given."""
+    device = next(G.parameters()).device
+    z = torch.from_numpy(np.random.RandomState(123).standard_normal((count, G.z_dim))).float()
+    every = class_idx is None and G.c_dim > 0
+    c = torch.eye(G.c_dim)[torch.arange(count) % G.c_dim] if every else label(G, class_idx).expand(count, -1)
+    batches = zip(z.split(1000), c.split(1000), strict=True)
+    return torch.cat([G.mapping(z.to(device), c.to(device))[:, 0].clone() for z, c in batches])
+
+
 def make_transform(translate: Sequence[float], angle: float) -> np.ndarray:
     """The 3x3 matrix that turns a picture anticlockwise by `angle` degrees, then moves it by (x, y) image widths."""
     cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
@@ -49,8 +74,9 @@ def can_move(G: Any) -> bool:
     return hasattr(G.synthesis, "input")
 
 
-def batch_size(G: Any, device: torch.device) -> int:
+def batch_size(G: Any, device: torch.device | None = None) -> int:
     """Images per call: enough to hide its overhead, few enough for the feature maps to fit. Not tuned on GPUs."""
+    device = device or next(G.parameters()).device
     side = G.img_resolution * (2 if can_move(G) else 1)  # StyleGAN3 has many more maps near the full size.
     return min(max(((256 if device.type == "cpu" else 1024) // side) ** 2, 1), 32)
 
@@ -65,13 +91,16 @@ def generate(
     translate: Sequence[float] = (0, 0),
     rotate: float = 0,
     batch: int | None = None,
+    offset: Tensor | None = None,
 ) -> Iterator[np.ndarray]:
-    """One HWC uint8 picture per seed. `translate` and `rotate` are those of `make_transform`, for StyleGAN3 only."""
-    device = next(G.parameters()).device
-    c, seeds, batch = label(G, class_idx).to(device), list(seeds), batch or batch_size(G, device)
-    batches = (latents(seeds[start : start + batch], G.z_dim).to(device) for start in range(0, len(seeds), batch))
-    mapped = (G.mapping(z, c.expand(len(z), -1), truncation_psi=truncation_psi) for z in batches)
-    return _render(G, mapped, noise_mode, translate, rotate)
+    """One HWC uint8 picture per seed. `translate` and `rotate` are those of `make_transform`, for StyleGAN3 only.
+
+    `offset` [num_ws, w_dim] is added to every ws; `edit_offset` makes one.
+    """
+    label(G, class_idx)  # A wrong class shows now, not at the first picture.
+    seeds, batch = list(seeds), batch or batch_size(G)
+    mapped = (map_seeds(G, seeds[at : at + batch], truncation_psi, class_idx) for at in range(0, len(seeds), batch))
+    return _render(G, mapped, offset, noise_mode, translate, rotate)
 
 
 def synthesize(
@@ -82,6 +111,7 @@ def synthesize(
     translate: Sequence[float] = (0, 0),
     rotate: float = 0,
     batch: int | None = None,
+    offset: Tensor | None = None,
 ) -> Iterator[np.ndarray]:
     """One HWC uint8 picture per entry of `ws` [N, num_ws, w_dim]."""
     if tuple(ws.shape[1:]) != (G.num_ws, G.w_dim):
@@ -90,17 +120,17 @@ def synthesize(
             "Use the network that the w was made for."
         )
     device = next(G.parameters()).device
-    batches = torch.as_tensor(ws).float().split(batch or batch_size(G, device))
-    return _render(G, (part.to(device) for part in batches), noise_mode, translate, rotate)
+    batches = torch.as_tensor(ws).float().split(batch or batch_size(G))
+    return _render(G, (part.to(device) for part in batches), offset, noise_mode, translate, rotate)
 
 
 def _render(
-    G: Any, batches: Iterable[Tensor], noise_mode: str, translate: Sequence[float], rotate: float
+    G: Any, batches: Iterable[Tensor], offset: Tensor | None, noise_mode: str, translate: Sequence[float], rotate: float
 ) -> Iterator[np.ndarray]:
     for ws in batches:
         with torch.no_grad(), _moved(G, translate, rotate):
             cross_check(G, len(ws))
-            images = G.synthesis(ws, noise_mode=noise_mode)
+            images = G.synthesis(ws if offset is None else ws + offset.to(ws), noise_mode=noise_mode)
         yield from to_pixels(images)
 
 

@@ -1,23 +1,22 @@
-"""What the commands share: how they fail, and the types of their flags."""
+"""What the commands share: how they fail and report, and the types of their flags."""
 
 import contextlib
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from dnnlib import trust
 from dnnlib.errors import UserError
 from dnnlib.notices import table
-from stylegan.choices import CHANNEL_ORDERS, DETECTORS
+from stylegan.choices import DIRECTION_METHODS
 
 HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
-_MAX_SEED = 2**32 - 1
+MAX_SEED = 2**32 - 1
 
 
 class Command(click.Command):
@@ -41,43 +40,8 @@ class Command(click.Command):
             ) from error
 
 
-def model_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """How model files are read. The answers go into the environment, which a run's other processes inherit."""
-
-    def setting(variable: str) -> dict[str, Any]:
-        def export(ctx: click.Context, _: click.Parameter, value: bool | str | None) -> None:
-            if value:
-                ctx.with_resource(_environment(variable, "1" if value is True else value))
-
-        return {"callback": export, "expose_value": False}
-
-    trusting = click.option(
-        "--trust-code", is_flag=True, help="Run the code that a model file carries or names.", **setting(trust.VARIABLE)
-    )
-    ordering = click.option(
-        "--channel-order",
-        type=click.Choice(CHANNEL_ORDERS),
-        help="What an MMGeneration file was trained on. auto asks its config, and assumes bgr.",
-        **setting("STYLEGAN_CHANNEL_ORDER"),
-    )
-    return trusting(ordering(command))
-
-
-def detector_flag(command: Callable[..., None]) -> Callable[..., None]:
-    def export(ctx: click.Context, _: click.Parameter, pairs: Sequence[str]) -> None:
-        for name, _equals, source in (pair.partition("=") for pair in pairs):
-            if name not in DETECTORS or not source:
-                raise click.BadParameter(f"Write NAME=PATH, where NAME is one of {', '.join(DETECTORS)}.")
-            ctx.with_resource(_environment(f"STYLEGAN_DETECTOR_{name.upper()}", source))
-
-    explanation = "A metric's weights from a file or a hub repository, such as dinov2=facebook/dinov2-base."
-    return click.option(
-        "--detector", metavar="NAME=PATH", multiple=True, callback=export, expose_value=False, help=explanation
-    )(command)
-
-
 @contextlib.contextmanager
-def _environment(variable: str, value: str) -> Iterator[None]:
+def environment(variable: str, value: str) -> Iterator[None]:
     before, os.environ[variable] = os.environ.get(variable), value
     try:
         yield
@@ -88,6 +52,31 @@ def _environment(variable: str, value: str) -> Iterator[None]:
 
 def echo_table(rows: Mapping[str, object], notes: Sequence[str] = ()) -> None:
     click.echo(table(rows, notes))
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+def progress_bar(items: Iterable[Any] | None, count: int, unit: str = "image") -> Any:
+    """Shown only on a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(items, total=count, unit=unit, leave=False, disable=None)
+
+
+def make_outdir(outdir: Path) -> None:
+    try:
+        outdir.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot create {outdir}: {error.strerror}. Choose another --outdir.") from error
+
+
+def known_class(G: Any, class_idx: str | None) -> str | None:
+    if class_idx is not None and G.c_dim == 0:
+        warn("--class is ignored: this network has no classes.")
+        return None
+    return class_idx
 
 
 def parse_path(s: str | Path) -> Path:
@@ -111,8 +100,8 @@ def parse_range(s: str | list[int]) -> list[int]:
     numbers: list[int] = []
     for part in s.split(","):
         match = re.fullmatch(r"\s*([0-9]+)(?:-([0-9]+))?\s*", part)
-        if not match or not int(match[1]) <= int(match[2] or match[1]) <= _MAX_SEED:
-            raise ValueError(f"{part!r} is neither a number from 0 to {_MAX_SEED} nor a rising range. Try 0,1,4-6.")
+        if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_SEED:
+            raise ValueError(f"{part!r} is neither a number from 0 to {MAX_SEED} nor a rising range. Try 0,1,4-6.")
         numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
     return numbers
 
@@ -121,6 +110,13 @@ def parse_number(s: str | float) -> float:
     if not math.isfinite(number := float(s)):
         raise ValueError(f"{s} is not a finite number.")
     return number
+
+
+def parse_edit(s: str) -> tuple[str, int, float, list[int] | None]:
+    """`'pca3:-2:0-4'` as the fields of `stylegan.Edit`."""
+    if not (match := re.fullmatch(rf"({'|'.join(DIRECTION_METHODS)})([0-9]+):([^:]+)(?::(.+))?", s.strip())):
+        raise ValueError(f"{s!r} is not an edit. Try pca0:2, or sefa3:-1.5:0-4 for some styles only.")
+    return match[1], int(match[2]), parse_number(match[3]), parse_range(match[4]) if match[4] else None
 
 
 def parse_vec2(s: str | tuple[float, float]) -> tuple[float, float]:

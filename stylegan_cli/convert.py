@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from stylegan_cli.common import HELP, Command, model_flags, parse_path
+from stylegan_cli import flags
+from stylegan_cli.common import HELP, Command, parse_path
 
 
 @click.command(cls=Command, context_settings=HELP)
@@ -13,7 +14,7 @@ from stylegan_cli.common import HELP, Command, model_flags, parse_path
 @click.option(
     "--force-fp16", type=bool, metavar="BOOL", default=False, help="Allow half precision at high resolutions."
 )
-@model_flags
+@flags.model_flags
 def convert(source: str, dest: Path, force_fp16: bool) -> None:
     """Save any model file as a snapshot, without the code that was embedded in it."""
     from stylegan.formats.snapshot import SUFFIXES, export_snapshot, read_snapshot, write_snapshot
@@ -24,19 +25,20 @@ def convert(source: str, dest: Path, force_fp16: bool) -> None:
 
 
 @click.command(cls=Command, context_settings=HELP)
-@click.option("--network", metavar="FILE", required=True, help="Any model file: a path, a URL or a published name.")
+@flags.network
 @click.option(
     "--dest",
     type=parse_path,
     metavar="FILE",
     required=True,
-    help="A .pkl, a .safetensors, or a .pt for rosinality's code.",
+    help="A .pkl, a .safetensors, an .onnx, or a .pt for rosinality's code.",
 )
-@model_flags
-def export(network: str, dest: Path) -> None:
+@flags.truncation
+@flags.model_flags
+def export(network: str, dest: Path, truncation_psi: float) -> None:
     """Save a model in the format that the name of --dest asks for."""
     from stylegan.formats.snapshot import check_suffix, export_snapshot, read_snapshot
 
     check_suffix(dest)
-    export_snapshot(dest, read_snapshot(network))
+    export_snapshot(dest, read_snapshot(network), truncation_psi)
     click.echo(f"Wrote {dest}")

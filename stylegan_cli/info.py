@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from stylegan.choices import TRANSFORMS
-from stylegan_cli.common import HELP, Command, echo_table, model_flags
+from stylegan_cli.common import HELP, Command, echo_table
+from stylegan_cli.flags import model_flags
 
 
 @click.command(cls=Command, context_settings=HELP)

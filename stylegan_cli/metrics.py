@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from stylegan.choices import PRECISIONS, parse_names
-from stylegan_cli.common import HELP, Command, detector_flag, model_flags
+from stylegan.choices import parse_names
+from stylegan_cli import flags
+from stylegan_cli.common import HELP, Command
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
@@ -17,11 +18,10 @@ from stylegan_cli.common import HELP, Command, detector_flag, model_flags
 @click.option("--metric-samples", "num_samples", type=int, help="Pictures to generate, if not the metric's own count.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Of those pictures.")
 @click.option("--gpus", type=click.IntRange(min=1), default=1, help="Processes to share the work.")
-@click.option("--device", default="auto", help="auto, cpu, cuda or mps.")
-@click.option("--precision", type=click.Choice(PRECISIONS), default="auto", help="auto is fp16 on CUDA, else fp32.")
+@flags.computing
 @click.option("--verbose", type=bool, metavar="BOOL", default=True, help="Show progress.")
-@detector_flag
-@model_flags
+@flags.detector_flag
+@flags.model_flags
 def metrics(network: str, names: str, gpus: int, **options: Any) -> None:
     """Score a trained network. Each result is a line of JSON.
 

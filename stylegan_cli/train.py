@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from dnnlib.errors import UserError
-from stylegan_cli.common import HELP, Command, detector_flag, model_flags
+from stylegan_cli.common import HELP, Command
+from stylegan_cli.flags import detector_flag, model_flags
 from training.config import gan_zoo
 from training.config.presets import load_settings, preset_names
 from training.config.settings import RULES, Settings, kind_of
@@ -61,8 +62,8 @@ def train(config: str | None, dry_run: bool, carry_on: bool, **flags: Any) -> No
     """
     settings = load_settings(config, **flags)
 
+    from stylegan.formats.runs import snapshots
     from training.launch import run
-    from training.run_files import snapshots
 
     run_dir = run(settings, dry_run, carry_on)
     if run_dir and not dry_run:

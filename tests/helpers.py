@@ -9,6 +9,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import conformance
 import numpy as np
 import PIL.Image
 import torch
@@ -125,3 +126,9 @@ def operators_run():
 
     with Noting():
         yield names
+
+
+def model_file(folder, name):
+    """One of the reference's small snapshots."""
+    (path := folder / f"{name}.pkl").write_bytes(conformance.read(f"networks/{name}.pkl"))
+    return path

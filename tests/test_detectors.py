@@ -19,9 +19,10 @@ from torch_fidelity.sample_similarity_lpips import SampleSimilarityLPIPS
 from torchvision.transforms.functional import gaussian_blur
 
 from dnnlib.errors import UserError
-from metrics import detectors, distances, weights
+from metrics import distances
 from metrics.metric_main import calc_metric
 from metrics.metric_utils import FeatureStats, get_feature_detector
+from stylegan.perception import detectors, weights
 from training.dataset import ImageFolderDataset
 
 CPU = torch.device("cpu")

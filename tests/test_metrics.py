@@ -12,7 +12,8 @@ from runs import assert_same_state, flags, only_run
 from test_detectors import FACES, Replay, pixels
 
 import stylegan
-from metrics import metric_main, metric_utils, scoring, sharding, weights
+from metrics import metric_main, metric_utils, scoring, sharding
+from stylegan.perception import weights
 from training.curves import read_curves
 from training.run_files import read_records
 

@@ -39,20 +39,26 @@ def read_curves(run_dir: Path) -> dict[str, dict[str, Curve]]:
 
 
 def plot(run_dir: Path) -> None:
+    with atomic_write(run_dir / FILE_NAME) as file:
+        figure(run_dir).savefig(file, format="png", dpi=90)
+
+
+def figure(run_dir: Path) -> Any:
     from matplotlib.figure import Figure
 
     panels = read_curves(run_dir)
     columns = min(len(panels), 4 if len(panels) == 4 else 3)
     rows = -(-len(panels) // columns)
-    figure = Figure((4.2 * columns, 3.3 * rows))
-    figure.subplots_adjust(0.2 / columns, 0.16 / rows, 0.99, 1 - 0.1 / rows, 0.22, 0.4)
+    sheet = Figure((4.2 * columns, 3.3 * rows))
+    sheet.subplots_adjust(0.2 / columns, 0.16 / rows, 0.99, 1 - 0.1 / rows, 0.22, 0.4)
     for place, (title, curves) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, place, title=title, xlabel="kimg")
+        axes = sheet.add_subplot(rows, columns, place, title=title.replace("$", ""), xlabel="kimg")
         for label, points in curves.items():
             if points:
-                axes.plot(*zip(*sorted(points), strict=True), ".-" if len(points) < 40 else "-", label=label)
+                axes.plot(
+                    *zip(*sorted(points), strict=True), ".-" if len(points) < 40 else "-", label=label.replace("$", "")
+                )
         axes.grid(alpha=0.3)
         if len(curves) > 1 and axes.lines:
             axes.legend(frameon=False)
-    with atomic_write(run_dir / FILE_NAME) as file:
-        figure.savefig(file, format="png", dpi=90)
+    return sheet

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from dnnlib.errors import UserError
 from dnnlib.files import append_line
 from metrics.metric_main import report_metric
+from stylegan.formats.runs import snapshots
 from stylegan.formats.snapshot import write_snapshot
 from stylegan.images import save_image
 from training import checkpoint, curves, run_files
@@ -131,7 +132,7 @@ class RunDirectory(Reporter):
         with self._writing("the snapshot"):
             write_snapshot(self._snapshot_path, self.trainer.snapshot())
             if keep := self.trainer.options.keep_snapshots:
-                for older in run_files.snapshots(self.path)[:-keep]:
+                for older in snapshots(self.path)[:-keep]:
                     older.unlink()
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:

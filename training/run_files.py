@@ -75,8 +75,3 @@ def rewind(run_dir: Path, earlier: Mapping[str, int], kimg: float) -> None:
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path, durable=True) as file:
         file.write(text.encode(errors="backslashreplace"))
-
-
-def snapshots(run_dir: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted(run_dir.glob("network-snapshot-[0-9]*.pkl"))

@@ -17,15 +17,16 @@ from dnnlib.files import atomic_write
 from dnnlib.notices import notify, notify_once
 from dnnlib.trust import trusting
 from stylegan.choices import CHANNEL_ORDERS
-from stylegan.formats import published, reading, rosinality, safetensors_file
+from stylegan.formats import onnx_file, published, reading, rosinality, safetensors_file
 from stylegan.formats.reading import NETWORKS
+from stylegan.formats.runs import snapshots_of_newest_run
 from stylegan.networks.discriminator import Discriminator
 from torch_utils.misc import copy_params_and_buffers
 from torch_utils.persistence import is_persistent
 
 __all__ = ["NETWORKS", "SUFFIXES", "export_snapshot", "read_snapshot", "write_snapshot"]
 
-SUFFIXES = (".pkl", ".safetensors", ".pt")
+SUFFIXES = (".pkl", ".safetensors", ".pt", ".onnx")
 
 _PROTOCOL = 4  # The newest that the reference's Python 3.7 reads.
 
@@ -49,7 +50,8 @@ def read_snapshot(
     if channel_order not in CHANNEL_ORDERS:
         raise UserError(f"There is no channel order {channel_order!r}. Choose from {', '.join(CHANNEL_ORDERS)}.")
     if isinstance(source, str | os.PathLike):
-        data, name = _fetch(os.fspath(source)), os.fspath(source)
+        name = _file_of(os.fspath(source))
+        data = _fetch(name)
     else:
         data, name = source.read(), str(getattr(source, "name", "the file"))
     try:
@@ -62,6 +64,14 @@ def read_snapshot(
     if force_fp16:
         contents.update({key: _with_fp16(contents[key]) for key in NETWORKS if contents[key] is not None})
     return contents
+
+
+def _file_of(source: str) -> str:
+    """A folder of runs stands for its newest snapshot."""
+    if (folder := local_path(published.resolve(source))) is None or not folder.is_dir():
+        return source
+    notify(f"Using {(newest := snapshots_of_newest_run(folder)[-1])}")
+    return str(newest)
 
 
 def _fetch(source: str) -> bytes:
@@ -96,11 +106,17 @@ def write_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any]) ->
         pickle.dump(stored, file, _PROTOCOL)
 
 
-def export_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any]) -> None:
+def export_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any], truncation_psi: float = 1) -> None:
     """Save what `read_snapshot` gave, in the format that the suffix names: `.pt` is rosinality's."""
     suffix = check_suffix(path)
     if contents["G_ema"] is None:
         raise UserError("There is no generator to export. Use a file that has one.")
+    if suffix == ".onnx":
+        error = onnx_file.write_onnx(path, contents["G_ema"], truncation_psi)
+        notify(f"Under ONNX Runtime, its pictures are within {error:.1g} of PyTorch's.")
+        return
+    if truncation_psi != 1:
+        raise UserError(f"Only .onnx files have their truncation built in. For {suffix}, give --trunc when you sample.")
     if suffix == ".pkl":
         if contents["D"] is None:
             notify("Note: there is no discriminator. NVIDIA's code can sample from this file, but not train on.")

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_utils import kernels
 from torch_utils.kernels.resampling import Padding
 from torch_utils.ops import winograd
 from torch_utils.ops.conv2d_resample import conv2d_resample
@@ -46,7 +47,7 @@ def modulated(
 
     # A lone sample's factors go on the weight when that is the smaller tensor. But path length runs backward under
     # `no_weight_gradients`, which would cut off styles that sat there.
-    if not learns and x.shape[0] == 1 and weight.numel() < x.numel():
+    if not (learns or kernels.are_off()) and x.shape[0] == 1 and weight.numel() < x.numel():
         factors = styles if gains is None else gains.T * styles
         weight, gains = weight * factors[:, :, None, None], None
     else:

@@ -4,9 +4,11 @@ Native code is built, and checked against the portable version, at its first use
 if either fails: `auto` takes the portable path after one warning, and `native` raises. `portable` never tries.
 """
 
+import contextlib
 import os
 import threading
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -23,6 +25,7 @@ _EVERY_OPERATOR = "*"
 _verdicts: dict[selfcheck.Case, bool] = {}
 _failures: dict[tuple[str, str], KernelError] = {}  # By kind of device and operator.
 _checking = threading.Lock()
+_exporting = False
 
 
 def mode() -> str:
@@ -30,6 +33,22 @@ def mode() -> str:
     if chosen not in ("auto", "native", "portable"):
         raise UserError(f"STYLEGAN_KERNELS={chosen} is not known. Set it to auto, native or portable.")
     return chosen
+
+
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """Inside the block only PyTorch's own operators run, as a graph for another runtime needs."""
+    global _exporting
+    before, _exporting = _exporting, True
+    try:
+        yield
+    finally:
+        _exporting = before
+
+
+def are_off() -> bool:
+    """Ask this before looking at sizes, which would fix them in a graph that is being traced."""
+    return _exporting or torch.jit.is_tracing()
 
 
 def use_native(operator: str, x: Tensor, b: Tensor | None, impl: str, trial: selfcheck.Trial, *settings: Any) -> bool:
@@ -40,7 +59,7 @@ def use_native(operator: str, x: Tensor, b: Tensor | None, impl: str, trial: sel
     """
     if impl not in ("cuda", "ref"):
         raise ValueError(f"impl must be 'cuda' (native kernels, on any device) or 'ref' (portable), not {impl!r}")
-    if impl == "ref" or torch.jit.is_tracing():
+    if impl == "ref" or are_off():
         return False
     case = (operator, trial, settings, x.device, x.dtype, packet_channels(x), needs_gradient(x, b))
     if torch.compiler.is_dynamo_compiling():

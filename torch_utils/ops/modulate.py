@@ -54,7 +54,7 @@ def modulate(x: Tensor, scale: Tensor, finish: Finish = NOTHING, impl: str = "cu
     if any(tensor is not None and tensor.device != x.device for tensor in (scale, *finish[:2])):
         raise ValueError(f"the scale and the noise must be on {x.device}, like the input; move them with .to()")
     count, _, height, width = x.shape
-    if x.numel() and finish.can_fuse(count, height, width):
+    if not kernels.are_off() and x.numel() and finish.can_fuse(count, height, width):
         learning = next((t for t in (scale, *finish[:3]) if t is not None and t.requires_grad), None)
         if kernels.use_native("modulate", x, learning, impl, _trial, math.gcd(height * width, 8)):
             return _Modulate.apply(x, scale, *finish[:3], finish.curve())

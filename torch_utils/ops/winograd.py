@@ -25,7 +25,11 @@ _SPEED = {1: 1, 3: 2.5}  # By the size of the weight, against PyTorch's convolut
 
 def suits(x: Tensor, weight: Tensor) -> bool:
     """Whether the kernels take these operands, and are the fastest way."""
-    if not (x.is_cpu and is_channels_last(x) and weight.is_cpu) or torch.is_autocast_enabled("cpu"):
+    if (
+        kernels.are_off()
+        or not (x.is_cpu and is_channels_last(x) and weight.is_cpu)
+        or torch.is_autocast_enabled("cpu")
+    ):
         return False
     count, channels, height, width = x.shape
     if weight.shape[1:] not in ((channels, 1, 1), (channels, 3, 3)) or min(height, width) < weight.shape[2]:

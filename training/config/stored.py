@@ -11,6 +11,7 @@ from dnnlib.errors import InputError, UserError
 from stylegan.data.dataset import Dataset
 from stylegan.data.sources import resolve
 from stylegan.formats.published import PUBLISHED
+from stylegan.formats.runs import snapshots
 from training import checkpoint, run_files
 from training.config.settings import RULES, Settings, spelling
 
@@ -142,5 +143,5 @@ def _names_a_run(settings: Settings) -> bool:
 
 
 def _way_out(path: Path) -> str:
-    last = run_files.snapshots(path)[-1:]
+    last = snapshots(path)[-1:]
     return f"--resume={last[0] if last else 'a snapshot'} starts a new run from its weights."

@@ -14,11 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dnnlib.errors import UserError
-from metrics import weights
-from metrics.weights import Unavailable, read_tensors
+from stylegan.perception import weights
+from stylegan.perception.weights import Unavailable, read_tensors
 from torch_utils.misc import constant
 
 _LPIPS_TAPS = (3, 8, 15, 22, 29)  # The last ReLU of each of VGG's five stages.
+_LEAST_SIDE, _PIXEL_WEIGHT = 64, 1.0  # For ResNet-18 as a perceptual loss.
 
 
 def _standardised(images: Tensor) -> Tensor:
@@ -30,6 +31,12 @@ def _standardised(images: Tensor) -> Tensor:
 def _resized(images: Tensor, side: int) -> Tensor:
     source = images.cpu() if images.is_mps else images  # MPS has lacked this filter in most releases.
     return F.interpolate(source.float(), (side, side), mode="bicubic", antialias=True).clamp(0, 255).to(images.device)
+
+
+def _directions(x: Tensor, gain: Tensor | float) -> Tensor:
+    """Unit vectors of features, flattened so that a squared distance is the mean over positions."""
+    unit = x / (torch.linalg.vector_norm(x, dim=1, keepdim=True) + 1e-10)
+    return (unit * gain).flatten(1) / (x.shape[2] * x.shape[3]) ** 0.5
 
 
 def _filled(build: Callable[[], nn.Module], path: Path) -> Any:
@@ -80,9 +87,11 @@ class Vgg16(nn.Module):
         for index, layer in enumerate(self.network.features[: _LPIPS_TAPS[-1] + 1]):
             x = layer(x)
             if index in _LPIPS_TAPS:
-                unit = x / (torch.linalg.vector_norm(x, dim=1, keepdim=True) + 1e-10)
-                parts.append((unit * next(gains)).flatten(1) / (x.shape[2] * x.shape[3]) ** 0.5)
+                parts.append(_directions(x, next(gains)))
         return torch.cat(parts, 1)
+
+    def perceptual(self, images: Tensor) -> Tensor:
+        return self(images, resize_images=False, return_lpips=True)
 
 
 class LpipsGains(nn.Module):
@@ -107,6 +116,15 @@ class ResNet18(nn.Module):
 
     def forward(self, images: Tensor, return_features: bool = True) -> Tensor:
         return self.network(_standardised(_resized(images, 64)).contiguous(memory_format=torch.channels_last))
+
+    def perceptual(self, images: Tensor) -> Tensor:
+        """Vectors made as for LPIPS, but with equal weights. Pixels count too: the first layer has a stride."""
+        net, side = self.network, max(images.shape[2], _LEAST_SIDE)
+        x = _standardised(F.interpolate(images, (side, side), mode="bilinear"))
+        parts = [x.flatten(1) * (_PIXEL_WEIGHT / x[0].numel()) ** 0.5]
+        for stage in (nn.Sequential(net.conv1, net.bn1, net.relu), nn.Sequential(net.maxpool, net.layer1), net.layer2):
+            parts.append(_directions(x := stage(x), 1))
+        return torch.cat(parts, 1)
 
 
 class Dinov2(nn.Module):

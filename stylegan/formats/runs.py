@@ -1,0 +1,21 @@
+"""Finding the snapshots that training has left in a folder."""
+
+from pathlib import Path
+
+from dnnlib.errors import InputError
+
+MODEL_SUFFIXES = (".pkl", ".safetensors", ".pt", ".pth")
+"""Those that model files usually have. Reading goes by their contents."""
+
+
+def snapshots(run_dir: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(run_dir.glob("network-snapshot-[0-9]*.pkl"))
+
+
+def snapshots_of_newest_run(folder: Path) -> list[Path]:
+    """Of the run in `folder`, or else of the last run below it that has any."""
+    for run_dir in [folder, *sorted(folder.glob("[0-9]*/"), reverse=True)]:
+        if found := snapshots(run_dir):
+            return found
+    raise InputError(f"{folder} holds no network-snapshot-*.pkl. Give a model file, or the folder of a training run.")

@@ -1,0 +1,1 @@
+"""Pretrained networks that see pictures much as people do. Metrics and projection compare their features."""

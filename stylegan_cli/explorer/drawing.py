@@ -1,0 +1,86 @@
+"""From the state of the page's controls to its pictures."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from dnnlib.errors import UserError
+from stylegan import inspection
+from stylegan.devices import seeded
+from stylegan.directions import Edit, edit_offset
+from stylegan.mixing import mixed, style_rows
+from stylegan.sampling import can_move, map_seeds, synthesize
+from stylegan_cli.explorer.shelf import Model
+
+IMAGE = "(the image)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Controls:
+    """Each field is the value of the control of that name."""
+
+    seed: int | None
+    class_idx: int | None
+    psi: float
+    cutoff: int
+    noise: str
+    noise_seed: int | None
+    mix_seed: int | None
+    mix_styles: list[int]
+    method: str
+    direction: int
+    amount: float
+    edit_styles: list[int]
+    x: float
+    y: float
+    angle: float
+    layer: str
+    channel: int
+    three_channels: bool
+    gain: float
+    normalise: bool
+
+
+class Drawing(NamedTuple):
+    ws: Tensor
+    picture: np.ndarray
+    activations: np.ndarray
+    spectrum: np.ndarray
+    summary: str
+
+
+def draw(model: Model, controls: Controls, projected: Tensor | None = None) -> Drawing:
+    """A `projected` w takes the place of the seed."""
+    G, ws = model.G, _styles(model, controls, projected)
+    motion = {"translate": (controls.x, controls.y), "rotate": controls.angle} if can_move(G) else {}
+    with seeded(_seed(controls.noise_seed), ws.device), inspection.watching(G, controls.layer) as outputs:
+        (picture,) = synthesize(G, ws, noise_mode=controls.noise, **motion)  # type: ignore[arg-type]
+    planes = outputs.get(controls.layer, ws.new_tensor(picture).permute(2, 0, 1) / 127.5 - 1)
+    count = 3 if controls.three_channels and len(planes) >= 3 else 1
+    first = min(int(controls.channel), len(planes) - count)
+    shown = inspection.show_channels(planes[first : first + count], controls.gain, controls.normalise)
+    summary = f"{inspection.describe_activations(planes)}. Showing from channel {first}."
+    return Drawing(ws, picture, shown, inspection.show_spectrum(planes), summary)
+
+
+def layer_names(model: Model) -> list[str]:
+    with inspection.watching(model.G, IMAGE) as outputs:
+        next(synthesize(model.G, map_seeds(model.G, [0], class_idx=0 if model.G.c_dim else None)))
+    return [IMAGE, *outputs]
+
+
+def _styles(model: Model, controls: Controls, projected: Tensor | None) -> Tensor:
+    G = model.G
+    seeds, class_idx = [_seed(controls.seed), _seed(controls.mix_seed)], (controls.class_idx or 0) if G.c_dim else None
+    ws, donor = map_seeds(G, seeds, controls.psi, class_idx, int(controls.cutoff)).split(1)
+    ws = mixed(ws if projected is None else projected.to(ws), donor, style_rows(G, controls.mix_styles))
+    edit = Edit(controls.method, int(controls.direction), controls.amount, controls.edit_styles)
+    return ws + edit_offset(G, [edit], model.directions).to(ws) if controls.amount else ws
+
+
+def _seed(value: int | None) -> int:
+    if value is None or not 0 <= value < 2**32:
+        raise UserError(f"A seed is a whole number from 0 to {2**32 - 1}.")
+    return int(value)

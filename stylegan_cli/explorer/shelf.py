@@ -1,0 +1,75 @@
+"""The models that the explorer may open. The page names them by label, and never sends a path."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dnnlib.download import local_path
+from dnnlib.errors import UserError
+from stylegan.formats import published
+from stylegan.formats.runs import MODEL_SUFFIXES
+from stylegan.loading import load
+from training import checkpoint
+
+
+@dataclass
+class Model:
+    label: str
+    G: Any
+    folder: Path | None  # Where the run's records are, if the explorer was given that folder.
+    directions: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Shelf:
+    def __init__(self, sources: Sequence[str | os.PathLike[str]], device: torch.device) -> None:
+        self._sources, self._device = [os.fspath(source) for source in sources], device
+        self._open: Model | None = None
+        for source in self._sources:
+            if (path := local_path(published.resolve(source))) and not path.exists():
+                raise UserError(f"{source} does not exist. Give model files, or folders of models or runs.")
+        if not self.labels():
+            raise UserError(f"There is no model in {', '.join(self._sources)}. Give the folder of a training run.")
+
+    def labels(self) -> list[str]:
+        """Folders are read anew, so a run that is still going adds its snapshots. Within each, the newest is first."""
+        return list(self._entries())
+
+    def open(self, label: str) -> Model:
+        """Only the last model stays in memory."""
+        if self._open is None or self._open.label != label:
+            if (entry := self._entries().get(label)) is None:
+                raise UserError("That model is no longer there. Refresh the list.")
+            self._open = None
+            self._open = Model(label, load(entry[0], self._device), entry[1])
+        return self._open
+
+    def _entries(self) -> dict[str, tuple[str, Path | None]]:
+        entries: dict[str, tuple[str, Path | None]] = {}
+        for source in self._sources:
+            if (folder := local_path(published.resolve(source))) and folder.is_dir():
+                for path in sorted(_models_below(folder), reverse=True):
+                    label = path.relative_to(folder).as_posix() if len(self._sources) == 1 else path.as_posix()
+                    entries[_printable(label)] = str(path), path.parent
+            else:
+                entries[_printable(source)] = source, None
+        return entries
+
+
+def _models_below(folder: Path) -> Iterator[Path]:
+    """Links that lead out of the folder are not followed."""
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        checkpoints = checkpoint.find(Path(parent))
+        for path in (Path(parent, name) for name in names):
+            is_model = path.suffix.lower() in MODEL_SUFFIXES and path not in checkpoints
+            if is_model and path.resolve().is_relative_to(folder.resolve()):
+                yield path
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()

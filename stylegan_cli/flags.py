@@ -1,0 +1,80 @@
+"""Flags that several commands have."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from dnnlib import trust
+from stylegan.choices import CHANNEL_ORDERS, DETECTORS, NOISE_MODES, PRECISIONS
+from stylegan_cli.common import MAX_SEED, environment, parse_number, parse_path
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+SEED = click.IntRange(0, MAX_SEED)
+
+
+def together(*flags: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for flag in reversed(flags):
+            command = flag(command)
+        return command
+
+    return decorate
+
+
+network = click.option(
+    "--network", metavar="FILE", required=True, help="A model: a file, a URL, a published name, or a folder of runs."
+)
+outdir = click.option("--outdir", type=parse_path, metavar="DIR", required=True, help="Where the pictures go.")
+truncation = click.option(
+    "--trunc",
+    "truncation_psi",
+    type=parse_number,
+    metavar="FLOAT",
+    default=1.0,
+    help="Below 1 trades variety for quality.",
+)
+class_choice = click.option("--class", "class_idx", metavar="CLASS", help="A conditional network's, by name or number.")
+noise_mode = click.option(
+    "--noise-mode", type=click.Choice(NOISE_MODES), default="const", help="StyleGAN2's fine detail."
+)
+computing = together(
+    click.option("--device", default="auto", help="auto, cpu, cuda or mps."),
+    click.option("--precision", type=click.Choice(PRECISIONS), default="auto", help="auto is fp16 on CUDA, else fp32."),
+)
+
+
+def model_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """How model files are read. The answers go into the environment, which a run's other processes inherit."""
+
+    def setting(variable: str) -> dict[str, Any]:
+        def export(ctx: click.Context, _: click.Parameter, value: bool | str | None) -> None:
+            if value:
+                ctx.with_resource(environment(variable, "1" if value is True else value))
+
+        return {"callback": export, "expose_value": False}
+
+    trusting = click.option(
+        "--trust-code", is_flag=True, help="Run the code that a model file carries or names.", **setting(trust.VARIABLE)
+    )
+    ordering = click.option(
+        "--channel-order",
+        type=click.Choice(CHANNEL_ORDERS),
+        help="What an MMGeneration file was trained on. auto asks its config, and assumes bgr.",
+        **setting("STYLEGAN_CHANNEL_ORDER"),
+    )
+    return trusting(ordering(command))
+
+
+def detector_flag(command: Callable[..., None]) -> Callable[..., None]:
+    def export(ctx: click.Context, _: click.Parameter, pairs: Sequence[str]) -> None:
+        for name, _equals, source in (pair.partition("=") for pair in pairs):
+            if name not in DETECTORS or not source:
+                raise click.BadParameter(f"Write NAME=PATH, where NAME is one of {', '.join(DETECTORS)}.")
+            ctx.with_resource(environment(f"STYLEGAN_DETECTOR_{name.upper()}", source))
+
+    explanation = "A metric's weights from a file or a hub repository, such as dinov2=facebook/dinov2-base."
+    return click.option(
+        "--detector", metavar="NAME=PATH", multiple=True, callback=export, expose_value=False, help=explanation
+    )(command)

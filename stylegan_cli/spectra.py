@@ -1,0 +1,130 @@
+"""`stylegan spectra`."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dnnlib.errors import UserError
+from stylegan_cli import flags
+from stylegan_cli.common import HELP, Command, parse_number, parse_path, progress_bar
+
+_source = flags.together(
+    click.option("--source", metavar="PATH", required=True, help="A dataset, or a model file."),
+    click.option("--num", type=click.IntRange(min=1), help="Pictures to use. A dataset's default is all."),
+    click.option("--seed", type=flags.SEED, default=0, help="Chooses them."),
+    flags.computing,
+    flags.model_flags,
+)
+
+
+def _plotting(smooth: float) -> Callable[..., Any]:
+    return flags.together(
+        click.option(
+            "--save", type=parse_path, metavar="FILE", help="Write the plot here instead of opening a window."
+        ),
+        click.option("--dpi", type=click.FloatRange(10, 2000), default=100, help="Of that plot."),
+        click.option("--smooth", type=click.FloatRange(0, 100), default=smooth, help="A blur, in cycles per image."),
+    )
+
+
+@click.group(context_settings=HELP | {"show_default": True})
+def spectra() -> None:
+    """Compare the average spectra of real and generated pictures.
+
+    \b
+    python avg_spectra.py stats --source=photos/
+    python avg_spectra.py calc --source=photos/ --dest=real.npz --mean=112.7 --std=69.5
+    python avg_spectra.py calc --source=network.pkl --num=1000 --dest=fake.npz --mean=112.7 --std=69.5
+    python avg_spectra.py heatmap real.npz --save=real.png
+    python avg_spectra.py slices real.npz fake.npz --save=both.png
+    """
+
+
+@spectra.command(cls=Command)
+@_source
+def stats(**source: Any) -> None:
+    """Print the --mean and --std that calc needs."""
+    from stylegan.spectra import pixel_statistics
+
+    with _pictures(**source) as pictures:
+        click.echo("--mean={:g} --std={:g}".format(*pixel_statistics(pictures)))
+
+
+@spectra.command(cls=Command)
+@_source
+@click.option("--dest", type=parse_path, metavar="FILE", required=True, help="The .npz to write.")
+@click.option("--mean", type=parse_number, metavar="FLOAT", required=True, help="Of the real pictures.")
+@click.option("--std", type=parse_number, metavar="FLOAT", required=True, help="Of the real pictures.")
+@click.option("--beta", type=click.FloatRange(0, 100), default=8, help="Of the Kaiser window.")
+@click.option("--interp", type=click.IntRange(min=1), default=4, help="Frequencies per cycle per image.")
+def calc(dest: Path, mean: float, std: float, beta: float, interp: int, **source: Any) -> None:
+    """Save the average spectrum of a dataset or a network."""
+    import stylegan
+
+    with _pictures(**source) as pictures:
+        dest.parent.mkdir(parents=True, exist_ok=True)
+        stylegan.average_spectrum(pictures, mean, std, beta, interp).save(dest)
+    click.echo(f"Wrote {dest}")
+
+
+@spectra.command(cls=Command)
+@click.argument("npz_file", type=parse_path)
+@_plotting(smooth=1.25)
+def heatmap(npz_file: Path, save: Path | None, dpi: float, smooth: float) -> None:
+    """Plot a spectrum over both frequencies."""
+    from stylegan import spectrum_plots
+    from stylegan.spectra import Spectrum
+
+    with _figure(save, dpi) as figure:
+        spectrum_plots.heatmap(Spectrum.read(npz_file), smooth, figure)
+
+
+@spectra.command(cls=Command)
+@click.argument("npz_files", type=parse_path, nargs=-1, required=True)
+@_plotting(smooth=0)
+def slices(npz_files: tuple[Path, ...], save: Path | None, dpi: float, smooth: float) -> None:
+    """Plot several spectra along the x axis and the diagonal."""
+    from stylegan import spectrum_plots
+    from stylegan.spectra import Spectrum
+
+    name = str if len({path.stem for path in npz_files}) < len(npz_files) else lambda path: path.stem
+    with _figure(save, dpi) as figure:
+        spectrum_plots.slices({name(path): Spectrum.read(path) for path in npz_files}, smooth, figure)
+
+
+@contextlib.contextmanager
+def _pictures(source: str, num: int | None, seed: int, device: str, precision: str) -> Iterator[Any]:
+    import stylegan
+    from stylegan.spectra import pictures_of
+
+    count, pictures = pictures_of(source, num, seed, device)
+    with stylegan.use_precision(precision):
+        yield progress_bar(pictures, count)
+
+
+@contextlib.contextmanager
+def _figure(save: Path | None, dpi: float) -> Iterator[Any]:
+    """An empty figure, which is saved or shown after the block."""
+    from matplotlib import pyplot
+    from matplotlib.figure import Figure
+
+    from dnnlib.files import atomic_write
+
+    if save is None:
+        figure = pyplot.figure(dpi=dpi)
+        if figure.canvas.required_interactive_framework is None:
+            raise UserError("There is no screen to open a window on. Add --save=plot.png.")
+        yield figure
+        pyplot.show()
+        return
+    figure, kind = Figure(), save.suffix[1:].lower()
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise UserError(f"The suffix of {save} names no format for plots. Use .png, .pdf or .svg.")
+    yield figure
+    save.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(save) as file:
+        figure.savefig(file, format=kind, dpi=dpi)
+    click.echo(f"Wrote {save}")
