@@ -2,16 +2,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark matrix
+.PHONY: demo test test-slow lint benchmark matrix
 
 demo: .venv/.base
 	$(BIN)/python train.py --cfg=demo --outdir=training-runs/demo
-	$(BIN)/python generate.py --seeds=0-63 --trunc=0.7 --grid --outdir=out/demo \
-		--network="$$(ls -t training-runs/demo/*/network-snapshot-*.pkl | head -n 1)"
+	$(BIN)/python generate.py --seeds=0-63 --trunc=0.7 --grid --outdir=out/demo --network=training-runs/demo
 
 # Most tests are too small to fill two cores, so they run side by side. Idle threads must then sleep, not spin.
-test: .venv/.dev .venv/.cuda-tools
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist=worksteal
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist=worksteal
+
+test: .venv/.dev
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/.dev .venv/.cuda-tools
+	$(PYTEST) -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

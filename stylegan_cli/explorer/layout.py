@@ -22,8 +22,9 @@ def lay_out(labels: list[str]) -> SimpleNamespace:
     """Call this inside `gr.Blocks`. The components are attributes of the result."""
     ui = SimpleNamespace()
     with gr.Row(equal_height=True):
-        ui.model = gr.Dropdown(labels, value=labels[0], label="Model", scale=6)
-        ui.refresh = gr.Button("Refresh the list", scale=1)
+        ui.model = gr.Dropdown(labels, value=labels[0], label="Model", scale=4)
+        ui.refresh = gr.Button("Refresh", scale=1, min_width=100)
+        ui.message = gr.Textbox(label="Messages", interactive=False, scale=6, elem_id="message")
     with gr.Row():
         with gr.Column(scale=5):
             _controls(ui)
@@ -47,21 +48,21 @@ def _controls(ui: SimpleNamespace) -> None:
         ui.direction = gr.Slider(0, 63, 0, step=1, label="Direction")
         ui.amount = gr.Slider(-5, 5, 0, step=0.1, label="Amount")
         ui.edit_styles = gr.CheckboxGroup([], label="Styles edited")
-    with gr.Tab("Noise") as ui.noise_tab:
-        ui.noise = gr.Radio(list(NOISE_MODES), value="const", label="Noise")
+    with gr.Tab("Noise"):
+        ui.noise = gr.Radio(list(NOISE_MODES), value="const", label="Noise", info="Only StyleGAN2 has noise.")
         ui.noise_seed = gr.Number(0, label="Seed of the random noise", precision=0)
-    with gr.Tab("Move") as ui.move_tab:
+    with gr.Tab("Move"):
+        gr.Markdown("Only StyleGAN3 can move its pictures.")
         ui.x, ui.y = (gr.Slider(-1, 1, 0, step=0.005, label=label) for label in ("Right", "Down"))
         ui.angle = gr.Slider(-180, 180, 0, step=1, label="Degrees anticlockwise")
     with gr.Tab("Project"):
-        ui.upload = gr.File(label="A picture", height=110, elem_id="upload")
+        ui.upload = gr.File(label="A picture", height=140, elem_id="upload")
         with gr.Row():
             ui.space = gr.Radio(list(SPACES), value=SPACES[0], label="Space")
             ui.loss = gr.Radio(list(PERCEPTUAL_LOSSES), value=PERCEPTUAL_LOSSES[0], label="Loss")
         ui.steps = gr.Slider(10, 2000, 500, step=10, label="Steps")
         with gr.Row():
             ui.project, ui.forget = gr.Button("Project it", variant="primary"), gr.Button("Back to the seed")
-    ui.message = gr.Textbox(label="Messages", interactive=False, lines=2, elem_id="message")
 
 
 def _displays(ui: SimpleNamespace) -> None:
@@ -72,7 +73,7 @@ def _displays(ui: SimpleNamespace) -> None:
     with gr.Tab("Picture"):
         ui.picture = image("Picture", 512)
         with gr.Row():
-            ui.image_file, ui.w_file = gr.DownloadButton("Download the picture"), gr.DownloadButton("Download its w")
+            ui.image_file, ui.w_file = gr.DownloadButton("Download it"), gr.DownloadButton("Download its w")
             ui.capture = gr.Button("Save on the server")
     with gr.Tab("Layers"):
         with gr.Row():
@@ -100,6 +101,6 @@ def fitted(model: Model, class_idx: int | None, layer: str, mix_styles: list[int
         "layer": gr.update(choices=layers, value=layer if layer in layers else IMAGE),
         "mix_styles": gr.update(choices=styles, value=[row for row in mix_styles if row in styles]),
         "edit_styles": gr.update(choices=styles, value=styles),
-        "noise_tab": gr.update(visible=not can_move(G)),
-        "move_tab": gr.update(visible=can_move(G)),
+        **{name: gr.update(interactive=not can_move(G)) for name in ("noise", "noise_seed")},
+        **{name: gr.update(interactive=can_move(G)) for name in ("x", "y", "angle")},
     }

@@ -30,7 +30,7 @@ _KEPT = 50  # Drawings on disk.
 _CONTROLS = [field.name for field in dataclasses.fields(Controls)]
 _VIEW = ["model", "projected", *_CONTROLS]
 _SHOWN = ["picture", "activations", "spectrum", "summary", "image_file", "w_file"]
-_FITTED = ["class_idx", "layer", "mix_styles", "edit_styles", "noise_tab", "move_tab", "curves"]
+_FITTED = ["class_idx", "layer", "mix_styles", "edit_styles", "noise", "noise_seed", "x", "y", "angle", "curves"]
 
 
 class _Actions:
