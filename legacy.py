@@ -10,7 +10,10 @@ __all__ = ["convert_tf_discriminator", "convert_tf_generator", "load_network_pkl
 
 
 def load_network_pkl(f: IO[bytes], force_fp16: bool = False) -> dict[str, Any]:
-    """The dict of `G`, `D`, `G_ema`, `augment_pipe` and `training_set_kwargs` in a model file. No code in it is run."""
+    """The dict of `G`, `D`, `G_ema`, `augment_pipe` and `training_set_kwargs` in a model file.
+
+    No code in it is run, unless `STYLEGAN_TRUST_CODE` is set.
+    """
     return read_snapshot(f, force_fp16=force_fp16, needs_discriminator=False)
 
 

@@ -21,7 +21,9 @@ def project(
     pixels, seed = target.detach().permute(1, 2, 0).cpu().numpy(), int(torch.randint(2**32, ()))
     progress = (lambda distance: print(f"distance {distance:.4f}")) if verbose else lambda distance: None
     options = projection.Schedule(**schedule)
-    found = projection.project(copy.deepcopy(G).to(device), pixels, options, seed=seed, progress=progress)
+    found = projection.project(
+        copy.deepcopy(G).to(device), pixels, options, fit_noise=True, seed=seed, progress=progress
+    )
     return found.path.contiguous().to(device)
 
 

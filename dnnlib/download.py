@@ -1,5 +1,6 @@
 """Opening paths and URLs alike, with a cache of downloads that resume after a break."""
 
+import contextlib
 import email.message
 import hashlib
 import io
@@ -9,6 +10,7 @@ import tempfile
 import time
 import urllib.parse
 import urllib.request
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +65,17 @@ def open_url(
 def find_local(source: str | os.PathLike[str], cache_dir: str | None = None) -> Path | None:
     """The path that `source` names, or its finished download. `None` if getting it would take the network."""
     return local_path(source) or min(_folder(cache_dir).glob(_cache_prefix(os.fspath(source)) + "*"), default=None)
+
+
+@contextlib.contextmanager
+def naming_the_download(source: str) -> Iterator[None]:
+    """A refusal of a downloaded file also says where its copy lies."""
+    try:
+        yield
+    except InputError as error:
+        if local_path(source) is None and (kept := find_local(source)):
+            raise InputError(f"{error} The download is kept as {kept}; delete that to fetch it anew.") from error
+        raise
 
 
 def _folder(cache_dir: str | None) -> Path:

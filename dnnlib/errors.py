@@ -9,3 +9,8 @@ class UserError(Exception):
 
 class InputError(UserError, OSError):
     """A dataset, model file or download that cannot be read."""
+
+
+def first_line(error: BaseException) -> str:
+    """Of its message, or its type if it has none."""
+    return str(error).partition("\n")[0] or type(error).__name__

@@ -45,9 +45,7 @@ class MetricOptions:
             raise ValueError(f"rank {rank} of num_gpus={num_gpus} needs a process group of that size")
         self.G, self.G_kwargs, self.dataset_kwargs = G, EasyDict(G_kwargs), EasyDict(dataset_kwargs)
         self.num_gpus, self.rank, self.cache = num_gpus, rank, cache
-        self.device = torch.device(device) if device else pick_device()
-        if device is None and self.device.type == "cuda":
-            self.device = torch.device("cuda", distributed.local_rank())
+        self.device = torch.device(device) if device else distributed.own_device(pick_device())
         self.progress = progress.sub() if progress and rank == 0 else ProgressMonitor()
         self.num_samples, self.seed, self.picture, self.abort_fn = num_samples, seed, picture, abort_fn
         self.facts: dict[str, Any] = {}  # The detector and the counts, for the result.

@@ -8,13 +8,15 @@ from typing import Any
 from dnnlib import EasyDict
 from dnnlib.download import local_path
 from dnnlib.errors import UserError
+from dnnlib.notices import notify
 from dnnlib.trust import is_trusted
 from metrics.metric_main import calc_metric, check_metrics, fetch_detectors, look_up, report_metric
 from metrics.options import MetricOptions
 from metrics.progress import ProgressMonitor
 from stylegan.data.sources import resolve
 from stylegan.devices import pick_device
-from stylegan.formats.snapshot import read_snapshot
+from stylegan.formats.runs import OPTIONS
+from stylegan.formats.snapshot import file_of, read_snapshot
 from stylegan.networks.precision import use_precision
 from stylegan.sampling import can_move
 from torch_utils import distributed
@@ -41,21 +43,20 @@ def score(
     """
     for name in metrics:
         look_up(name)
-    snapshot = read_snapshot(network, needs_discriminator=False)
+    snapshot = read_snapshot(network := file_of(network), needs_discriminator=False)
     if (G := snapshot["G_ema"]) is None:
         raise UserError(f"{network} has no generator. Give a whole snapshot.")
     check_metrics(metrics, can_move(G))
     dataset_kwargs = _dataset_kwargs(G, data, snapshot["training_set_kwargs"])
     if dataset_kwargs and mirror is not None:
         dataset_kwargs["xflip"] = mirror
-    target = pick_device(device)
     options |= {"num_gpus": distributed.world_size(), "rank": distributed.rank()}
-    options["device"] = f"cuda:{(target.index or 0) + distributed.local_rank()}" if target.type == "cuda" else target
+    options["device"] = distributed.own_device(pick_device(device))
     for name in metrics:
         fetch_detectors(name, MetricOptions(**options))
 
     path = local_path(network)
-    run_dir = path.parent if path and path.is_file() and (path.parent / "training_options.json").exists() else None
+    run_dir = path.parent if path and path.is_file() and (path.parent / OPTIONS).exists() else None
     picture = Path(run_dir or "", f"memorisation-{re.sub(r'[^A-Za-z0-9_-]', '_', Path(network).stem)}.png")
     results = []
     with use_precision(precision):
@@ -82,5 +83,6 @@ def _dataset_kwargs(G: Any, data: str | None, stored: Any) -> dict[str, Any]:
     if stored.get("class_name") not in _STOCK_NAMES:
         return dict(stored) if is_trusted() else {}
     if not isinstance(path := stored.get("path"), str) or not Path(path).exists():
+        notify(f"Note: the snapshot's data, {path!r}, is not on this machine.")
         return {}
     return {"class_name": _DATASET, **{key: stored[key] for key in _STORED_KEYS if key in stored}, **shape}

@@ -10,6 +10,7 @@ import torch
 
 from dnnlib.errors import UserError
 from metrics.options import MetricOptions
+from stylegan.devices import seeded
 from torch_utils import distributed
 
 Result = TypeVar("Result")
@@ -35,23 +36,13 @@ def batches(
         def own(start: int = start) -> list[Result]:
             if opts.abort_fn and opts.abort_fn():
                 raise Failed("It was interrupted.")
-            with torch.random.fork_rng([opts.device] if opts.device.type == "cuda" else []), torch.no_grad():
-                _seed(zlib.crc32(f"{opts.seed} {start}".encode()), opts.device)
+            seed = zlib.crc32(f"{opts.seed} {start}".encode())
+            with seeded(seed, torch.device("cpu")), seeded(seed, opts.device), torch.no_grad():
                 return [work(range(start, min(start + size, count)))] if start < count else []
 
         for results in on_all(opts, own):
             yield from results
         progress.update(min(first + size * opts.num_gpus, count))
-
-
-def _seed(seed: int, device: torch.device) -> None:
-    """`torch.manual_seed` would reach every GPU."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
-    elif device.type == "mps":
-        torch.mps.manual_seed(seed)
 
 
 def on_all(opts: MetricOptions, work: Callable[[], Result]) -> list[Result]:

@@ -4,6 +4,7 @@ from dnnlib.errors import UserError
 
 ARCHITECTURES = ("orig", "skip", "resnet")
 CHANNEL_ORDERS = ("auto", "rgb", "bgr")
+CHANNEL_ORDER_VARIABLE = "STYLEGAN_CHANNEL_ORDER"
 DETECTORS = ("inception", "vgg16", "lpips", "resnet18", "dinov2")
 DIFFAUGMENT_STEPS = ("color", "translation", "cutout")
 DIRECTION_METHODS = ("pca", "sefa")
@@ -23,6 +24,11 @@ _TRANSFORMS = {
 }
 PIPELINES = _TRANSFORMS | {"bgcfnc"[:count]: sum(list(_TRANSFORMS.values())[:count], ()) for count in range(2, 7)}
 """The transforms that each `--augpipe` turns on: one group, or the first few groups by their initials."""
+
+
+def detector_variable(name: str) -> str:
+    """The environment variable that says where a detector's weights are."""
+    return f"STYLEGAN_DETECTOR_{name.upper()}"
 
 
 def parse_names(text: str) -> list[str]:

@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,8 @@ from torch import Tensor
 from dnnlib.errors import InputError, UserError
 from stylegan.data.image_folder import ImageFolderDataset
 from stylegan.devices import seeded
-from stylegan.formats import published
 from stylegan.formats.arrays_file import read_array, write_arrays
-from stylegan.formats.runs import MODEL_SUFFIXES
+from stylegan.formats.description import is_model
 from stylegan.images import quantise
 from stylegan.loading import load
 
@@ -41,15 +39,21 @@ class Spectrum(NamedTuple):
 
 
 def pictures_of(
-    source: str, count: int | None = None, seed: int = 0, device: str | torch.device = "cpu"
+    source: str,
+    count: int | None = None,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    resolution: int | None = None,
 ) -> tuple[int, Iterator[Tensor]]:
     """How many CHW uint8 pictures a dataset or a model file gives, and those pictures."""
-    if Path(published.resolve(source)).suffix.lower() not in MODEL_SUFFIXES:
-        dataset = ImageFolderDataset(source, resize=True, max_size=count, random_seed=seed)
+    if not is_model(source):
+        dataset = ImageFolderDataset(source, resolution, resize=True, max_size=count, random_seed=seed)
         return len(dataset), _read(dataset)
     if count is None:
         raise UserError("A network makes any number of pictures. Say how many with --num.")
     G = load(source, device)
+    if resolution not in (None, G.img_resolution):
+        raise UserError(f"{source} draws at {G.img_resolution} px. Give that --resolution to the dataset instead.")
     return count, (_draw(G, (seed + index) % 2**32) for index in range(count))
 
 

@@ -39,6 +39,6 @@ def export(network: str, dest: Path, truncation_psi: float) -> None:
     """Save a model in the format that the name of --dest asks for."""
     from stylegan.formats.snapshot import check_suffix, export_snapshot, read_snapshot
 
-    check_suffix(dest)
-    export_snapshot(dest, read_snapshot(network), truncation_psi)
+    is_whole = check_suffix(dest) != ".onnx"
+    export_snapshot(dest, read_snapshot(network, needs_discriminator=is_whole), truncation_psi)
     click.echo(f"Wrote {dest}")

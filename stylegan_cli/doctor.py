@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     import torch
 
 _TRIAL_SECONDS = 400  # No step starts after this, which leaves the last one more than a minute of the eight.
-_GRAPH_SECONDS = 80
 
 
 @click.command(cls=Command, context_settings=HELP)
@@ -100,17 +99,13 @@ def report_trial(device: "torch.device", deadline: float) -> bool:
 
     healthy = True
     click.echo("\n| Training with ADA | Batch | sec/kimg | Peak GiB | Waits | Finite |\n|---|---|---|---|---|---|")
-    # Graphs come last, as a recording that fails may leave the device unusable. Some time is kept for them.
-    runs = [(configuration, deadline - _GRAPH_SECONDS) for configuration in trial.CONFIGURATIONS]
-    if device.type == "cuda":
-        runs += [(configuration._replace(cuda_graphs=True), deadline) for configuration in trial.CONFIGURATIONS]
-    for configuration, limit in runs:
-        if outcome := trial.try_training(configuration, device, limit):
+    for configuration, outcome in trial.try_all(device, deadline):
+        if isinstance(outcome, trial.Outcome):
             batch, speed, peak, waits, is_finite = outcome
             cells = f"{batch} | {speed:.1f} | {peak:.1f} | {waits} | {'yes' if is_finite else 'NO'}"
             healthy = healthy and is_finite
         else:
-            cells = f"out of {'time' if time.monotonic() > limit else 'memory'} | | | |"
+            cells = f"out of {outcome} | | | |"
         graphs = ", --cuda-graphs" if configuration.cuda_graphs else ""
         click.echo(f"| {configuration.preset}, {configuration.resolution} px{graphs} | {cells} |")
     return healthy

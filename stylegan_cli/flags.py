@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 from dnnlib import trust
-from stylegan.choices import CHANNEL_ORDERS, DETECTORS, NOISE_MODES, PRECISIONS
+from stylegan.choices import (
+    CHANNEL_ORDER_VARIABLE,
+    CHANNEL_ORDERS,
+    DETECTORS,
+    NOISE_MODES,
+    PRECISIONS,
+    detector_variable,
+)
 from stylegan_cli.common import MAX_SEED, environment, parse_number, parse_path
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -62,7 +69,7 @@ def model_flags(command: Callable[..., None]) -> Callable[..., None]:
         "--channel-order",
         type=click.Choice(CHANNEL_ORDERS),
         help="What an MMGeneration file was trained on. auto asks its config, and assumes bgr.",
-        **setting("STYLEGAN_CHANNEL_ORDER"),
+        **setting(CHANNEL_ORDER_VARIABLE),
     )
     return trusting(ordering(command))
 
@@ -72,7 +79,7 @@ def detector_flag(command: Callable[..., None]) -> Callable[..., None]:
         for name, _equals, source in (pair.partition("=") for pair in pairs):
             if name not in DETECTORS or not source:
                 raise click.BadParameter(f"Write NAME=PATH, where NAME is one of {', '.join(DETECTORS)}.")
-            ctx.with_resource(environment(f"STYLEGAN_DETECTOR_{name.upper()}", source))
+            ctx.with_resource(environment(detector_variable(name), source))
 
     explanation = "A metric's weights from a file or a hub repository, such as dinov2=facebook/dinov2-base."
     return click.option(

@@ -11,7 +11,7 @@ from stylegan_cli.common import HELP, Command
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
-@click.option("--network", metavar="FILE", required=True, help="A model file: a path, a URL or a published name.")
+@flags.network
 @click.option("--metrics", "names", metavar="NAMES", default="fid50k_full", help="Comma-separated.")
 @click.option("--data", metavar="PATH", help="The real pictures, if not where the snapshot says.")
 @click.option("--mirror", type=bool, metavar="BOOL", help="Add their mirror images, for the metrics that allow it.")

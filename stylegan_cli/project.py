@@ -20,7 +20,9 @@ from stylegan_cli.common import HELP, Command, known_class, make_outdir, parse_p
 @click.option("--num-steps", type=click.IntRange(min=1), default=1000, help="Of the search.")
 @click.option("--space", type=click.Choice(SPACES), default="w", help="w+ gives each layer a w of its own.")
 @click.option("--loss", type=click.Choice(PERCEPTUAL_LOSSES), default="lpips", help="resnet18 is smaller and faster.")
-@click.option("--fit-noise", type=bool, metavar="BOOL", default=True, help="Let StyleGAN2's noise take up fine detail.")
+@click.option(
+    "--fit-noise", type=bool, metavar="BOOL", default=False, help="Fit StyleGAN2's noise too, as NVIDIA does."
+)
 @click.option("--tune-steps", type=click.IntRange(min=0), default=0, help="Then tune the network too. Try 350.")
 @click.option("--seed", type=flags.SEED, default=303, help="Of the search.")
 @click.option("--save-video", type=bool, metavar="BOOL", default=True, help="Show the search in proj.mp4.")

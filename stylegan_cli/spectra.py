@@ -15,6 +15,7 @@ _source = flags.together(
     click.option("--source", metavar="PATH", required=True, help="A dataset, or a model file."),
     click.option("--num", type=click.IntRange(min=1), help="Pictures to use. A dataset's default is all."),
     click.option("--seed", type=flags.SEED, default=0, help="Chooses them."),
+    click.option("--resolution", type=click.IntRange(min=1), help="Crop and resize a dataset to this side."),
     flags.computing,
     flags.model_flags,
 )
@@ -96,11 +97,11 @@ def slices(npz_files: tuple[Path, ...], save: Path | None, dpi: float, smooth: f
 
 
 @contextlib.contextmanager
-def _pictures(source: str, num: int | None, seed: int, device: str, precision: str) -> Iterator[Any]:
+def _pictures(num: int | None, precision: str, **source: Any) -> Iterator[Any]:
     import stylegan
     from stylegan.spectra import pictures_of
 
-    count, pictures = pictures_of(source, num, seed, device)
+    count, pictures = pictures_of(count=num, **source)
     with stylegan.use_precision(precision):
         yield progress_bar(pictures, count)
 

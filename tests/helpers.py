@@ -16,6 +16,7 @@ import torch
 from click.testing import CliRunner
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stylegan.data import DEMO
 from stylegan.data.dataset import Dataset
 from stylegan_cli.main import main
 from training.config.translation import options_for_shape
@@ -132,3 +133,12 @@ def model_file(folder, name):
     """One of the reference's small snapshots."""
     (path := folder / f"{name}.pkl").write_bytes(conformance.read(f"networks/{name}.pkl"))
     return path
+
+
+def photographs(folder, count):
+    """The demo's faces as JPEGs of several sizes."""
+    with zipfile.ZipFile(DEMO) as archive:
+        names = [name for name in archive.namelist() if name.endswith(".png")][:count]
+        faces = [PIL.Image.open(io.BytesIO(archive.read(name))).convert("RGB") for name in names]
+    files = {f"{i}.jpg": encode(face.resize((64 + i % 5 * 9, 70)), "jpeg") for i, face in enumerate(faces)}
+    return write_files(folder, files)

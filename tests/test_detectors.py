@@ -18,6 +18,8 @@ from torch_fidelity.feature_extractor_vgg16 import FeatureExtractorVGG16
 from torch_fidelity.sample_similarity_lpips import SampleSimilarityLPIPS
 from torchvision.transforms.functional import gaussian_blur
 
+import projector
+import stylegan
 from dnnlib.errors import UserError
 from metrics import distances
 from metrics.metric_main import calc_metric
@@ -130,6 +132,15 @@ def test_vgg_and_lpips_agree_with_torch_fidelity_and_serve_their_metrics(server,
     torch.testing.assert_close((a - b).square().sum(1), SampleSimilarityLPIPS("")(*faces.chunk(2)), atol=0, rtol=1e-3)
     (theirs,) = FeatureExtractorVGG16("", ["fc2_relu"])(faces[:2])
     torch.testing.assert_close(ours(faces[:2], return_features=True), theirs, atol=1e-4 * theirs.max().item(), rtol=0)
+
+    G = snapshot("sg2_rgb")["G_ema"]
+    target = torch.from_numpy(next(stylegan.generate(G, [1]))).permute(2, 0, 1)
+    path = projector.project(G, target, num_steps=15, device=CPU)  # The reference's function, which uses LPIPS.
+    assert path.shape == (15, G.num_ws, G.w_dim)
+    seen = ours(
+        torch.cat([target[None], 127.5 * (G.synthesis(path[[0, -1]], noise_mode="const") + 1)]), False, False, True
+    )
+    assert torch.dist(seen[0], seen[2]) < torch.dist(seen[0], seen[1])
 
     same = {"G": Replay(pixels("demo", range(10))), "dataset_kwargs": FACES, "num_samples": 10, "device": CPU}
     monkeypatch.setattr(ImageFolderDataset, "__len__", lambda _: 10)

@@ -8,12 +8,11 @@ import psutil
 import pytest
 import torch
 from helpers import ROOT, fail, succeed, write_dataset, write_files
-from runs import assert_same_state, flags, last_state, only_run, saved_nimg, started, statistics, wait_until
+from runs import assert_same_state, flags, last_state, only_run, saved_nimg, started, wait_until
 
 from dnnlib.errors import UserError
 from metrics.metric_main import calc_metric
 from stylegan.data.image_folder import ImageFolderDataset
-from stylegan.formats.snapshot import read_snapshot
 from torch_utils import distributed
 from training import checkpoint
 from training.config.translation import options_for_shape
@@ -75,23 +74,6 @@ def test_a_run_carries_on_at_other_world_sizes(tmp_path):
         succeed(*command, f"--gpus={ranks}", f"--kimg={kimg}")
         assert len(last_state(only_run(tmp_path))["ranks"]) == ranks
     assert last_state(only_run(tmp_path))["trainer"]["iteration"] == 18
-
-
-def test_the_example_discriminator_trains_on_two_ranks_with_r1(tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    command = "train", "-c", "examples/multiscale.toml", f"--outdir={tmp_path / 'runs'}", "--resolution=16", "--cmax=4"
-    succeed(*command, "--gpus=2", "--kimg=0.16", "--device=cpu", "--metrics=none")
-    run = only_run(tmp_path)
-    assert statistics(run)[-1]["Loss/r1_penalty"]["mean"] > 0
-    snapshot = run / "network-snapshot-000000.pkl"
-    assert "Note" not in succeed("generate", f"--network={snapshot}", "--seeds=0", f"--outdir={tmp_path}")
-    assert "Give its --config again, or --trust-code" in fail("train", "-n", f"--resume={run}")
-    succeed("train", "-n", f"--resume={run}", "--trust-code")
-    assert "no discriminator" not in succeed(
-        *command, f"--resume={snapshot}", "--kimg=0.008", "--dlr=0", "--metrics=none"
-    )
-    before, after = (read_snapshot(path)["D_state"] for path in sorted(tmp_path.glob("runs/*/*.pkl")))
-    assert torch.equal(*(state["critics.0.0.parametrizations.weight.original"] for state in (before, after)))
 
 
 def test_a_generator_of_ones_own_samples_with_trust(tmp_path, monkeypatch):

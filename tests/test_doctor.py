@@ -12,6 +12,7 @@ from stylegan.diagnosis import Machine, findings, kernel_trial
 from stylegan_cli.doctor import report_trial
 from torch_utils.kernels.cuda.driver import Card
 from training import trial
+from training.loss import StyleGAN2Loss
 
 A100, V100, RTX5090, K80 = Card("A100", 80), Card("V100", 70), Card("RTX 5090", 120), Card("K80", 37)
 CUDA_13 = {"pytorch_cuda": (13, 0), "architectures": ("sm_75", "sm_80", "sm_90a", "sm_120"), "nvrtc": (13, 0)}
@@ -113,14 +114,16 @@ def test_the_trial_fails_on_a_wrong_kernel(small_trial, monkeypatch, capsys):
 
 
 def test_the_trial_halves_a_batch_that_does_not_fit_and_keeps_its_deadline(monkeypatch):
-    step = trial.Trainer.step
+    accumulate, room = StyleGAN2Loss.accumulate_gradients, 2
 
-    def cramped(trainer, images, labels):
-        if len(images) > 2:
+    def cramped(loss, **arguments):
+        if len(arguments["real_img"]) > room:
             raise torch.cuda.OutOfMemoryError
-        step(trainer, images, labels)
+        accumulate(loss, **arguments)
 
-    monkeypatch.setattr(trial.Trainer, "step", cramped)
+    monkeypatch.setattr(StyleGAN2Loss, "accumulate_gradients", cramped)
     configuration = trial.Configuration("stylegan2", 8, 8, cbase=32)
     assert trial.try_training(configuration, torch.device("cpu"), math.inf).batch == 2
     assert trial.try_training(configuration, torch.device("cpu"), deadline=0) is None
+    room = 0
+    assert trial.try_training(configuration, torch.device("cpu"), math.inf) is None

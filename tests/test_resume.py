@@ -179,3 +179,10 @@ def test_the_files_of_format_version_1_still_open(tmp_path):
         after["G"]["synthesis.b4.const"],
         last_state(ROOT / "tests/released/run-1")["trainer"]["G"]["synthesis.b4.const"],
     )
+
+
+def test_restating_the_augmentation_keeps_its_strength(tmp_path):
+    succeed("train", *flags(tmp_path, cfg="stylegan2-ada", aug="fixed", p=0.5, target=None, augpipe="bg", kimg=0.004))
+    resume = "train", "--dry-run", f"--resume={only_run(tmp_path)}"
+    assert '"augment_p": 0.5' in succeed(*resume, "--aug=fixed")
+    assert "augment_kwargs" not in succeed(*resume, "--aug=noaug")

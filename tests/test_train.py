@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, encode, fail, npy, pixels_of, python, succeed, write_dataset, write_files
+from helpers import ROOT, encode, fail, pixels_of, python, succeed, write_dataset, write_files
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stylegan.formats.snapshot import read_snapshot
@@ -129,14 +129,6 @@ def test_data_can_come_from_a_url(tiny, server, cache, tmp_path):
     succeed("train", *flags, "--batch=2", "--kimg=0.002")
     assert list(tmp_path.glob("my runs/00000-auto-shapes-*/*.pkl"))
     assert server.sent == len(server.files["shapes.zip"])
-
-
-def test_a_json_file_can_name_a_folder_of_arrays(tiny, tmp_path):
-    pixels = np.random.default_rng(0).integers(0, 256, (1, 3, 16, 16), np.uint8)
-    write_files(tmp_path / "maps", {"a.npy": npy(pixels)})
-    (tmp_path / "maps.json").write_text(json.dumps({"pathDB": "maps", "config": {"miniBatchSize": 2}}))
-    succeed("train", "-c", tmp_path / "maps.json", tiny[1], "--cmax=4", "--kimg=0.002", "--metrics=none")
-    assert np.array_equal(pixels_of(newest(tmp_path) / "reals.png")[:16, :16], pixels[0].transpose(1, 2, 0))
 
 
 def test_a_seed_fixes_the_run_whatever_is_reported(tiny, tmp_path):

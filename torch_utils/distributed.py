@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from dnnlib.durations import format_time
-from dnnlib.errors import UserError
+from dnnlib.errors import UserError, first_line
 from dnnlib.notices import notify
 
 Value = TypeVar("Value")
@@ -52,6 +52,11 @@ def rank() -> int:
     return dist.get_rank() if is_active() else 0
 
 
+def own_device(device: torch.device) -> torch.device:
+    """This rank's, where the machine's ranks take its GPUs in turn from `device` on."""
+    return torch.device("cuda", (device.index or 0) + local_rank()) if device.type == "cuda" else device
+
+
 def local_rank() -> int:
     """Among the ranks on this machine."""
     return int(os.environ.get("LOCAL_RANK", rank())) if is_active() else 0
@@ -70,7 +75,7 @@ def joined(device: torch.device, timeout_sec: float, **meeting: Any) -> Iterator
         )
         _job = _Job(on_host, patient)
     if device.type == "cuda":
-        torch.cuda.set_device((device.index or 0) + local_rank())
+        torch.cuda.set_device(own_device(device))
     if sum_(torch.ones(2**16, device=device.type), "the test of communication").ne(world_size()).any():
         raise UserError(f"{backend} adds up wrongly between the ranks. Try NCCL_P2P_DISABLE=1, or update the driver.")
     if backend == "nccl":
@@ -104,7 +109,7 @@ def waiting_for(what: str) -> Iterator[None]:
         raise RankLost(
             f"{who} gave up after {format_time(time.monotonic() - _job.since)} of waiting for {what}: another rank has "
             "died or stalled, or cannot be reached. Run the command again with --continue; if ranks are only slow, "
-            f"raise --timeout. PyTorch said: {str(error).splitlines()[0][:300]}"
+            f"raise --timeout. PyTorch said: {first_line(error)[:300]}"
         ) from error
 
 

@@ -22,15 +22,16 @@ def find(run_dir: Path) -> list[Path]:
 
 def load(run_dir: Path) -> dict[str, Any] | None:
     """The newest sound checkpoint, on every rank. `None` if the run was stopped before its first."""
-    data = distributed.from_first(_newest_sound(run_dir) if distributed.rank() == 0 else None, "the checkpoint")
-    return None if data is None else checkpoint_file.decode(data)
+    data, state = _newest_sound(run_dir) if distributed.rank() == 0 else (None, None)
+    data = distributed.from_first(data, "the checkpoint")
+    return state or (None if data is None else checkpoint_file.decode(data))
 
 
-def _newest_sound(run_dir: Path) -> bytes | None:
+def _newest_sound(run_dir: Path) -> tuple[bytes | None, dict[str, Any] | None]:
     damaged: list[Path] = []
     for path in find(run_dir):
         try:
-            checkpoint_file.decode(data := path.read_bytes())
+            state = checkpoint_file.decode(data := path.read_bytes())
         except checkpoint_file.Damaged as reason:
             print(f"Warning: {path.name} is damaged ({reason}).")
             damaged.append(path)
@@ -38,10 +39,10 @@ def _newest_sound(run_dir: Path) -> bytes | None:
         print(f"Carrying on from {path.name}.")
         for path in damaged:  # Or it would pass for the previous one, and a sound one would be deleted.
             path.replace(path.with_suffix(".damaged"))
-        return data
+        return data, state
     if damaged:
         raise UserError(f"Every checkpoint in {run_dir} is damaged. Start a new run with --resume set to a snapshot.")
-    return None
+    return None, None
 
 
 def collect(trainer: Trainer) -> dict[str, Any]:

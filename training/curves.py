@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dnnlib.files import atomic_write
+from stylegan.formats.runs import STATS
 from training.run_files import read_records
 
 FILE_NAME = "curves.png"
@@ -21,7 +22,7 @@ Curve = Sequence[tuple[float, float]]
 
 def read_curves(run_dir: Path) -> dict[str, dict[str, Curve]]:
     """Points of (kimg, value), by panel and by name."""
-    ticks = read_records(run_dir / "stats.jsonl")
+    ticks = read_records(run_dir / STATS)
     panels: dict[str, dict[str, Any]] = {
         title: {
             label: [(tick["Progress/kimg"]["mean"], tick[name]["mean"]) for tick in ticks if name in tick]

@@ -66,5 +66,6 @@ class Requests:
 
     def poll(self) -> Request:
         """The most urgent on any rank, so that all act after the same step."""
-        own = Request.STOP if self._stop else Request(time.monotonic() - self._saved >= self._seconds)
+        is_due = time.monotonic() - self._saved >= self._seconds
+        own = Request.STOP if self._stop else Request.SAVE if is_due else Request.NONE
         return Request(distributed.largest(own, "the end of a step"))

@@ -16,6 +16,7 @@ from dnnlib.files import append_line, staged
 from dnnlib.logger import Logger
 from dnnlib.notices import notify, table
 from stylegan.devices import pick_device
+from stylegan.formats.runs import OPTIONS
 from torch_utils import distributed, training_stats
 from training import run_files
 from training.config import stored
@@ -96,7 +97,7 @@ def _run_directory(plan: Plan, run_dir: Path) -> Iterator[dict[str, Any]]:
 
     def describe(folder: Path) -> None:
         run_files.write_text(folder / stored.FILE_NAME, json.dumps(plan.record, indent=2))
-        run_files.write_text(folder / "training_options.json", _options_text(plan, run_dir))
+        run_files.write_text(folder / OPTIONS, _options_text(plan, run_dir))
 
     if plan.run_dir is None:
         try:

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from dnnlib.errors import UserError
 from dnnlib.files import append_line
 from metrics.metric_main import report_metric
-from stylegan.formats.runs import snapshots
+from stylegan.formats.runs import STATS, snapshots
 from stylegan.formats.snapshot import write_snapshot
 from stylegan.images import save_image
 from training import checkpoint, curves, run_files
@@ -107,7 +107,7 @@ class RunDirectory(Reporter):
     def log(self, statistics: dict[str, dict[str, float]], warnings: Sequence[str] = ()) -> None:
         self.say(status_line(statistics), *warnings)
         with self._writing("statistics"):
-            append_line(self.path / "stats.jsonl", json.dumps({**statistics, "timestamp": time.time()}))
+            append_line(self.path / STATS, json.dumps({**statistics, "timestamp": time.time()}))
         with self._writing("TensorBoard's file"):
             means = {name: statistic["mean"] for name, statistic in statistics.items()}
             self._board.add_scalars(means, self._kimg, means["Timing/total_sec"])

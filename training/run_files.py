@@ -12,10 +12,11 @@ import filelock
 
 from dnnlib.errors import UserError
 from dnnlib.files import atomic_write, remove_leftovers
+from stylegan.formats.runs import STATS
 
 LOG = "log.txt"
 
-_GROWING = ("stats.jsonl", "events.out.tfevents.*")
+_GROWING = (STATS, "events.out.tfevents.*")
 _LINGER_SEC = 6  # The loader processes of a killed run hold its lock until they notice, which takes up to five.
 
 

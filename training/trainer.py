@@ -29,6 +29,10 @@ from training.transfer import learning_parameters, transfer_weights
 _MOMENT_POWERS = {"exp_avg": 1, "exp_avg_sq": 2}
 
 
+class OutOfMemory(UserError):
+    """Not even one image fits."""
+
+
 def build_networks(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any]:
     """A fresh G and D for this dataset."""
     if not all(kwargs["class_name"].startswith("training.") for kwargs in (options.G_kwargs, options.D_kwargs)):
@@ -146,7 +150,7 @@ class Trainer:
 
     def _halve_micro_batch(self, phase: Phase) -> None:
         if self.micro_batch == 1:
-            raise UserError(
+            raise OutOfMemory(
                 f"Out of memory in {phase.name}, even with one image at a time. Close other programs that use the "
                 "device, or start again with a lower --resolution or --cbase."
             )

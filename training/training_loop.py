@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from dnnlib.names import construct_class_by_name
-from stylegan.devices import pick_device
-from stylegan.networks.precision import use_precision
 from torch_utils import distributed
 from training import checkpoint
 from training.batches import endless_batches
+from training.device import prepared_device
 from training.evaluation import Evaluation
 from training.grids import save_image_grid, setup_snapshot_image_grid
 from training.health import Health
@@ -67,7 +64,7 @@ class _Loop:
                 reporter.log(ticks.end(), warnings)
                 done = done or _caller_aborts(trainer)
             if (is_tick or request) and self.health.is_sound(is_last_chance=done or request == Request.STOP):
-                self._save(is_tick, done, request)
+                self._save(is_tick=is_tick, is_last=done, request=request)
             if is_tick:
                 _tell_caller(trainer)
                 ticks.begin()
@@ -79,7 +76,7 @@ class _Loop:
                 f"Stopped and saved at {trainer.nimg / 1000:g} kimg. --resume={options.run_dir} carries on."
             )
 
-    def _save(self, is_tick: bool, is_last: bool, request: Request) -> None:
+    def _save(self, *, is_tick: bool, is_last: bool, request: Request) -> None:
         options = self.trainer.options
         if is_tick and self.ticks.was_multiple_of(options.image_snapshot_ticks, or_last=is_last):
             self.reporter.save_samples()
@@ -95,23 +92,6 @@ class _Loop:
     def _save_checkpoint(self) -> None:
         self.reporter.save_checkpoint(checkpoint.collect(self.trainer) | {"ticks": self.ticks.state_dict()})
         self.requests.saved()
-
-
-@contextlib.contextmanager
-def prepared_device(options: TrainingOptions) -> Iterator[torch.device]:
-    """This rank's device, with the options' precision in force inside the block."""
-    if options.num_gpus != distributed.world_size():
-        raise ValueError(f"num_gpus={options.num_gpus} needs a process group of that size; training.launch makes one")
-    device = pick_device(options.device)
-    if device.type == "cuda":
-        device = torch.device("cuda", (device.index or 0) + distributed.local_rank())
-        torch.cuda.set_device(device)
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, options.cudnn_benchmark
-    try:
-        with use_precision(options.precision, options.allow_tf32):
-            yield device
-    finally:
-        torch.backends.cudnn.benchmark = before
 
 
 def _tell_caller(trainer: Trainer) -> None:

@@ -12,10 +12,11 @@ import torch
 from stylegan.data.dataset import Dataset
 from stylegan.devices import synchronize
 from training.config.translation import options_for_shape
-from training.trainer import Trainer
-from training.training_loop import prepared_device
+from training.device import prepared_device
+from training.trainer import OutOfMemory, Trainer
 
 _STEPS = 16  # Holds each lazy regulariser in its true share.
+_GRAPH_SECONDS = 80
 
 
 class Configuration(NamedTuple):
@@ -46,11 +47,24 @@ CONFIGURATIONS = [
 """Those whose speed NVIDIA published, quickest first. A batch here is one round of StyleGAN3's 32 images."""
 
 
+def try_all(device: torch.device, deadline: float) -> Iterator[tuple[Configuration, Outcome | str]]:
+    """Each configuration with its outcome, or with what ran out.
+
+    Graphs come last, as a recording that fails may leave the device unusable. Some time is kept for them.
+    """
+    runs = [(configuration, deadline - _GRAPH_SECONDS) for configuration in CONFIGURATIONS]
+    if device.type == "cuda":
+        runs += [(configuration._replace(cuda_graphs=True), deadline) for configuration in CONFIGURATIONS]
+    for configuration, limit in runs:
+        outcome = try_training(configuration, device, limit)
+        yield configuration, outcome or ("time" if time.monotonic() > limit else "memory")
+
+
 def try_training(configuration: Configuration, device: torch.device, deadline: float) -> Outcome | None:
     """`None` if even one image does not fit, or if `time.monotonic` passes `deadline` first."""
     batch = configuration.batch
     while batch and time.monotonic() < deadline:
-        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+        with contextlib.suppress(torch.cuda.OutOfMemoryError, OutOfMemory):
             return _train(configuration._replace(batch=batch), device, deadline)
         batch //= 2
     return None
@@ -89,16 +103,23 @@ def _train(configuration: Configuration, device: torch.device, deadline: float) 
         sec_per_kimg = 1000 * (time.perf_counter() - start) / (_STEPS * batch)
         peak = torch.cuda.max_memory_allocated(device) / 2**30 if device.type == "cuda" else 0.0
         with torch.no_grad():
-            z, c = trainer.draw_inputs(batch)
+            z, c = trainer.draw_inputs(trainer.micro_batch)
             is_finite = bool(trainer.D(trainer.G(z, c), c).isfinite().all())
-    return Outcome(batch, sec_per_kimg, peak, sum("called a synchronizing" in str(w.message) for w in waits), is_finite)
+    return Outcome(trainer.micro_batch, sec_per_kimg, peak, len(waits), is_finite)
 
 
 @contextlib.contextmanager
 def _counting_waits(device: torch.device) -> Iterator[list[warnings.WarningMessage]]:
+    """A list that gets PyTorch's warning for each wait, once the block has ended."""
+    waits: list[warnings.WarningMessage] = []
+    if device.type != "cuda":
+        yield waits
+        return
     with warnings.catch_warnings(record=True) as caught, contextlib.ExitStack() as stack:
         warnings.simplefilter("always")
-        if device.type == "cuda":
-            stack.callback(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode())
-            torch.cuda.set_sync_debug_mode("warn")
-        yield caught
+        stack.callback(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode())
+        torch.cuda.set_sync_debug_mode("warn")
+        torch.ones((), device=device).item()  # Shows how this release words the warning.
+        wording = str(caught.pop().message)[:30]
+        yield waits
+    waits += [warning for warning in caught if str(warning.message).startswith(wording)]

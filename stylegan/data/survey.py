@@ -19,6 +19,11 @@ _MOST_CHOSEN = 512  # Phone photographs would allow 2048, which takes weeks to t
 _ENLARGEMENT = 1.15  # So that 28 px become 32 and 224 become 256, rather than losing most of their pixels.
 
 
+def check_side(side: int | None) -> None:
+    if side is not None and side & (side - 1):
+        raise UserError(f"--resolution={side} is no power of two. Try {1 << (side.bit_length() - 1)}.")
+
+
 def is_trainable(size: Size) -> bool:
     """A square whose side is a power of two."""
     return size[0] == size[1] >= 4 and size[0].bit_count() == 1

@@ -93,4 +93,4 @@ def _reinstall(m: Machine) -> str:
         build = "cu128"
     else:
         build = "cu126" if driver >= 12 else "cu118"
-    return f"pip install --upgrade --force-reinstall torch --index-url https://download.pytorch.org/whl/{build}"
+    return f"pip install --upgrade --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/{build}"

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dnnlib.errors import first_line
 from stylegan.networks.precision import as_features
 from torch_utils import kernels
 from torch_utils.kernels import registry
@@ -96,7 +97,7 @@ def operator_paths(device: torch.device) -> dict[str, str]:
         except KernelError:
             pass  # STYLEGAN_KERNELS=native raises what `failure` returns.
         except RuntimeError as error:
-            paths[name] = f"fails: {str(error).splitlines()[0]}"
+            paths[name] = f"fails: {first_line(error)}"
             continue
         if reason := kernels.failure(name, device):
             paths[name] = f"portable: {reason}"

@@ -10,16 +10,15 @@ from typing import Any
 from dnnlib.download import find_local
 from dnnlib.notices import some_of
 from stylegan.formats import published, safetensors_file
+from stylegan.formats.runs import MODEL_SUFFIXES
 from stylegan.networks.arguments import is_standard, settings_of
-
-_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".safetensors")
 
 
 def is_model(source: str) -> bool:
     """As opposed to a dataset."""
     if os.path.isdir(source):  # noqa: PTH112
         return False
-    if Path(published.resolve(source).partition("?")[0]).suffix.lower() in _SUFFIXES:
+    if Path(published.resolve(source).partition("?")[0]).suffix.lower() in MODEL_SUFFIXES:
         return True
     if not (path := find_local(source)) or not path.is_file():
         return False

@@ -16,6 +16,7 @@ from dnnlib.notices import notify, some_of
 from stylegan.formats.assembly import assemble, not_standard, pyramid_widths
 from stylegan.networks.discriminator import Discriminator
 from stylegan.networks.layers import BINOMIAL
+from stylegan.networks.precision import FULL_PRECISION
 from stylegan.networks.stylegan2 import Generator
 from torch_utils.ops.upfirdn2d import setup_filter
 
@@ -23,7 +24,7 @@ KEYS = {"G": "g", "D": "d", "G_ema": "g_ema"}
 
 State = Mapping[str, Tensor]
 
-_FIXED: dict[str, Any] = {"c_dim": 0, "conv_clamp": None, "num_fp16_res": 0}
+_FIXED: dict[str, Any] = {"c_dim": 0, **FULL_PRECISION}
 _W_SAMPLES = 4096
 _LAYER = {
     "weight": "conv.weight",

@@ -1,10 +1,11 @@
-"""Finding the snapshots that training has left in a folder."""
+"""The files that training leaves in a folder."""
 
 from pathlib import Path
 
 from dnnlib.errors import InputError
 
-MODEL_SUFFIXES = (".pkl", ".safetensors", ".pt", ".pth")
+OPTIONS, STATS = "training_options.json", "stats.jsonl"
+MODEL_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".safetensors")
 """Those that model files usually have. Reading goes by their contents."""
 
 

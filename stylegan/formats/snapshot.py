@@ -11,16 +11,17 @@ from typing import IO, Any
 import torch
 from torch import nn
 
-from dnnlib.download import find_local, local_path, open_url
+from dnnlib.download import local_path, naming_the_download, open_url
 from dnnlib.errors import InputError, UserError
 from dnnlib.files import atomic_write
 from dnnlib.notices import notify, notify_once
 from dnnlib.trust import trusting
-from stylegan.choices import CHANNEL_ORDERS
+from stylegan.choices import CHANNEL_ORDER_VARIABLE, CHANNEL_ORDERS
 from stylegan.formats import onnx_file, published, reading, rosinality, safetensors_file
 from stylegan.formats.reading import NETWORKS
 from stylegan.formats.runs import snapshots_of_newest_run
 from stylegan.networks.discriminator import Discriminator
+from stylegan.networks.precision import MIXED_PRECISION
 from torch_utils.misc import copy_params_and_buffers
 from torch_utils.persistence import is_persistent
 
@@ -46,27 +47,22 @@ def read_snapshot(
     resolutions. No code in the file is run without `trust_code`, and unless `needs_discriminator`, one that would take
     that is left out. `channel_order` is that of an MMGeneration file. The environment supplies what is not given.
     """
-    channel_order = channel_order or os.environ.get("STYLEGAN_CHANNEL_ORDER") or "auto"
+    channel_order = channel_order or os.environ.get(CHANNEL_ORDER_VARIABLE) or "auto"
     if channel_order not in CHANNEL_ORDERS:
         raise UserError(f"There is no channel order {channel_order!r}. Choose from {', '.join(CHANNEL_ORDERS)}.")
     if isinstance(source, str | os.PathLike):
-        name = _file_of(os.fspath(source))
+        name = file_of(os.fspath(source))
         data = _fetch(name)
     else:
         data, name = source.read(), str(getattr(source, "name", "the file"))
-    try:
-        with trusting(trust_code):
-            contents = reading.read(data, name, channel_order, needs_discriminator)
-    except InputError as error:
-        if local_path(location := published.resolve(name)) is None and (kept := find_local(location)):
-            raise InputError(f"{error} The download is kept as {kept}; delete that to fetch it anew.") from error
-        raise
+    with trusting(trust_code), naming_the_download(published.resolve(name)):
+        contents = reading.read(data, name, channel_order, needs_discriminator)
     if force_fp16:
         contents.update({key: _with_fp16(contents[key]) for key in NETWORKS if contents[key] is not None})
     return contents
 
 
-def _file_of(source: str) -> str:
+def file_of(source: str) -> str:
     """A folder of runs stands for its newest snapshot."""
     if (folder := local_path(published.resolve(source))) is None or not folder.is_dir():
         return source
@@ -137,7 +133,7 @@ def check_suffix(path: str | os.PathLike[str]) -> str:
 
 def _with_fp16(network: Any) -> nn.Module:
     kwargs = network.init_kwargs
-    kwargs.get("synthesis_kwargs", kwargs).update(num_fp16_res=4, conv_clamp=256)
+    kwargs.get("synthesis_kwargs", kwargs).update(MIXED_PRECISION)
     with torch.random.fork_rng(devices=[]):
         twin = type(network)(*network.init_args, **kwargs)
     copy_params_and_buffers(network, twin, require_all=True)

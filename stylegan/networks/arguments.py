@@ -9,6 +9,9 @@ from stylegan.networks import stylegan3
 
 _OUR_MODULES = ("stylegan.networks.", "stylegan.augment.", "training.networks")
 
+DEFAULT_BASE = 32768
+"""The `channel_base` of a network that was given none."""
+
 
 def is_standard(network: nn.Module) -> bool:
     """Whether all its layers are of this project's classes."""
@@ -36,7 +39,7 @@ def settings_of(G: Any) -> dict[str, Any]:
     widening = 2 if family == "stylegan3-r" else 1
     return {
         "generator": family,
-        "cbase": kwargs.get("channel_base", 32768) // widening,
+        "cbase": kwargs.get("channel_base", DEFAULT_BASE) // widening,
         "cmax": kwargs.get("channel_max", 512) // widening,
         "map_depth": G.mapping.num_layers,
         "z_dim": G.z_dim,

@@ -4,14 +4,15 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-_FULL_PRECISION = {"num_fp16_res": 0, "conv_clamp": None}
+from stylegan.networks.precision import FULL_PRECISION
+
 _MAPPING = {"w_avg_beta": 0.995}
 _DEFAULTS: dict[str, Mapping[str, Any]] = {
     "MappingNetwork": _MAPPING,
     "SynthesisBlock": {"conv_clamp": None},
-    "SynthesisNetwork": _FULL_PRECISION,
-    "Discriminator": _FULL_PRECISION,
-    "Generator": {"mapping_kwargs": _MAPPING, "synthesis_kwargs": _FULL_PRECISION},
+    "SynthesisNetwork": FULL_PRECISION,
+    "Discriminator": FULL_PRECISION,
+    "Generator": {"mapping_kwargs": _MAPPING, "synthesis_kwargs": FULL_PRECISION},
 }
 
 

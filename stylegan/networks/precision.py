@@ -10,6 +10,10 @@ from torch import Tensor
 from dnnlib.errors import UserError
 from stylegan.choices import PRECISIONS
 
+FULL_PRECISION: dict[str, Any] = {"num_fp16_res": 0, "conv_clamp": None}
+MIXED_PRECISION: dict[str, Any] = {"num_fp16_res": 4, "conv_clamp": 256}
+"""The networks' keywords for having no layer that may use half precision, and the usual ones."""
+
 _HALF_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _setting = "auto"
 

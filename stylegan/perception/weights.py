@@ -9,8 +9,9 @@ import safetensors.torch
 from torch import Tensor
 
 from dnnlib.download import open_url
-from dnnlib.errors import InputError
+from dnnlib.errors import InputError, first_line
 from dnnlib.notices import notify_once
+from stylegan.choices import detector_variable
 from stylegan.formats import safetensors_file, torch_file
 
 
@@ -45,12 +46,8 @@ class Weights(NamedTuple):
     identity: str  # For results, and for the cache of real statistics.
 
 
-def variable(name: str) -> str:
-    return f"STYLEGAN_DETECTOR_{name.upper()}"
-
-
 def location(name: str) -> str:
-    return os.environ.get(variable(name)) or PUBLISHED[name].location
+    return os.environ.get(detector_variable(name)) or PUBLISHED[name].location
 
 
 def fetch(name: str) -> Weights:
@@ -62,7 +59,7 @@ def fetch(name: str) -> Weights:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
     except Exception as error:  # The hub's client has many kinds, from two HTTP libraries.
         raise Unavailable(
-            f"Cannot get the {name} detector from {source}: {str(error).splitlines()[0][:200]}\n"
+            f"Cannot get the {name} detector from {source}: {first_line(error)[:200]}\n"
             f"Fetch {_address(published.location)} on another machine, and add --detector={name}=PATH."
         ) from error
     if digest.startswith(published.sha256):

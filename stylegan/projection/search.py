@@ -63,15 +63,15 @@ def project(
     space: str = "w",
     loss: str = "lpips",
     class_idx: int | str | None = None,
-    fit_noise: bool = True,
+    fit_noise: bool = False,
     seed: int = 303,
     progress: Callable[[float], object] = lambda distance: None,
 ) -> Projection:
     """Search for the HWC uint8 `target`. `G` is not changed. `progress` is told the distance after each step.
 
     In the `space` `w`, all layers share one w. In `w+` each has its own, which fits better and edits worse. With
-    `fit_noise`, StyleGAN2's noise takes up the detail that no w can draw, and is then thrown away. A conditional
-    network starts from the mean of `class_idx`, or of all classes.
+    `fit_noise`, as in the paper, StyleGAN2's noise takes up the detail that no w can draw. It is then thrown away, so
+    the w draws the target less well. A conditional network starts from the mean of `class_idx`, or of all classes.
     """
     if space not in SPACES or schedule.num_steps < 1:
         raise UserError(f"Projection takes at least one step, in one of the spaces {', '.join(SPACES)}.")

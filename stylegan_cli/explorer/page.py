@@ -13,6 +13,7 @@ import gradio as gr
 
 from dnnlib.errors import UserError
 from stylegan.formats.projected import write_projected_w
+from stylegan.formats.runs import STATS
 from stylegan.images import save_image
 from stylegan.projection import Schedule, project, psnr, read_target
 from stylegan.sampling import synthesize
@@ -43,7 +44,7 @@ class _Actions:
 
     def open(self, values: Values) -> Values:
         model = self.shelf.open(values["model"])
-        plot = curves.figure(model.folder) if model.folder and (model.folder / "stats.jsonl").exists() else None
+        plot = curves.figure(model.folder) if model.folder and (model.folder / STATS).exists() else None
         updates = fitted(model, values["class_idx"], values["layer"], values["mix_styles"])
         return updates | {"curves": plot, "projected": None}
 

@@ -7,6 +7,7 @@ from stylegan.data.dataset import Dataset
 from stylegan.data.errors import NotFetched
 from stylegan.data.image_folder import ImageFolderDataset
 from stylegan.data.sources import name_of, resolve
+from stylegan.data.survey import check_side
 from training.config.settings import Settings
 
 _ASSUMED_SIDE = 256
@@ -22,8 +23,7 @@ class TrainingData(NamedTuple):
 def open_data(s: Settings, dry_run: bool, fallback_resolution: int | None = None) -> TrainingData:
     if not s.data:
         raise UserError("Give --data: a folder, archive or URL of pictures, or --data=demo for the built-in faces.")
-    if s.resolution is not None and s.resolution & (s.resolution - 1):
-        raise UserError(f"--resolution={s.resolution} is no power of two. Try {1 << (s.resolution.bit_length() - 1)}.")
+    check_side(s.resolution)
     path = resolve(s.data)
     kwargs: dict[str, Any] = {"path": path, "use_labels": s.cond, "max_size": s.subset, "xflip": s.mirror}
     kwargs |= {"resolution": s.resolution, "random_seed": s.seed}

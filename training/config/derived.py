@@ -7,7 +7,7 @@ from metrics.catalogue import QUICK
 from training.config.settings import Settings
 
 
-def complete(settings: Settings, resolution: int, on_cpu: bool) -> Settings:
+def complete(settings: Settings, resolution: int, on_cuda: bool) -> Settings:
     """`settings` with the batch, learning rates, widths and schedules filled in."""
     # As much as fits in a GPU's memory, up to 64 in all; larger batches learn less per image.
     per_device = max(min(4096 // resolution, 32, 64 // settings.gpus), 1)
@@ -28,8 +28,8 @@ def complete(settings: Settings, resolution: int, on_cpu: bool) -> Settings:
         "mbstd_group": min(max(basis // settings.gpus, 1), 4),
         "ema_kimg": basis * 10 / 32,
         "blur_fade_kimg": batch * 200 / 32 if settings.blur_init_sigma or settings.generator == "stylegan3-r" else None,
-        "workers": 0 if on_cpu else 3,
-        "metrics": [QUICK] if on_cpu else ["fid50k_full"],
+        "workers": 3 if on_cuda else 0,
+        "metrics": ["fid50k_full"] if on_cuda else [QUICK],
     }
     unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
     return dataclasses.replace(settings, **unset)  # type: ignore[arg-type]

@@ -13,13 +13,13 @@ from stylegan.formats.assembly import skeleton
 from stylegan.formats.description import shape_of
 from stylegan.formats.published import resolve
 from stylegan.formats.snapshot import read_snapshot
-from stylegan.networks.arguments import arguments_of, is_standard, settings_of
+from stylegan.networks.arguments import DEFAULT_BASE, arguments_of, is_standard, settings_of
+from stylegan.networks.precision import FULL_PRECISION, MIXED_PRECISION
 from training.config.presets import for_family
 from training.config.settings import Settings, spelling
 from training.transfer import DATA_SHAPE, check_fit, has_tensors_for
 
 _FROM_THE_RUN = ("class_name", "magnitude_ema_beta", "fused_modconv_default", "fp16_channels_last")
-_HALF = {"num_fp16_res": 4, "conv_clamp": 256}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Origin:
     def _has_base(self, cbase: int) -> bool:
         """Some files only store widths, and several bases can give the same."""
         kwargs = arguments_of(self.G)
-        kwargs["channel_base"] = cbase * kwargs.get("channel_base", 32768) // settings_of(self.G)["cbase"]
+        kwargs["channel_base"] = cbase * kwargs.get("channel_base", DEFAULT_BASE) // settings_of(self.G)["cbase"]
         try:
             return not any(adaptation.compare(self.G, skeleton(type(self.G), (), kwargs))[1:])
         except ValueError:
@@ -72,27 +72,15 @@ class Origin:
 
     def reshape(self, options: dict[str, Any], s: Settings) -> dict[str, Any]:
         """`options` with networks like the file's in every detail, also those for which there is no setting."""
-        precision = {"num_fp16_res": 0, "conv_clamp": None} if s.fp32 else {}
-        for key, network, own_class in (("G_kwargs", self.G, s.g_class), ("D_kwargs", self.D, s.d_class)):
-            if network is None or not is_standard(network) or own_class:
-                continue
-            run, kwargs = options[key], arguments_of(network)
-            if s.precision in ("fp16", "bf16") and kwargs.get("num_fp16_res") == 0:
-                kwargs |= _HALF
-            if key == "D_kwargs":
-                kwargs["block_kwargs"] = {**kwargs.get("block_kwargs", {}), **run["block_kwargs"]}
-                kwargs["epilogue_kwargs"] = {**kwargs.get("epilogue_kwargs", {}), **run["epilogue_kwargs"]}
-            else:
-                kwargs["channel_base"] = (
-                    run["channel_base"] if "cbase" in s.stated else kwargs.get("channel_base", 32768)
-                )
-            kwargs = {name: value for name, value in kwargs.items() if name not in DATA_SHAPE}
-            options = options | {
-                key: kwargs
-                | precision
-                | {name: run[name] for name in _FROM_THE_RUN if name in run}
-                | ((s.g_args if key == "G_kwargs" else s.d_args) or {})
-            }
+        options = dict(options)
+        if not s.g_class and is_standard(self.G):
+            run, base = options["G_kwargs"], arguments_of(self.G).get("channel_base", DEFAULT_BASE)
+            width = {"channel_base": run["channel_base"] if "cbase" in s.stated else base}
+            options["G_kwargs"] = _like(self.G, run, s) | width | (s.g_args or {})
+        if not s.d_class and self.D is not None and is_standard(self.D):
+            run, own = options["D_kwargs"], arguments_of(self.D)
+            parts = {name: {**own.get(name, {}), **run[name]} for name in ("block_kwargs", "epilogue_kwargs")}
+            options["D_kwargs"] = _like(self.D, run, s) | parts | (s.d_args or {})
         return options
 
     def account(self, G: Any, D: Any, s: Settings) -> tuple[dict[str, str], list[str]]:
@@ -126,3 +114,13 @@ def _layers(tensors: Sequence[str]) -> str:
     """StyleGAN2's blocks are named whole if more than their image layers are meant."""
     layers = [name.removeprefix("synthesis.").rpartition(".")[0].removesuffix(".affine") for name in tensors]
     return some_of(list(dict.fromkeys(layer for layer in layers if layer.rpartition(".")[0] not in layers)), 5)
+
+
+def _like(network: Any, run: dict[str, Any], s: Settings) -> dict[str, Any]:
+    """The keywords of `network`, but for what the data, the precision and the `run`'s own keywords decide."""
+    kwargs = {name: value for name, value in arguments_of(network).items() if name not in DATA_SHAPE}
+    if s.fp32:
+        kwargs |= FULL_PRECISION
+    elif s.precision in ("fp16", "bf16") and kwargs.get("num_fp16_res") == 0:
+        kwargs |= MIXED_PRECISION
+    return kwargs | {name: run[name] for name in _FROM_THE_RUN if name in run}

@@ -74,7 +74,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
     )
     notes += data_notes
     with contextlib.closing(dataset):
-        full: Any = complete(settings, dataset.resolution, on_cpu=not settings.device.startswith("cuda"))
+        full: Any = complete(settings, dataset.resolution, on_cuda=settings.device.startswith("cuda"))
         options = loop_options(full, dataset_kwargs)
         options = origin.reshape(options, full) if origin else stored.reshape(options, dataset) if stored else options
         networks = _skeletons(TrainingOptions(**options), dataset)

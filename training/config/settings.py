@@ -96,7 +96,7 @@ class Settings:
     allow_tf32: bool = _flag(False, "Let float32 layers use tensor cores.")
     nobench: bool = _flag(False, "Do not let cuDNN time its algorithms.")
     cuda_graphs: bool = _flag(False, "Replay the loss phases as CUDA graphs. Never yet run on a GPU.")
-    workers: int | None = _flag(None, "Processes that load images: 3 for a GPU, none for a CPU.", least=0)
+    workers: int | None = _flag(None, "Processes that load images: 3 on CUDA, else none.", least=0)
 
     generator: str = _key("stylegan2", "The kind of generator.", choices=("stylegan2", "stylegan3-t", "stylegan3-r"))
     edition: str = _key("stylegan3", "Whose conventions apply.", choices=("stylegan3", "stylegan2-ada"))

@@ -11,7 +11,7 @@ from dnnlib.errors import InputError, UserError
 from stylegan.data.dataset import Dataset
 from stylegan.data.sources import resolve
 from stylegan.formats.published import PUBLISHED
-from stylegan.formats.runs import snapshots
+from stylegan.formats.runs import STATS, snapshots
 from training import checkpoint, run_files
 from training.config.settings import RULES, Settings, spelling
 
@@ -110,16 +110,16 @@ class StoredRun:
         for name in ("g_class", "d_class"):
             if own.get(name) not in (None, getattr(asked, name)) and not trust.is_trusted():
                 raise UserError(f"{self.path} names the class {own[name]}. Give its --config again, or --trust-code.")
-        if not checkpoint.find(self.path) and len(run_files.read_records(self.path / "stats.jsonl")) > 1:
+        if not checkpoint.find(self.path) and len(run_files.read_records(self.path / STATS)) > 1:
             raise UserError(f"{self.path} has lost its checkpoints. {_way_out(self.path)}")
 
         values = own | {name: value for name, value in stated.items() if name not in _FIXED}
-        values["gpus"] = stated.get("gpus", own["gpus"])
         if "batch_gpu" not in stated:  # No more at once than is known to fit.
             share = max(values["batch"] // values["gpus"], 1)
             values["batch_gpu"] = share if share <= own["batch_gpu"] else math.gcd(share, own["batch_gpu"])
-        if "aug" in stated:
-            values |= {name: stated.get(name) for name in ("p", "target")}
+        if stated.get("aug", own["aug"]) != own["aug"]:
+            outdated = ("p", "target", "augpipe") if stated["aug"] == "noaug" else ("p", "target")
+            values |= {name: stated.get(name) for name in outdated}
         return Settings(**values, stated=stated)
 
     def reshape(self, options: dict[str, Any], dataset: Dataset) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 from dnnlib.errors import UserError
 from stylegan.choices import PIPELINES, parse_policy
 from stylegan.formats.published import resolve
+from stylegan.networks.precision import FULL_PRECISION
 from training.config.derived import complete
 from training.config.presets import load_settings
 from training.options import TrainingOptions
@@ -18,6 +19,10 @@ _DEFAULT_P, _DEFAULT_TARGET = 0.2, 0.6
 def loop_options(s: Complete, training_set_kwargs: dict[str, Any]) -> dict[str, Any]:
     if "class_name" in (s.g_args or {}) | (s.d_args or {}):
         raise UserError("g_args and d_args hold keywords only. Name a class with g_class or d_class.")
+    if s.fp32 and s.precision in ("fp16", "bf16"):
+        raise UserError(f"--fp32=1 leaves no layer for --precision={s.precision}. Give only one of them.")
+    if s.d_class and s.freezed:
+        raise UserError("--freezed applies only to our discriminator. Freeze layers in your class, or leave it out.")
     always = {
         "G_kwargs": ({"class_name": s.g_class, "z_dim": s.z_dim, "w_dim": s.w_dim} if s.g_class else _generator(s))
         | (s.g_args or {}),
@@ -64,7 +69,7 @@ def loop_options(s: Complete, training_set_kwargs: dict[str, Any]) -> dict[str, 
 def options_for_shape(resolution: int, **flags: Any) -> TrainingOptions:
     """The options of a one-process run with no dataset to open, as benchmarks and trials need them."""
     settings = load_settings(None, **{"gpus": 1, "gamma": 1} | flags)
-    return TrainingOptions(**loop_options(complete(settings, resolution, on_cpu=True), {}))
+    return TrainingOptions(**loop_options(complete(settings, resolution, on_cuda=False), {}))
 
 
 def _tidy(number: float) -> float:
@@ -73,12 +78,6 @@ def _tidy(number: float) -> float:
 
 def _given(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
-
-
-def _precision(s: Complete) -> dict[str, Any]:
-    if s.fp32 and s.precision in ("fp16", "bf16"):
-        raise UserError(f"--fp32=1 leaves no layer for --precision={s.precision}. Give only one of them.")
-    return {"num_fp16_res": 0, "conv_clamp": None} if s.fp32 else {}
 
 
 def _generator(s: Complete) -> dict[str, Any]:
@@ -94,7 +93,7 @@ def _generator(s: Complete) -> dict[str, Any]:
         "mapping_kwargs": _given(num_layers=s.map_depth, w_avg_beta=0.995 if s.edition == "stylegan2-ada" else None),
         "channel_base": s.cbase * widening,
         "channel_max": s.cmax * widening,
-        **_precision(s),
+        **(FULL_PRECISION if s.fp32 else {}),
     }
     if is_stylegan2:
         layout = _given(architecture=s.g_architecture, fp16_channels_last=s.nhwc or None)
@@ -112,7 +111,7 @@ def _discriminator(s: Complete) -> dict[str, Any]:
         "channel_base": s.cbase,
         "channel_max": s.cmax,
         **_given(architecture=s.d_architecture),
-        **_precision(s),
+        **(FULL_PRECISION if s.fp32 else {}),
     }
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dnnlib.download import find_local, local_path, open_url
+from dnnlib.download import find_local, local_path, naming_the_download, open_url
 from dnnlib.errors import InputError
 from stylegan.data import DEMO, codecs
 from stylegan.data.errors import NotFetched
@@ -54,10 +54,8 @@ def open_source(data: str | os.PathLike[str], dry_run: bool = False) -> Source:
     if dry_run and not find_local(data):
         raise NotFetched(f"{data} has not been downloaded yet")
     path = Path(open_url(data, return_filename=True))
-    try:
+    with naming_the_download(data):
         return _open_file(name_of(data), data, path, dry_run)
-    except InputError as error:
-        raise InputError(f"{error} The download is kept as {path}; delete that to fetch it anew.") from error
 
 
 def _open_folder(name: str, path: Path) -> Source:

@@ -7,7 +7,8 @@ import weakref
 from pathlib import Path
 from typing import IO, Any
 
-from dnnlib.errors import InputError, UserError
+from dnnlib.errors import InputError
+from dnnlib.extras import require
 from stylegan.data.handles import Reopening
 from stylegan.data.sources.base import Source
 
@@ -17,10 +18,9 @@ _databases: "weakref.WeakValueDictionary[Path, _Database]" = weakref.WeakValueDi
 
 class _Database:
     def __init__(self, path: Path) -> None:
-        try:
-            import lmdb
-        except ImportError as error:
-            raise UserError(f"{path} is an LMDB database. To read it, run: pip install lmdb") from error
+        require(f"Reading the database {path}", "lmdb")
+        import lmdb
+
         try:
             self.environment = lmdb.open(os.fspath(path), readonly=True, lock=False, readahead=False)
         except lmdb.Error as error:

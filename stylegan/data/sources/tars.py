@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import IO
 
-from dnnlib.errors import InputError
+from dnnlib.errors import InputError, first_line
 from dnnlib.files import atomic_write
 from stylegan.data import codecs, limits
 from stylegan.data.cache import Shelf
@@ -69,7 +69,7 @@ def _sound(location: str) -> Iterator[None]:
     except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if isinstance(error, InputError) or getattr(error, "errno", None):
             raise
-        reason = str(error).splitlines()[0].rstrip(":")
+        reason = first_line(error).rstrip(":")
         raise InputError(f"{location} is damaged or cut short ({reason}). Copy or download it again.") from error
 
 

@@ -1,0 +1,64 @@
+"""The project as a stranger gets it: built, and installed far from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, pixels_of, python, write_files
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows"),
+]
+
+
+def run(*command, cwd):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def wheel_made_from_the_sdist(folder):
+    python("-m", "build", "--no-isolation", f"--outdir={folder}", ROOT)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    """Of the working tree as it is, committed or not."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    for command in ("init", "add .", "-c user.name=test -c user.email=test@localhost commit --message=all"):
+        run("git", *command.split(), cwd=folder)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel_made_from_the_sdist, git_url])
+def test_the_demo_trains_and_samples_on_native_kernels(source, tmp_path):
+    # A new environment borrows this one's dependencies. The hook that leads to the checkout is not followed from there.
+    venv.create(prefix := tmp_path / "env")
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    work = write_files(tmp_path / "work", {"training.py": "1 / 0", "metrics.py": "1 / 0"})
+    interpreter, command = prefix / "bin/python", prefix / "bin/stylegan"
+    options = "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"
+    run(interpreter, "-m", "pip", "install", *options, source(tmp_path / "source"), cwd=work)
+
+    assert run(interpreter, "-c", "import stylegan; print(stylegan.__file__)", cwd=work).startswith(str(packages))
+    assert not (packages / "configs").exists()
+    for path in ROOT.glob("torch_utils/kernels/*/*.*"):
+        assert path.suffix == ".pyc" or (packages / path.relative_to(ROOT)).exists()
+    assert os.environ["STYLEGAN_KERNELS"] == "native"
+    run(command, "train", "--config=demo", "--kimg=0.016", "--device=cpu", cwd=work)
+    generate = "generate", "--network=training-runs", "--seeds=0", "--outdir=out"
+    run(*([command] if source is git_url else [interpreter, "-m", "stylegan_cli"]), *generate, cwd=work)
+    assert pixels_of(work / "out/seed0000.png").shape == (32, 32, 3)
