@@ -34,7 +34,10 @@ def slices(spectra: Mapping[str, Spectrum], smooth: float = 0, figure: Figure | 
     ((side, bins),) = sizes
     figure, outwards = _sized(figure, 11, 4.5), np.arange(bins // 2, bins + 1)
     planes = [decibels(spectrum, smooth) for spectrum in spectra.values()]
-    cuts = ("Along the x axis", np.full_like(outwards, bins // 2), side / 2), ("Along the diagonal", outwards, side / 2**0.5)
+    cuts = (
+        ("Along the x axis", np.full_like(outwards, bins // 2), side / 2),
+        ("Along the diagonal", outwards, side / 2**0.5),
+    )
     for axes, (title, rows, reach) in zip(figure.subplots(1, 2), cuts, strict=True):
         axes.set(title=title, xlabel="Cycles per image", ylabel="dB", xlim=(0, reach), ylim=(-50, 30))
         lines = [axes.plot(np.linspace(0, reach, len(outwards)), plane[rows, outwards])[0] for plane in planes]

@@ -15,18 +15,19 @@ from dnnlib.errors import UserError
 from stylegan.networks import stylegan2
 from stylegan.perception import weights
 from stylegan.projection import Schedule, psnr, search
-from stylegan.sampling import sample_w
+from stylegan.sampling import can_move
 
 
 def picture(G, ws):
     return next(stylegan.synthesize(G, ws))
 
 
-@pytest.mark.parametrize(("name", "psi"), [("sg2_rgb", 1), ("sg3t_rgb", 0.3)])
-def test_a_models_own_picture_is_recovered(name, psi):
-    """This StyleGAN3 is untrained, and w turns its pattern at random. Far from the mean, descent finds no way."""
+@pytest.mark.parametrize("name", ["sg2_rgb", "sg3t_rgb"])
+def test_a_models_own_picture_is_recovered(name):
     G = snapshot(name)["G_ema"]
-    target = picture(G, torch.lerp(sample_w(G).mean(0), stylegan.map_seeds(G, [1]), psi))
+    if can_move(G):  # This untrained network spins its pattern wildly with w. Training starts those weights at zero.
+        G.synthesis.input.affine.weight.zero_()
+    (target,) = stylegan.generate(G, [1])
     before = {key: tensor.clone() for key, tensor in G.state_dict().items()}
     found = stylegan.project(G, target, Schedule(num_steps=150), loss="resnet18")
     assert psnr(picture(G, found.path[:1]), target) < 25 < 30 <= psnr(picture(G, found.ws), target)

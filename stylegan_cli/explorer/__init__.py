@@ -41,7 +41,12 @@ def serve(
         private: dict[str, Any] = {"share": False, "ssr_mode": False, "mcp_server": False, "enable_monitoring": False}
         try:
             quiet = "google.colab" not in sys.modules  # There, Gradio's own lines tell how to reach the page.
-            options: dict[str, Any] = {"server_name": host, "server_port": port, "quiet": quiet, "max_file_size": "200mb"}
+            options: dict[str, Any] = {
+                "server_name": host,
+                "server_port": port,
+                "quiet": quiet,
+                "max_file_size": "200mb",
+            }
             page.launch(prevent_thread_lock=True, **options, **private, **LOOK)
         except OSError as error:
             raise UserError(f"Cannot listen on {host}:{port or 7860}. Choose another --port or --host.") from error
