@@ -15,6 +15,7 @@ from stylegan.data.image_folder import ImageFolderDataset
 from stylegan.devices import seeded
 from stylegan.formats.arrays_file import read_array, write_arrays
 from stylegan.formats.description import is_model
+from stylegan.formats.runs import holds_runs
 from stylegan.images import quantise
 from stylegan.loading import load
 
@@ -46,7 +47,7 @@ def pictures_of(
     resolution: int | None = None,
 ) -> tuple[int, Iterator[Tensor]]:
     """How many CHW uint8 pictures a dataset or a model file gives, and those pictures."""
-    if not is_model(source):
+    if not (is_model(source) or holds_runs(source)):
         dataset = ImageFolderDataset(source, resolution, resize=True, max_size=count, random_seed=seed)
         return len(dataset), _read(dataset)
     if count is None:

@@ -1,6 +1,7 @@
 """What the commands share: how they fail and report, and the types of their flags."""
 
 import contextlib
+import itertools
 import math
 import os
 import re
@@ -72,6 +73,12 @@ def make_outdir(outdir: Path) -> None:
         raise UserError(f"Cannot create {outdir}: {error.strerror}. Choose another --outdir.") from error
 
 
+def refuse_overwriting(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
+    for source, result in itertools.product(map(parse_path, inputs), outputs):
+        if os.path.exists(source) and result.exists() and result.samefile(source):  # noqa: PTH110
+            raise UserError(f"{source} would be overwritten by the result. Write that somewhere else.")
+
+
 def known_class(G: Any, class_idx: str | None) -> str | None:
     if class_idx is not None and G.c_dim == 0:
         warn("--class is ignored: this network has no classes.")
@@ -110,6 +117,15 @@ def parse_number(s: str | float) -> float:
     if not math.isfinite(number := float(s)):
         raise ValueError(f"{s} is not a finite number.")
     return number
+
+
+class Between(click.FloatRange):
+    """`FloatRange` lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
 
 
 def parse_edit(s: str) -> tuple[str, int, float, list[int] | None]:

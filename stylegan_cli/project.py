@@ -10,7 +10,9 @@ import click
 from dnnlib.errors import UserError
 from stylegan.choices import PERCEPTUAL_LOSSES, SPACES
 from stylegan_cli import flags
-from stylegan_cli.common import HELP, Command, known_class, make_outdir, parse_path, progress_bar
+from stylegan_cli.common import HELP, Command, known_class, make_outdir, parse_path, progress_bar, refuse_overwriting
+
+_RESULTS = ("target.png", "proj.png", "tuned.png", "tuned.pkl")
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
@@ -58,6 +60,7 @@ def project(
         check_video_path("proj.mp4" if save_video else "none.gif")
     except UserError as error:
         raise UserError(f"{error}\nOr add --save-video=0.") from error
+    refuse_overwriting([target, network], (outdir / name for name in _RESULTS if tune_steps or "tuned" not in name))
     G = stylegan.load(network, device)
     wanted = read_target(G, target)
 

@@ -9,7 +9,7 @@ import click
 
 from dnnlib.errors import UserError
 from stylegan_cli import flags
-from stylegan_cli.common import HELP, Command, parse_number, parse_path, progress_bar
+from stylegan_cli.common import HELP, Between, Command, parse_number, parse_path, progress_bar
 
 _source = flags.together(
     click.option("--source", metavar="PATH", required=True, help="A dataset, or a model file."),
@@ -26,8 +26,8 @@ def _plotting(smooth: float) -> Callable[..., Any]:
         click.option(
             "--save", type=parse_path, metavar="FILE", help="Write the plot here instead of opening a window."
         ),
-        click.option("--dpi", type=click.FloatRange(10, 2000), default=100, help="Of that plot."),
-        click.option("--smooth", type=click.FloatRange(0, 100), default=smooth, help="A blur, in cycles per image."),
+        click.option("--dpi", type=Between(10, 2000), default=100, help="Of that plot."),
+        click.option("--smooth", type=Between(0, 100), default=smooth, help="A blur, in cycles per image."),
     )
 
 
@@ -59,12 +59,14 @@ def stats(**source: Any) -> None:
 @click.option("--dest", type=parse_path, metavar="FILE", required=True, help="The .npz to write.")
 @click.option("--mean", type=parse_number, metavar="FLOAT", required=True, help="Of the real pictures.")
 @click.option("--std", type=parse_number, metavar="FLOAT", required=True, help="Of the real pictures.")
-@click.option("--beta", type=click.FloatRange(0, 100), default=8, help="Of the Kaiser window.")
+@click.option("--beta", type=Between(0, 100), default=8, help="Of the Kaiser window.")
 @click.option("--interp", type=click.IntRange(min=1), default=4, help="Frequencies per cycle per image.")
 def calc(dest: Path, mean: float, std: float, beta: float, interp: int, **source: Any) -> None:
     """Save the average spectrum of a dataset or a network."""
     import stylegan
 
+    if dest.suffix != ".npz" or dest.is_dir():
+        raise UserError(f"--dest must name an .npz file, not {dest}.")
     with _pictures(**source) as pictures:
         dest.parent.mkdir(parents=True, exist_ok=True)
         stylegan.average_spectrum(pictures, mean, std, beta, interp).save(dest)

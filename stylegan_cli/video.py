@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from stylegan_cli import flags
-from stylegan_cli.common import HELP, Command, known_class, parse_path, parse_range, parse_size, progress_bar
+from stylegan_cli.common import HELP, Between, Command, known_class, parse_path, parse_range, parse_size, progress_bar
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
@@ -18,7 +18,7 @@ from stylegan_cli.common import HELP, Command, known_class, parse_path, parse_ra
 @click.option("--shuffle-seed", type=flags.SEED, help="Shuffle the seeds with this.")
 @click.option("--w-frames", type=click.IntRange(min=1), default=120, help="Frames from one seed to the next.")
 @click.option("--time-lapse", is_flag=True, help="Show the seeds in each snapshot of the run that --network names.")
-@click.option("--fps", type=click.FloatRange(0.1, 240), help="Frames per second.  [default: 60, or 4 for a time-lapse]")
+@click.option("--fps", type=Between(0.1, 240), help="Frames per second.  [default: 60, or 4 for a time-lapse]")
 @click.option("--scale", type=click.IntRange(1, 32), default=1, help="Enlarge each pixel this many times.")
 @flags.truncation
 @flags.class_choice

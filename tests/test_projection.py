@@ -8,25 +8,24 @@ import numpy as np
 import pytest
 import torch
 from conformance import snapshot
-from helpers import encode, fail, model_file, pixels_of, succeed
+from helpers import ROOT, encode, fail, model_file, pixels_of, succeed
 
 import stylegan
 from dnnlib.errors import UserError
 from stylegan.networks import stylegan2
 from stylegan.perception import weights
 from stylegan.projection import Schedule, psnr, search
-from stylegan.sampling import can_move
 
 
 def picture(G, ws):
     return next(stylegan.synthesize(G, ws))
 
 
-@pytest.mark.parametrize("name", ["sg2_rgb", "sg3t_rgb"])
-def test_a_models_own_picture_is_recovered(name):
-    G = snapshot(name)["G_ema"]
-    if can_move(G):  # This untrained network spins its pattern wildly with w. Training starts those weights at zero.
-        G.synthesis.input.affine.weight.zero_()
+@pytest.mark.parametrize("family", ["stylegan2", "stylegan3"])
+def test_a_models_own_picture_is_recovered(family):
+    """The StyleGAN3 has seen 6 kimg of the demo's faces. An untrained one's pictures vary too wildly for descent."""
+    trained = ROOT / "tests/emoji-stylegan3.safetensors"
+    G = stylegan.load(trained) if family == "stylegan3" else snapshot("sg2_rgb")["G_ema"]
     (target,) = stylegan.generate(G, [1])
     before = {key: tensor.clone() for key, tensor in G.state_dict().items()}
     found = stylegan.project(G, target, Schedule(num_steps=150), loss="resnet18")
@@ -84,6 +83,8 @@ def test_mistakes_show_before_the_search(tmp_path, server, monkeypatch):
     flags = "project", f"--network={model_file(tmp_path, 'sg2_rgb')}", f"--outdir={tmp_path / 'out'}"
     assert "Cannot use" in fail(*flags, f"--target={tmp_path / 'notes.jpg'}")
     assert "No such file" in fail(*flags, f"--target={tmp_path / 'missing.jpg'}")
+    (tmp_path / "target.png").write_bytes((tmp_path / "a.png").read_bytes())
+    assert "would be overwritten" in fail(*flags, f"--target={tmp_path / 'target.png'}", f"--outdir={tmp_path}")
     monkeypatch.setitem(weights.PUBLISHED, "vgg16", weights.Published(f"{server.root}/missing", "0"))
     assert "Or use --loss=resnet18" in fail(*flags, f"--target={tmp_path / 'a.png'}")
     with pytest.raises(UserError, match="Use read_target"):

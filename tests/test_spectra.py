@@ -78,3 +78,13 @@ def test_without_a_screen_the_way_out_is_named(tmp_path):
 
     matplotlib.use("agg")
     assert "--save=" in fail("spectra", "heatmap", tmp_path / "a.npz")
+
+
+def test_a_run_stands_for_its_network_and_no_input_is_overwritten(tmp_path, data):
+    network = model_file(tmp_path, "sg2_rgb").rename(data / "network-snapshot-000000.pkl")
+    assert succeed("spectra", "stats", f"--source={data}", "--num=2").endswith(
+        succeed("spectra", "stats", f"--source={network}", "--num=2")
+    )
+    flags = "spectra", "calc", f"--source={network}", "--num=1", "--mean=0", "--std=1"
+    assert "must name an .npz" in fail(*flags, f"--dest={network}")
+    assert "not a number" in fail(*flags, f"--dest={tmp_path / 'a.npz'}", "--beta=nan")

@@ -1,5 +1,6 @@
 """The CPU's own convolution, against PyTorch's in float64."""
 
+import functools
 import sys
 
 import pytest
@@ -78,6 +79,32 @@ def test_sampling_takes_one_pass(outputs, taps, up, flip, noise_batch):
     assert error(got, expected) < 1e-5
     assert "stylegan::convolve" in ran
     assert "stylegan::modulate" not in ran
+
+
+def test_features_that_are_broadcast_over_the_image():
+    x, weight, styles = noise((2, 16, 1, 1)).expand(2, 16, 4, 4), noise((16, 16, 3, 3)), noise((2, 16))
+    got, expected = (stylegan2.modulated_conv2d(each, weight, styles) for each in (x, x.contiguous()))
+    assert error(got, expected) < 1e-5
+
+
+def test_a_forward_derivative_is_refused_or_right(monkeypatch):
+    x, weight, styles = last(noise((2, 16, 16, 16))), noise((16, 16, 3, 3)), noise((2, 16))
+
+    def tangent():
+        linear = functools.partial(stylegan2.modulated_conv2d, x, weight, demodulate=False)
+        return torch.func.jvp(linear, (styles,), (styles,))
+
+    with pytest.raises(RuntimeError, match="setup_context"):
+        tangent()
+    monkeypatch.setenv("STYLEGAN_KERNELS", "portable")
+    assert error(*tangent()) < 1e-5
+
+
+def test_autocast_is_left_to_pytorch():
+    x, weight = last(noise((2, 16, 16, 16))), noise((16, 16, 3, 3)).requires_grad_()
+    with torch.autocast("cpu"):
+        got, expected = (ops.conv2d(ops.conv2d(x, weight), weight).float().sum() for ops in (conv2d_gradfix, F))
+    assert torch.equal(*(torch.autograd.grad(loss, weight, retain_graph=True)[0] for loss in (got, expected)))
 
 
 def test_bfloat16_is_rounded_once():

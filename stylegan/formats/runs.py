@@ -1,5 +1,6 @@
 """The files that training leaves in a folder."""
 
+import os
 from pathlib import Path
 
 from dnnlib.errors import InputError
@@ -12,6 +13,12 @@ MODEL_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".safetensors")
 def snapshots(run_dir: Path) -> list[Path]:
     """Oldest first."""
     return sorted(run_dir.glob("network-snapshot-[0-9]*.pkl"))
+
+
+def holds_runs(source: str) -> bool:
+    """Whether `source` is a run, or a folder of them. Their sample sheets must not pass for a dataset."""
+    folder = Path(source).expanduser()
+    return os.path.isdir(folder) and any(map(snapshots, [folder, *folder.glob("[0-9]*/")]))  # noqa: PTH112
 
 
 def snapshots_of_newest_run(folder: Path) -> list[Path]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from torch_utils import kernels
 from torch_utils.kernels.resampling import Padding
@@ -40,9 +41,10 @@ def modulated(
 
     The whole batch shares one convolution.
     """
-    operands = x, weight, styles, gains, *finish[:3]
-    learns = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in operands)
-    if not learns and (y := _in_one_pass(x, weight, styles, gains, geometry, finish)) is not None:
+    operands = [tensor for tensor in (x, weight, styles, gains, *finish[:3]) if tensor is not None]
+    learns = any(map(_has_derivative, operands))
+    is_on_cpu = all(tensor.is_cpu for tensor in operands)
+    if is_on_cpu and not learns and (y := _in_one_pass(x, weight, styles, gains, geometry, finish)) is not None:
         return y
 
     # A lone sample's factors go on the weight when that is the smaller tensor. But path length runs backward under
@@ -60,6 +62,10 @@ def modulated(
         x = modulate(x, styles)
     x = conv2d_resample(x, weight.to(x.dtype), **geometry._asdict())
     return finish(x) if gains is None else modulate(x, gains, finish)
+
+
+def _has_derivative(tensor: Tensor) -> bool:
+    return (tensor.requires_grad and torch.is_grad_enabled()) or unpack_dual(tensor).tangent is not None
 
 
 def _in_one_pass(

@@ -45,7 +45,7 @@ def modulated_conv2d(
         mean_square = energy.mean(1) / (w.shape[2] * w.shape[3])
         s = s * torch.rsqrt(torch.mean(s * s))
         gains = demodulation(energy / mean_square[:, None], s) * mean_square.rsqrt()
-    geometry = Geometry(padding=padding if isinstance(padding, int) else list(padding)[::-1])
+    geometry = Geometry(padding=np.flip(padding).tolist())
     return modulated(x, w, s if input_gain is None else s * input_gain, gains, geometry)
 
 

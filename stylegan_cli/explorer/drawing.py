@@ -37,7 +37,7 @@ class Controls:
     y: float
     angle: float
     layer: str
-    channel: int
+    channel: int | None
     three_channels: bool
     gain: float
     normalise: bool
@@ -59,7 +59,7 @@ def draw(model: Model, controls: Controls, projected: Tensor | None = None) -> D
         (picture,) = synthesize(G, ws, noise_mode=controls.noise, **motion)  # type: ignore[arg-type]
     planes = outputs.get(controls.layer, ws.new_tensor(picture).permute(2, 0, 1) / 127.5 - 1)
     count = 3 if controls.three_channels and len(planes) >= 3 else 1
-    first = min(int(controls.channel), len(planes) - count)
+    first = min(max(controls.channel or 0, 0), len(planes) - count)
     shown = inspection.show_channels(planes[first : first + count], controls.gain, controls.normalise)
     summary = f"{inspection.describe_activations(planes)}. Showing from channel {first}."
     return Drawing(ws, picture, shown, inspection.show_spectrum(planes), summary)

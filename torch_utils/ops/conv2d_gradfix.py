@@ -61,7 +61,7 @@ def conv2d(
     if not isinstance(padding, str):
         form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, input.shape[2:], weight.shape)
         form = form._replace(is_native=form.can_be_native(input, weight))
-        if enabled or form.is_native or _is_widened(input):
+        if enabled or form.is_native or _is_widened(input, weight):
             return _add_bias(_Partial.apply(form, _Y, input, weight), bias)
     return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
@@ -81,7 +81,7 @@ def conv_transpose2d(
     if all(extra < step for extra, step in zip(_pair(output_padding), _pair(stride), strict=True)):
         form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, (), weight.shape)
         form = form._replace(is_native=form.can_be_native(input, weight.transpose(0, 1)))
-        if enabled or form.is_native or _is_widened(input):
+        if enabled or form.is_native or _is_widened(input, weight):
             size = [length + extra for length, extra in zip(form.reach(input), _pair(output_padding), strict=True)]
             return _add_bias(_Partial.apply(form._replace(x_size=size), _X, weight, input), bias)
     return F.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
@@ -115,7 +115,7 @@ class _Form(NamedTuple):
         """The derivative for one of (x, weight, y), given the other two in that order."""
         if self.is_native and (slot == _WEIGHT or self.stride == (1, 1)):
             return self._native_partial(slot, a, b)
-        if _is_widened(a):
+        if _is_widened(a, b):
             return self.partial(slot, a.float(), b.float()).bfloat16()
         if slot == _Y:
             return F.conv2d(a, b, None, self.stride, self.padding, self.dilation, self.groups)
@@ -153,9 +153,11 @@ class _Partial(torch.autograd.Function):
         return None, None, *grads
 
 
-def _is_widened(x: Tensor) -> bool:
+def _is_widened(a: Tensor, b: Tensor) -> bool:
     """On a CPU without instructions for bfloat16, PyTorch convolves it many times slower than float32."""
-    return x.is_cpu and x.dtype == torch.bfloat16 and winograd.lacks_bfloat16()
+    if not (a.is_cpu and a.dtype == b.dtype == torch.bfloat16 and a.ndim == b.ndim == 4):
+        return False
+    return not torch.is_autocast_enabled("cpu") and winograd.lacks_bfloat16()
 
 
 def _pair(value: Pair) -> tuple[int, int]:

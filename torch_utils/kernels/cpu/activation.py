@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_utils.kernels.cpu.library import Finish, Images, call, images, pointer, storable
+from torch_utils.kernels.cpu.library import Finish, Images, call, channels_last, images, pointer, storable
 from torch_utils.kernels.errors import Unsupported
 from torch_utils.kernels.layout import as_stored, bias_indexing, is_channels_last, like, packed, real
 
@@ -48,7 +48,7 @@ def modulate(
 ) -> Tensor:
     if not is_channels_last(x):
         raise Unsupported("on a CPU, the networks' features are channels-last")
-    source = storable(x)
+    source = channels_last(x)
     y = torch.empty_like(source)
     call("modulate", y.dtype, images(source), finish(y, scale, noise, strength, b, *curve), images(y))
     return y.to(x.dtype)
@@ -64,7 +64,7 @@ def modulate_gradient(
     gain: float,
     clamp: float,
 ) -> tuple[Tensor, Tensor]:
-    source = storable(x)
+    source = channels_last(x)
     dx = torch.empty_like(source)
     grad, output = like(dy, dx), None if y is None else like(y, dx)
     sums = dx.new_empty((len(x), x.shape[2], 3, x.shape[1]), dtype=real(dx.dtype))

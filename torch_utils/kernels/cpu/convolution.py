@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_utils.kernels.cpu.activation import finish
-from torch_utils.kernels.cpu.library import call, images, library, pointer, storable
+from torch_utils.kernels.cpu.library import call, channels_last, images, library, pointer
 from torch_utils.kernels.layout import packed, real
 
 MIN_CHANNELS = 16
@@ -36,7 +36,7 @@ def convolve(
     b: Tensor | None,
     *curve: float,
 ) -> Tensor:
-    source = _channels_last(x)
+    source = channels_last(x)
     y = empty_result(source, weight, phases, padding)
     styles, weight = packed(styles, real(y.dtype)), weight.to(real(y.dtype))
     up = 1 if phases is None else len(phases)
@@ -52,11 +52,7 @@ def convolve(
 
 
 def weight_gradient(x: Tensor, dy: Tensor, stride: int, padding: int) -> Tensor:
-    source, grad = _channels_last(x), _channels_last(dy)
+    source, grad = channels_last(x), channels_last(dy)
     dw = x.new_empty((dy.shape[1], x.shape[1], 3, 3), dtype=real(x.dtype))
     call("weight_gradient", source.dtype, images(source), images(grad), stride, padding, images(dw))
     return dw.to(x.dtype)
-
-
-def _channels_last(x: Tensor) -> Tensor:
-    return storable(x).contiguous(memory_format=torch.channels_last)

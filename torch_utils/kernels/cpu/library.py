@@ -107,6 +107,11 @@ def storable(x: Tensor) -> Tensor:
     return x.float() if x.dtype == torch.float16 else x
 
 
+def channels_last(x: Tensor) -> Tensor:
+    """`storable`, and dense with its channels as neighbours."""
+    return storable(x).contiguous(memory_format=torch.channels_last)
+
+
 def pointer(x: Tensor | None) -> int | None:
     return None if x is None else x.data_ptr()
 
