@@ -13,10 +13,11 @@ from conformance import snapshot
 from helpers import fail, model_file, succeed
 from scipy.interpolate import interp1d
 
+import gen_video
 import stylegan
 from dnnlib.errors import UserError
 from stylegan.animation import keyframe_seeds
-from stylegan.images import as_rgb, enlarge
+from stylegan.images import as_rgb, enlarge, to_pixels
 from stylegan.projection import psnr
 
 
@@ -123,3 +124,13 @@ def test_mistakes_leave_no_file(tmp_path, monkeypatch):
 
 def test_transparency_goes_over_white():
     assert as_rgb(np.array([[[10, 20, 30, 255], [10, 20, 30, 0]]], np.uint8)).tolist() == [[[10, 20, 30], [255] * 3]]
+
+
+def test_the_references_functions(tmp_path):
+    G = snapshot("sg2_rgb")["G_ema"]
+    gen_video.gen_interp_video(
+        G, tmp_path / "a.mp4", range(4), w_frames=3, kind="linear", grid_dims=(2, 1), bitrate="2M"
+    )
+    assert decoded(tmp_path / "a.mp4").shape == (6, G.img_resolution, 2 * G.img_resolution, 3)
+    images = torch.randn(6, 3, 4, 5)
+    assert np.array_equal(gen_video.layout_grid(images, grid_h=2), stylegan.tile(to_pixels(images), 3))
