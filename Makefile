@@ -11,7 +11,7 @@ demo: .venv/.base
 # Most tests are too small to fill two cores, so they run side by side. Idle threads must then sleep, not spin.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist=worksteal
 
-test: .venv/.dev
+test: .venv/.dev .venv/.cuda-tools
 	$(PYTEST) -m 'not slow'
 
 test-slow: .venv/.dev .venv/.cuda-tools

@@ -49,7 +49,8 @@ def map_seeds(
     """ws [N, num_ws, w_dim], on the network's device."""
     device, z = next(G.parameters()).device, latents(seeds, G.z_dim)
     c = label(G, class_idx).expand(len(z), -1)
-    return G.mapping(z.to(device), c.to(device), truncation_psi=truncation_psi, truncation_cutoff=truncation_cutoff)
+    cutoff = {} if truncation_cutoff is None else {"truncation_cutoff": truncation_cutoff}  # Not every fork takes one.
+    return G.mapping(z.to(device), c.to(device), truncation_psi=truncation_psi, **cutoff)
 
 
 @torch.no_grad()

@@ -68,6 +68,7 @@ def test_two_ranks_get_the_gradient_of_one_and_notice_drift(tmp_path):
     torch.testing.assert_close(first, first_gradients(data, "stylegan3-t")[0], atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_carries_on_at_other_world_sizes(tmp_path):
     command = "train", *flags(tmp_path, cond=True, data=str(write_dataset(tmp_path / "a", 8, classes=3))), "--continue"
     for ranks, kimg in ((1, 0.02), (2, 0.05), (1, 0.07)):
@@ -96,6 +97,7 @@ def ranks_of(process):
 
 @posix
 @pytest.mark.parametrize(("number", "fate"), [("SIGKILL", "was killed by signal 9"), ("SIGSTOP", "had stalled")])
+@pytest.mark.slow
 def test_a_lost_rank_ends_the_job_and_what_was_awaited_is_named(number, fate, tmp_path):
     with started(tmp_path / "log", *flags(tmp_path, kimg=99), "--gpus=2", "--timeout=0.3") as process:
         wait_until(lambda: saved_nimg(tmp_path), process)

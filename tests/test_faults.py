@@ -98,6 +98,7 @@ def test_a_disk_that_is_full_for_a_while_costs_nothing(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
+@pytest.mark.slow
 def test_a_disk_that_stays_full_is_an_error_at_the_end_and_leaves_every_file_whole(tmp_path):
     import resource
     import subprocess

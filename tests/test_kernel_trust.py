@@ -43,6 +43,7 @@ def finish(process):
     return process.communicate(timeout=300)[0]
 
 
+@pytest.mark.slow
 def test_a_build_survives_a_kill_a_crowd_and_damage(tmp_path):
     place = tmp_path / "a b"
     victim = start(place, TMPDIR=str(tmp_path))

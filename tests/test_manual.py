@@ -35,7 +35,9 @@ def commands(page):
     return [shlex.split(line, comments=True) for line in "".join(blocks).replace("\\\n", "").splitlines()]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/recipes.md", "docs/tools.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tools.md", pytest.param("docs/recipes.md", marks=pytest.mark.slow)]
+)
 def test_the_commands_run(page, tmp_path, server, monkeypatch):
     for name, stand_in in {"ffhq256": "sg2_rgb", "stylegan3-t-ffhqu-256x256": "sg3t_rgb"}.items():
         server.files[name] = read(f"networks/{stand_in}.pkl")

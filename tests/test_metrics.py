@@ -85,6 +85,7 @@ def test_a_missing_detector_and_a_failing_metric_do_not_stop_a_run(own_metric, s
     assert [result["results"] for result in results_in(output)] == [{"inverse": 1}, {"inverse": 0.5}]
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_result_of_one(tmp_path, capfd, cache):
     (tmp_path / "a.pkl").write_bytes(read("networks/sg3t_cond_gray.pkl"))
     data = write_dataset(tmp_path / "a", images=70, classes=4)

@@ -5,13 +5,16 @@ import sys
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from twins import CHECKS, assert_same, chain, derivatives, eighths, noise
 
 from torch_utils.kernels.cpu import library
+from torch_utils.ops import conv2d_gradfix
 from torch_utils.ops.bias_act import bias_act
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
+from torch_utils.ops.modulate import modulate
 from torch_utils.ops.upfirdn2d import setup_filter, upfirdn2d
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows")
@@ -63,11 +66,18 @@ def test_result_does_not_depend_on_threading(own_threads, monkeypatch):
 
 
 @pytest.mark.parametrize("width", [16, 32, 64])
+@pytest.mark.slow
 def test_every_vector_width(width, monkeypatch):
     """NEON, AVX2 and AVX-512 widths. The compiler splits vectors that this machine does not have."""
     monkeypatch.setenv("CXXFLAGS", f"-DVECTOR_BYTES={width}")
     monkeypatch.setattr(library, "_libraries", {})
     assert_same(chain, [noise((2, 19, 9, 11))], torch.float32, "channels_last", "contiguous")
+
+    def layer(x, weight, scale, impl="cuda"):
+        return modulate((F if impl == "ref" else conv2d_gradfix).conv2d(x, weight, padding=1), scale, impl=impl)
+
+    operands = [noise((2, 19, 13, 15)), noise((21, 19, 3, 3)), noise((2, 21))]
+    assert_same(layer, operands, torch.float32, "channels_last", "contiguous")
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -12,6 +12,7 @@ from runs import assert_same_state, flags, last_state, only_run, saved_nimg, sta
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import stylegan
+from stylegan.formats.runs import snapshots
 from stylegan.formats.snapshot import read_snapshot
 from training import checkpoint, checkpoint_file, run_files
 from training.trainer import Trainer
@@ -150,7 +151,7 @@ def test_two_processes_cannot_write_to_one_run(unbroken, monkeypatch):
 
 def test_keep_bounds_the_snapshots(tmp_path):
     succeed("train", *flags(tmp_path, batch=500, tick=1, snap=1, kimg=3, aug="noaug", target=None), "--keep=2")
-    assert [path.stem[-1] for path in run_files.snapshots(only_run(tmp_path))] == ["2", "3"]
+    assert [path.stem[-1] for path in snapshots(only_run(tmp_path))] == ["2", "3"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")

@@ -140,6 +140,7 @@ def test_a_seed_fixes_the_run_whatever_is_reported(tiny, tmp_path):
     assert not torch.equal(first, weights("--seed=1"))
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_batch(tiny, tmp_path):
     python(ROOT / "train.py", *tiny, "--data=demo", "--resolution=8", "--gpus=2", "--batch=8", "--kimg=0.04")
     assert [tick["Loss/D/loss"]["num"] for tick in statistics(newest(tmp_path))] == [8, 32]

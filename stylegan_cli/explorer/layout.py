@@ -22,9 +22,9 @@ def lay_out(labels: list[str]) -> SimpleNamespace:
     """Call this inside `gr.Blocks`. The components are attributes of the result."""
     ui = SimpleNamespace()
     with gr.Row(equal_height=True):
-        ui.model = gr.Dropdown(labels, value=labels[0], label="Model", scale=4)
-        ui.refresh = gr.Button("Refresh", scale=1, min_width=100)
-        ui.message = gr.Textbox(label="Messages", interactive=False, scale=6, elem_id="message")
+        ui.model = gr.Dropdown(labels, value=labels[0], label="Model", scale=9)
+        ui.refresh = gr.Button("Refresh", scale=0, min_width=100)
+        ui.message = gr.Textbox(label="Messages", interactive=False, scale=5, elem_id="message")
     with gr.Row():
         with gr.Column(scale=5):
             _controls(ui)
