@@ -22,7 +22,7 @@ SCRIPTS = {
 }
 # The last of two equal flags counts. These change how long a command takes, and not what it does.
 BRIEFLY = {
-    "train": "--kimg=0.004 --batch=4 --batch-gpu=4 --gpus=1 --device=cpu --resolution=16 --metrics=none",
+    "train": "--kimg=0.004 --batch=4 --batch-gpu=4 --gpus=1 --device=cpu --resolution=16 --metrics=none -c a.toml",
     "metrics": "--metric-samples=10",
     "video": "--w-frames=2",
     "project": "--num-steps=2 --loss=resnet18",
@@ -44,6 +44,7 @@ def test_the_commands_run(page, tmp_path, server, monkeypatch):
         monkeypatch.setitem(PUBLISHED, name, f"{server.root}/{name}")
     (tmp_path / "model.pkl").write_bytes(server.files["ffhq256"])
     (photographs(tmp_path / "photos", 12) / "0.jpg").rename(tmp_path / "photo.jpg")
+    (tmp_path / "a.toml").write_text("grid = 2")
     monkeypatch.chdir(tmp_path)
 
     assert commands(page)

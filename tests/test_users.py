@@ -27,7 +27,8 @@ def test_the_references_stylegan3_command(tmp_path):
         ROOT / "dataset_tool.py", f"--source={DEMO}", "--dest=datasets/faces.zip", "--resolution=16x16", cwd=tmp_path
     )
     command = "--outdir=runs --cfg=stylegan3-t --data=datasets/faces.zip --gpus=1 --batch=32 --gamma=8.2 --mirror=1"
-    python(ROOT / "train.py", *command.split(), *SMALL, "--kimg=0.064", "--metrics=none", cwd=tmp_path)
+    (tmp_path / "a.toml").write_text("grid = 2")
+    python(ROOT / "train.py", *command.split(), *SMALL, "-c", "a.toml", "--kimg=0.064", "--metrics=none", cwd=tmp_path)
     run = only_run(tmp_path)
     assert run.name == "00000-stylegan3-t-faces-gpus1-batch32-gamma8.2"
     options = json.loads((run / "training_options.json").read_text())

@@ -8,12 +8,13 @@
 constexpr int kChannels = kChannelsLast ? kCount : 1, kPixels = kCount / kChannels;  // In a packet.
 constexpr int kColumns = kChannelsLast ? 8 : 1, kRows = kThreads / kColumns;         // Of threads.
 constexpr int kSums = 3 * kChannels;
+constexpr int kBlocksPerMultiprocessor = 4;  // Left to itself, the compiler for sm_80 aims at more, and spills.
 using Group = Packet<T, kCount>;
 
 // Forward, `out` is y. For the gradient it is dx = d * scale, where d is the gradient ahead of the curve, and `sums`
 // [N, chunks, 3, C] gets this block's share of the sums of d * x, d * noise and d. Without `y`, there is no curve.
 // `noise`, `strength` and `bias` may be null too.
-extern "C" __global__ void __launch_bounds__(kThreads)
+extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     modulate(const T* __restrict__ x, const Real* __restrict__ scale, const Real* __restrict__ noise,
              const Real* __restrict__ strength, const Real* __restrict__ bias, const T* __restrict__ dy,
              const T* __restrict__ y, T* __restrict__ out, Real* __restrict__ sums, Index pixels, Index noise_stride,
