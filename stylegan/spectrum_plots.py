@@ -41,7 +41,7 @@ def slices(spectra: Mapping[str, Spectrum], smooth: float = 0, figure: Figure | 
     for axes, (title, rows, reach) in zip(figure.subplots(1, 2), cuts, strict=True):
         axes.set(title=title, xlabel="Cycles per image", ylabel="dB", xlim=(0, reach), ylim=(-50, 30))
         lines = [axes.plot(np.linspace(0, reach, len(outwards)), plane[rows, outwards])[0] for plane in planes]
-        axes.legend(lines, [name.replace("$", r"\$") for name in spectra], frameon=False)
+        axes.legend(lines, [f" {name}".replace("$", r"\$") for name in spectra], frameon=False)
         axes.grid(alpha=0.3)
     return figure
 

@@ -23,6 +23,15 @@ MAX_SEED = 2**32 - 1
 class Command(click.Command):
     """Reports a user's mistake, or the file system's refusal, as one message and no traceback."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.BadParameter as error:
+            # Older releases of click drop the reason that one of our parsers gave.
+            if error.param and isinstance(error.param.type, click.types.FuncParamType) and error.__context__:
+                error.message = str(error.__context__)
+            raise
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

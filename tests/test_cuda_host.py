@@ -55,7 +55,7 @@ def activate(x, **impl):
 
 
 def scale(x, **impl):
-    finish = Finish(eighths(x.shape[2:], 7, x.device), None, eighths(x.shape[1], 5, x.device), "lrelu", 2, 1.1)
+    finish = Finish(eighths(x.shape[2:], 7, x.device), None, eighths(x.shape[1], 5, x.device), "lrelu", 2, 1.13)
     return modulate(x, eighths(x.shape[:2], 4, x.device), finish, **impl)
 
 
@@ -150,7 +150,7 @@ def test_every_barrier_is_needed(monkeypatch, barrier):
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_modulation_sums_over_many_blocks(host, layout):
     def op(x, factors, strength, b, **impl):
-        return modulate(x, factors, Finish(eighths((2, 1, 96, 100), 7), strength, b, "lrelu", 2, 1.1), **impl)
+        return modulate(x, factors, Finish(eighths((2, 1, 96, 100), 7), strength, b, "lrelu", 2, 1.13), **impl)
 
     inputs = [eighths((2, 36, 96, 100)), eighths((2, 36), 4), torch.tensor(0.5), eighths(36, 5)]
     for host.reverse_order in (0, 1):

@@ -16,6 +16,8 @@ from dnnlib.errors import UserError
 from stylegan import inspection
 from stylegan_cli.explorer.shelf import Shelf
 
+pytest.importorskip("gradio")
+
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 STYLEGAN2, STYLEGAN3 = "00001-run/network-snapshot-000004.pkl", f"00000-{MARKUP}/g.pkl"
 

@@ -72,6 +72,7 @@ def test_constants_are_broadcast_and_kept():
 
 def test_ranks_average_gradients_sum_statistics_and_notice_drift(tmp_path):
     (tmp_path / "ranks.py").write_text(f"""
+import os
 import torch
 from torch_utils import distributed, misc, training_stats
 
@@ -91,8 +92,9 @@ def main(rank):
     try:
         misc.check_ddp_consistency(layer)
     except AssertionError as error:
-        print(rank, layer.weight.grad.item(), collector["all"], collector["first"], error)
-    torch.distributed.destroy_process_group()
+        print(rank, layer.weight.grad.item(), collector["all"], collector["first"], error, flush=True)
+    torch.distributed.barrier()
+    os._exit(0)  # On PyTorch 2.4, taking gloo down can hang.
 
 if __name__ == "__main__":
     torch.multiprocessing.spawn(main, nprocs=2)

@@ -110,7 +110,7 @@ def check_bias_act(draw, device="cpu"):
 
 def check_modulate(draw, device="cpu"):
     shape, act = draw(shapes), draw(st.sampled_from(["lrelu", "linear", "relu", "swish"]))
-    gain, clamp = draw(st.sampled_from([1, -0.5, 2])), draw(st.sampled_from([None, 0.9]))
+    gain, clamp = draw(st.sampled_from([1, -0.5, 2])), draw(st.sampled_from([None, 0.93]))  # No value lands on it.
     noise_shape = draw(st.sampled_from([shape[2:], (shape[0], 1, *shape[2:]), None, (1, shape[3])]))
     dtype, dy_layout = draw(dtypes), draw(layouts)
     x_layout = draw(st.sampled_from(["channels_last", "misaligned"]) | layouts)

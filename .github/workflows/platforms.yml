@@ -33,7 +33,7 @@ jobs:
         with:
           python-version: "3.13"
       - run: python -m pip install ${{ matrix.install }}
-      - run: python -m pip install -e ".[test]"
+      - run: python -m pip install -e ".[all,test]"
       - run: python -m stylegan_cli doctor
       - run: python -m pytest -m "not slow"
 

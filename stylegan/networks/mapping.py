@@ -71,9 +71,12 @@ class MappingNetwork(Persistent, nn.Module, source=sources.STYLEGAN2):
         if self.num_ws is None:
             return w if truncation_psi == 1 else torch.lerp(self.w_avg, w, truncation_psi)
         ws = w[:, None].repeat(1, self.num_ws, 1)
-        if truncation_psi != 1:
-            ws[:, :truncation_cutoff] = torch.lerp(self.w_avg, w, truncation_psi)[:, None]
-        return ws
+        if truncation_psi == 1:
+            return ws
+        truncated = torch.lerp(self.w_avg, ws, truncation_psi)
+        if truncation_cutoff is None:
+            return truncated
+        return torch.cat([truncated[:, :truncation_cutoff], ws[:, truncation_cutoff:]], dim=1)
 
     def extra_repr(self) -> str:
         return f"z_dim={self.z_dim}, c_dim={self.c_dim}, w_dim={self.w_dim}, num_ws={self.num_ws}"

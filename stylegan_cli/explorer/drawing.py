@@ -22,7 +22,7 @@ class Controls:
     """Each field is the value of the control of that name."""
 
     seed: int | None
-    class_idx: int | None
+    class_idx: str | None  # Its number.
     psi: float
     cutoff: int
     noise: str
@@ -73,7 +73,10 @@ def layer_names(model: Model) -> list[str]:
 
 def _styles(model: Model, controls: Controls, projected: Tensor | None) -> Tensor:
     G = model.G
-    seeds, class_idx = [_seed(controls.seed), _seed(controls.mix_seed)], (controls.class_idx or 0) if G.c_dim else None
+    seeds, class_idx = (
+        [_seed(controls.seed), _seed(controls.mix_seed)],
+        int(controls.class_idx or 0) if G.c_dim else None,
+    )
     ws, donor = map_seeds(G, seeds, controls.psi, class_idx, int(controls.cutoff)).split(1)
     ws = mixed(ws if projected is None else projected.to(ws), donor, style_rows(G, controls.mix_styles))
     edit = Edit(controls.method, int(controls.direction), controls.amount, controls.edit_styles)

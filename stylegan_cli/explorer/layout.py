@@ -90,12 +90,12 @@ def _displays(ui: SimpleNamespace) -> None:
         ui.curves = gr.Plot(show_label=False, format="png", elem_id="curves")
 
 
-def fitted(model: Model, class_idx: int | None, layer: str, mix_styles: list[int]) -> dict[str, Any]:
+def fitted(model: Model, class_idx: str | None, layer: str, mix_styles: list[int]) -> dict[str, Any]:
     """Updates for the components that depend on the network. What still applies is kept, to compare snapshots."""
     G, layers = model.G, layer_names(model)
     styles, names = list(range(G.num_ws)), getattr(G, "class_names", None) or map(str, range(G.c_dim))
-    classes = [(name, index) for index, name in enumerate(names)]
-    chosen = min(class_idx or 0, G.c_dim - 1) if G.c_dim else None
+    classes = [(name, str(index)) for index, name in enumerate(names)]
+    chosen = str(min(int(class_idx or 0), G.c_dim - 1)) if G.c_dim else None
     return {
         "class_idx": gr.update(choices=classes, value=chosen, visible=G.c_dim > 0),
         "layer": gr.update(choices=layers, value=layer if layer in layers else IMAGE),

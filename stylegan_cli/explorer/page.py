@@ -77,7 +77,8 @@ class _Actions:
         except UserError as error:
             raise UserError(str(error).replace(str(upload), upload.name)) from error
         bar, done = gr.Progress(), itertools.count(1)
-        options = {name: values[name] for name in ("space", "loss", "class_idx")}
+        options = {"space": values["space"], "loss": values["loss"]}
+        options["class_idx"] = int(values["class_idx"] or 0) if G.c_dim else None
         ws = project(G, target, Schedule(num_steps=steps), **options, progress=lambda _: bar((next(done), steps))).ws
         match = psnr(next(synthesize(G, ws)), target)
         return {

@@ -149,8 +149,8 @@ def portable(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
 
 def _convolve(images: Tensor, taps: Tensor, x: Axis, y: Axis) -> Tensor:
     """One depthwise convolution. Strides do the resampling, so no inserted zero is ever multiplied."""
-    channels = images.shape[1]
-    weight = taps.to(images.dtype).expand(channels, 1, -1, -1)
+    channels = int(images.shape[1])  # Plain numbers: PyTorch's older ONNX exporter must know the weight's shape.
+    weight = taps.to(images.dtype).reshape(1, 1, int(y.taps), int(x.taps)).repeat(channels, 1, 1, 1)
     if x.up == y.up == 1:
         padded = _pad(images, x.before, x.after, y.before, y.after)
         return F.conv2d(padded, weight.flip(2, 3), stride=(y.down, x.down), groups=channels)
