@@ -29,7 +29,7 @@ class Command(click.Command):
         except click.BadParameter as error:
             # Older releases of click drop the reason that one of our parsers gave.
             if error.param and isinstance(error.param.type, click.types.FuncParamType) and error.__context__:
-                error.message = str(error.__context__)
+                raise click.BadParameter(str(error.__context__), ctx, error.param) from error
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
