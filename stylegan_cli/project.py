@@ -57,7 +57,8 @@ def project(
     from stylegan.projection import Schedule, psnr, read_target
 
     try:
-        check_video_path("proj.mp4" if save_video else "none.gif")
+        if save_video:
+            check_video_path("proj.mp4")
     except UserError as error:
         raise UserError(f"{error}\nOr add --save-video=0.") from error
     refuse_overwriting([target, network], (outdir / name for name in _RESULTS if tune_steps or "tuned" not in name))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torch_utils.kernels import cpu, cuda
 from torch_utils.kernels.cpu import convolution
-from torch_utils.kernels.layout import empty_images, memory_format, real
+from torch_utils.kernels.layout import empty_images, real
 from torch_utils.kernels.resampling import Resampling
 
 BACKENDS: dict[str, ModuleType] = {"cpu": cpu} if torch.version.hip else {"cpu": cpu, "cuda": cuda, "meta": cuda}
@@ -22,11 +22,6 @@ BACKENDS: dict[str, ModuleType] = {"cpu": cpu} if torch.version.hip else {"cpu":
 def arrange_gradient(dy: Tensor, layout: torch.memory_format) -> Tensor:
     """CUDA kernels are compiled for a layout, and only that of the forward pass has been through the self-check."""
     return dy if BACKENDS[dy.device.type] is cpu else dy.contiguous(memory_format=layout)
-
-
-def arrange_like(x: Tensor, model: Tensor) -> Tensor:
-    """`x` in the layout of a tensor that has been through the self-check."""
-    return x.contiguous(memory_format=memory_format(model))
 
 
 def _register(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_utils import kernels
 from torch_utils.kernels import registry
-from torch_utils.kernels.layout import real
+from torch_utils.kernels.layout import memory_format, real
 from torch_utils.kernels.selfcheck import exact_noise
 from torch_utils.ops.bias_act import Slopes, bias_act, check_arguments, left_slope
 
@@ -102,5 +102,6 @@ class _Modulate(torch.autograd.Function):
             dnoise = (across if strength is None else across * strength).sum_to_size(noise.shape) if for_noise else None
             dstrength = (across * noise).sum().reshape(strength.shape) if for_strength else None
         db = d.sum((0, 2, 3), dtype=real(d.dtype)) if for_bias else None
-        dx = _Modulate.apply(registry.arrange_like(d, x), scale, None, None, None, _IDENTITY)
+        # Only the layout of x has been through the self-check.
+        dx = _Modulate.apply(d.contiguous(memory_format=memory_format(x)), scale, None, None, None, _IDENTITY)
         return dx, (d * x).sum((2, 3), dtype=real(d.dtype)), dnoise, dstrength, db, None
