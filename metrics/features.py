@@ -82,8 +82,10 @@ def compute_feature_stats_for_generator(
     if stats.max_items is None:
         raise TypeError("max_items must say how many pictures to generate")
 
+    at_once = batch_gen or sampling.batch_size(opts.G, opts.device)
+
     def features(items: range) -> np.ndarray:
-        return detector(as_rgb(generated_pixels(opts, len(items), batch_gen)), **detector_kwargs).cpu().numpy()
+        return detector(as_rgb(generated_pixels(opts, len(items), at_once)), **detector_kwargs).cpu().numpy()
 
     for rows in sharding.batches(opts, features, stats.max_items, batch_size, "Generated pictures", (rel_lo, rel_hi)):
         stats.append(rows)

@@ -1,14 +1,26 @@
 """Choosing where networks run."""
 
 import contextlib
+import platform
 import re
+import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from dnnlib.errors import UserError
+from dnnlib.notices import notify_once
+from stylegan.diagnosis._obstacles import obstacle
 from torch_utils.kernels.cache import prepare_pytorch_cache
+
+_OUTSIDE_PYTORCH = 256 << 20  # Bytes for what PyTorch's allocator does not count: libraries' code and CUDA graphs.
+_OUT_OF_MEMORY = (
+    *("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED"),
+    # cuDNN's words when it could get the workspace for none of its algorithms.
+    *("unable to find an engine", "Unable to find a valid cuDNN algorithm"),
+)
 
 
 def parse_device(name: str | torch.device) -> torch.device:
@@ -20,8 +32,13 @@ def parse_device(name: str | torch.device) -> torch.device:
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
     """The named device, which must exist. `auto` is the first of CUDA, MPS and the CPU that does."""
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    with warnings.catch_warnings(action="ignore"):  # PyTorch's complaints about the driver are ours to explain.
+        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     device = parse_device(next(kind for kind in present if present[kind]) if name == "auto" else name)
+    if device.type == "cuda":
+        check_gpus(device)
+    elif name == "auto" and (reason := obstacle()):
+        notify_once(f"Note: running on the CPU. {reason}")
     if not present[device.type]:
         raise UserError(
             f"PyTorch {torch.__version__} finds no {device.type} device. Run `stylegan doctor` to learn why, or use "
@@ -32,6 +49,37 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     if device.type == "cuda":
         prepare_pytorch_cache()
     return device
+
+
+def check_gpus(name: str | torch.device, count: int = 1) -> None:
+    """Raise `UserError` if `name` is `auto` or a GPU, and this machine has `count` from there that cannot be used."""
+    device = parse_device("cuda" if name == "auto" else name)
+    if device.type == "cuda" and (reason := obstacle(device.index or 0, count)):
+        raise UserError(f"{reason}\nTo go on without the GPU, which is far slower, give --device=cpu.")
+
+
+def free_memory(device: torch.device) -> int:
+    """How many more bytes this process could reserve on a CUDA device."""
+    free, total = torch.cuda.mem_get_info(device)
+    # A limit of the user's own counts too. Older releases of PyTorch cannot tell it.
+    share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda index: 1)(_index_of(device))
+    return max(min(free, int(share * total) - torch.cuda.memory_reserved(device)), 0)
+
+
+def forbid_spilling(device: torch.device) -> None:
+    """On Windows and WSL, limit this process to the memory that the card has free.
+
+    There the driver does not refuse an allocation that does not fit. It moves tensors to main memory, and training
+    becomes many times slower with no error. With a limit, PyTorch raises instead, and the batch is split.
+    """
+    if sys.platform == "win32" or "microsoft" in platform.release().lower():
+        free, total = torch.cuda.mem_get_info(device)
+        limit = torch.cuda.memory_reserved(device) + min(free_memory(device), free - _OUTSIDE_PYTORCH)
+        torch.cuda.set_per_process_memory_fraction(max(limit, 0) / total, _index_of(device))
+
+
+def _index_of(device: torch.device) -> int:
+    return torch.cuda.current_device() if device.index is None else device.index
 
 
 def describe(device: torch.device) -> str:
@@ -63,5 +111,4 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA's allocator has an exception of its own for this."""
-    phrases = "out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED"
-    return isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or any(part in str(error) for part in phrases)
+    return isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or any(part in str(error) for part in _OUT_OF_MEMORY)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dnnlib.errors import UserError
 from dnnlib.notices import some_of
+from stylegan._footprint import images_at_once
 from stylegan.cross_check import cross_check
 from stylegan.images import to_pixels
 
@@ -76,8 +77,10 @@ def can_move(G: Any) -> bool:
 
 
 def batch_size(G: Any, device: torch.device | None = None) -> int:
-    """Images per call: enough to hide its overhead, few enough for the feature maps to fit. Not tuned on GPUs."""
+    """Images per call: enough to hide its overhead, few enough for the feature maps to fit in a GPU's free memory."""
     device = device or next(G.parameters()).device
+    if device.type == "cuda" and (count := images_at_once(G, device)):
+        return count
     side = G.img_resolution * (2 if can_move(G) else 1)  # StyleGAN3 has many more maps near the full size.
     return min(max(((256 if device.type == "cpu" else 1024) // side) ** 2, 1), 32)
 

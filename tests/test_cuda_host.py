@@ -114,13 +114,13 @@ def test_more_than_two_to_the_32_elements(host, op, layout):
 @quick
 def test_launches_use_the_tensors_device_and_its_current_stream(host, monkeypatch):
     streams = {0: 107, 1: 209}
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda d: types.SimpleNamespace(cuda_stream=streams[d.index]))
+    monkeypatch.setattr(launcher, "current_stream", streams.get)
     variant, x, seen = activation._variant(torch.float32, "lrelu", "kValue"), torch.ones(5), []
 
     def launch(index):
         y, context = torch.zeros(5), ctypes.c_void_p(1)
         numbers = {"size": 5, "channels": 1, "stride": 1, "alpha": 1, "gain": 3, "clamp": 9}
-        launcher.launch(variant, torch.device("cuda", index), 1, x=x, bias=None, dy=None, y=y, **numbers)
+        launcher.Launch(variant, torch.device("cuda", index), 1, **numbers)(x, None, None, y)
         driver.call("cuCtxGetCurrent", ctypes.byref(context))
         seen.append((host.last_device, host.last_stream, y.sum().item(), context.value))
 

@@ -76,7 +76,7 @@ def joined(device: torch.device, timeout_sec: float, **meeting: Any) -> Iterator
         _job = _Job(on_host, patient)
     if device.type == "cuda":
         torch.cuda.set_device(own_device(device))
-    if sum_(torch.ones(2**16, device=device.type), "the test of communication").ne(world_size()).any():
+    if not sum_(torch.ones(2**16, device=device.type), "the test of communication").eq(world_size()).all():
         raise UserError(f"{backend} adds up wrongly between the ranks. Try NCCL_P2P_DISABLE=1, or update the driver.")
     if backend == "nccl":
         threading.Thread(target=_announce_stalls, args=(0.9 * timeout_sec, over), daemon=True).start()
@@ -169,13 +169,18 @@ def average_gradients(
     if not reached:
         return torch.tensor(False)
     last = reached[0][1].new_zeros(1) if loss is None else loss.reshape(1)
-    flat = torch.cat([*(grad.reshape(-1) for _, grad in reached), last])
+    flat = torch.cat([*(grad.flatten() for _, grad in reached), last])
     if is_active():
         sum_(flat, what).div_(world_size())
     is_finite = flat.abs() < torch.inf
     is_spoilt = ~is_finite[-1] | (2 * is_finite.count_nonzero() < len(flat))
     flat.nan_to_num_(nan=0, posinf=limit, neginf=-limit).mul_(~is_spoilt)
-    for (parameter, grad), part in zip(reached, flat[:-1].split([grad.numel() for _, grad in reached]), strict=True):
+    start = 0
+    for parameter, grad in reached:
         # Fused optimisers walk a parameter and its gradient in memory order, so the layouts have to agree.
-        parameter.grad = part.view_as(grad) if parameter.is_contiguous() else grad.copy_(part.view(grad.shape))
+        if parameter.is_contiguous():
+            parameter.grad = flat.as_strided(parameter.shape, parameter.stride(), start)
+        else:
+            grad.copy_(flat[start : start + grad.numel()].view(grad.shape))
+        start += grad.numel()
     return is_spoilt

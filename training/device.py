@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from stylegan.devices import pick_device
+from stylegan.devices import forbid_spilling, pick_device
 from stylegan.networks.precision import use_precision
 from torch_utils import distributed
 from training.options import TrainingOptions
@@ -19,9 +19,10 @@ def prepared_device(options: TrainingOptions) -> Iterator[torch.device]:
     device = distributed.own_device(pick_device(options.device))
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        forbid_spilling(device)
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, options.cudnn_benchmark
     try:
-        with use_precision(options.precision, options.allow_tf32):
+        with use_precision(options.precision, options.allow_tf32 and device.type == "cuda"):
             yield device
     finally:
         torch.backends.cudnn.benchmark = before

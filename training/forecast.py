@@ -38,6 +38,9 @@ def _introduce(trainer: Trainer) -> None:
     per_image = _G_PASSES * _seconds_per_image(trainer.G_ema, z, c, trainer.micro_batch)
     per_image += _D_PASSES * _seconds_per_image(judge, image, c, trainer.micro_batch)
     seconds = per_image * (1000 * options.total_kimg - trainer.nimg) / options.num_gpus
+    if options.fit_batch_gpu and (device.type == "cuda" or trainer.micro_batch != options.batch_gpu):
+        at_once = f"{trainer.micro_batch} of its {options.batch_per_rank} images at a time"
+        print(f"Each device takes {at_once}, which was fitted to its memory. --batch-gpu sets that number.")
     print(forecast(seconds, options.total_kimg, describe(device)), end="\n\n")
 
 

@@ -1,75 +1,263 @@
-"""Replaying a phase's forward and backward passes as one CUDA graph, which spares the CPU thousands of launches.
+"""Replaying a phase's forward and backward passes as one CUDA graph, which spares the host thousands of launches.
 
-This has never run on a GPU.
+Optimisers, ADA's controller and the exchange between ranks stay outside the graphs, so each rank decides for itself.
+Before a graph is used, it is rehearsed: its first replay has to give what an ordinary pass gives. A rehearsal leaves no
+trace, so a run takes the same course with graphs as without.
 """
 
-from collections.abc import Callable
+import contextlib
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from dnnlib.errors import UserError
+from dnnlib.errors import first_line
+from dnnlib.notices import notify
 from stylegan.devices import is_out_of_memory
 from torch_utils import training_stats
+from training._host_state import HostState
 from training.phases import Phase
 
 Inputs = tuple[Tensor, ...]
+Accumulate = Callable[[Phase, Inputs], None]
+
+_MOST_COMPARED = 2**20  # Of a phase's gradients. They are taken at even steps.
+# Atomic additions make even two ordinary passes differ. A replay may differ a few times as much, plus this share.
+_NOISE_FACTOR, _TOLERANCE = 4, 0.01
 
 
-class _Recording(NamedTuple):
-    """A graph, and the tensors at the fixed addresses that it reads and writes."""
+class _Unrecordable(Exception):
+    """Says why graphs cannot serve, in words that follow "because"."""
 
-    graph: Any
-    inputs: Inputs
+
+class _Outputs(NamedTuple):
+    """What a pass leaves behind. In a graph, these tensors have the fixed addresses that every replay writes."""
+
     gradients: list[Tensor | None]
-    reports: list[tuple[str, Tensor]]
+    flat_gradients: Tensor  # Holds all of the above.
+    reports: dict[str, Tensor]
 
 
 class PhaseGraphs:
-    """A phase runs as usual the first time, which builds its kernels, and is recorded the second time.
+    """One graph for each phase, once `record` has succeeded. Until then, and after it has failed, passes are ordinary.
 
     All graphs share their memory. So a phase's gradients must be used before the next phase runs.
     """
 
     def __init__(self) -> None:
-        self._warm: set[str] = set()
-        self._recordings: dict[str, _Recording] = {}
+        self._recordings: dict[str, tuple[Any, _Outputs]] = {}
+        self._inputs: Inputs = ()
+        self._host_state: HostState | None = None
+        self._recorder: _Recorder | None = None
+        self._has_given_up = self._has_lacked_memory = False
 
-    def run(self, phase: Phase, inputs: Inputs, accumulate: Callable[[Phase, Inputs], None]) -> None:
-        """As `accumulate(phase, inputs)`, which must do the same on the device every time."""
-        if phase.name not in self._warm:
-            accumulate(phase, inputs)
-            self._warm.add(phase.name)
+    @property
+    def is_replaying(self) -> bool:
+        return bool(self._recordings)
+
+    @property
+    def is_wanted(self) -> bool:
+        """False once graphs have been given up."""
+        return not self._has_given_up
+
+    def needs_recording(self) -> bool:
+        """Ask this before every step. It notices if Python code has changed the networks behind the graphs' back."""
+        if self._host_state and self._host_state.has_changed():
+            self._give_up("the networks or the loss were changed between two steps")
+        return not (self._recordings or self._has_given_up)
+
+    def record(
+        self,
+        phases: Sequence[Phase],
+        inputs: Inputs,
+        accumulate: Accumulate,
+        players: Sequence[object],
+        rehearsal: Callable[[], contextlib.AbstractContextManager[list[Tensor]]],
+    ) -> None:
+        """Record and check all phases, or else say once why not. `inputs` is any batch.
+
+        `players` are the networks and whatever else `accumulate` reads its settings from. `rehearsal()` gives the
+        tensors that a pass may update, and puts them and the random state back when it ends.
+        """
+        untouched = HostState(players)
+        self._recorder = self._recorder or _Recorder(inputs[0].device)
+        try:
+            if untouched.has_hooks():
+                raise _Unrecordable("a network has hooks, which a replay would not call")
+            with self._recorder.on_own_stream():
+                self._inputs = tuple(tensor.clone() for tensor in inputs)
+                stage = _Stage(self._recorder, phases, self._inputs, accumulate, rehearsal)
+                self._recordings = stage.record_all(players)
+            self._host_state = HostState(players)
             return
+        except _Unrecordable as error:
+            reason = str(error)
+        except RuntimeError as error:
+            self._has_lacked_memory = is_out_of_memory(error)
+            reason = "they do not fit in memory" if self._has_lacked_memory else f"of this error: {first_line(error)}"
+        untouched.restore()
+        self._give_up(reason)
+
+    def run(self, phase: Phase, inputs: Inputs, accumulate: Accumulate) -> None:
+        """As `accumulate(phase, inputs)`, which must do the same on the device every time."""
         if phase.name not in self._recordings:
-            self._recordings[phase.name] = self._record(phase, inputs, accumulate)
-        recording = self._recordings[phase.name]
-        for fixed, given in zip(recording.inputs, inputs, strict=True):
+            accumulate(phase, inputs)
+            return
+        graph, outputs = self._recordings[phase.name]
+        for fixed, given in zip(self._inputs, inputs, strict=True):
             fixed.copy_(given)
-        recording.graph.replay()
-        for parameter, gradient in zip(phase.parameters, recording.gradients, strict=True):
+        graph.replay()
+        for parameter, gradient in zip(phase.parameters, outputs.gradients, strict=True):
             parameter.grad = gradient
-        for name, values in recording.reports:
+        for name, values in outputs.reports.items():
             training_stats.report(name, values)
 
     def clear(self) -> None:
-        """Call this when shapes or addresses have changed."""
-        self._warm.clear()
-        self._recordings.clear()
+        """Free the graphs' memory. Call this too when shapes or addresses have changed. They are then recorded again."""
+        self._recordings, self._inputs, self._host_state = {}, (), None
 
-    def _record(self, phase: Phase, inputs: Inputs, accumulate: Callable[[Phase, Inputs], None]) -> _Recording:
-        graph, fixed = torch.cuda.CUDAGraph(), tuple(tensor.clone() for tensor in inputs)
-        pool = next((recording.graph.pool() for recording in self._recordings.values()), None)
+    def retry_with_less(self) -> None:
+        """Call this when passes have become smaller. Graphs that did not fit may fit now."""
+        self.clear()
+        if self._has_lacked_memory:
+            self._has_given_up = self._has_lacked_memory = False
+
+    def _give_up(self, reason: str) -> None:
+        self.clear()
+        self._has_given_up = True
+        notify(
+            f"Note: training goes on without CUDA graphs, because {reason.rstrip('.')}. The results are the same, but "
+            "steps may be slower. --cuda-graphs=0 skips this attempt."
+        )
+
+
+class _Stage:
+    """Runs passes that leave no trace: ordinary ones, recordings and replays."""
+
+    def __init__(
+        self,
+        recorder: "_Recorder",
+        phases: Sequence[Phase],
+        inputs: Inputs,
+        accumulate: Accumulate,
+        rehearsal: Callable[[], contextlib.AbstractContextManager[list[Tensor]]],
+    ) -> None:
+        self._recorder, self._phases, self._inputs = recorder, phases, inputs
+        self._accumulate, self._rehearsal = accumulate, rehearsal
+        # Gradients that stayed in the graphs' own memory would keep other graphs from using it.
+        most = max(sum(parameter.numel() for parameter in phase.parameters) for phase in phases)
+        self._gradients = phases[0].parameters[0].new_zeros(most)
+
+    def record_all(self, players: Sequence[object]) -> dict[str, tuple[Any, _Outputs]]:
+        """All ordinary passes come first. Afterwards, their memory would be needed beside that of the graphs."""
+        first = [self._sample(phase) for phase in self._phases]  # Builds the kernels, and lets cuDNN choose.
+        host_state = HostState(players)
+        with self._recorder.refusing_waits(), self._recorder.measuring_memory():
+            second = [self._sample(phase) for phase in self._phases]
+        if host_state.has_changed() or host_state.has_drawn():
+            raise _Unrecordable("a network keeps state or draws random numbers in Python, which a replay would not do")
+
+        recordings: dict[str, tuple[Any, _Outputs]] = {}
+        for phase, expected, repeated in zip(self._phases, first, second, strict=True):
+            pool = next((graph.pool() for graph, _ in recordings.values()), None)
+            with self._rehearsal(), self._recorder.recording(pool) as graph:
+                outputs = self._run(phase)
+            with self._rehearsal() as updated:
+                graph.replay()
+                got = _sample_of(outputs, updated)
+            if not all(map(_agrees, got, expected, repeated)):
+                raise _Unrecordable(f"a replay of {phase.name} gave other values than an ordinary step")
+            recordings[phase.name] = graph, outputs
+        return recordings
+
+    def _sample(self, phase: Phase) -> list[Tensor]:
+        with self._rehearsal() as updated:
+            before = torch.get_rng_state()
+            outputs = self._run(phase)
+            if not (self._inputs[0].is_cpu or torch.equal(torch.get_rng_state(), before)):
+                raise _Unrecordable("a network draws random numbers on the CPU, which a replay would not do")
+            return _sample_of(outputs, updated)
+
+    def _run(self, phase: Phase) -> _Outputs:
+        with phase.taking_gradients(), training_stats.withheld() as withheld:
+            self._accumulate(phase, self._inputs)
+            made = [parameter.grad for parameter in phase.parameters]
+            in_memory_order = [grad.as_strided((grad.numel(),), (1,)) for grad in made if grad is not None]
+            flat = self._gradients[: sum(map(len, in_memory_order))]
+            if in_memory_order:
+                torch.cat(in_memory_order, out=flat)
+        starts = itertools.accumulate(map(len, in_memory_order), initial=0)
+        views = [None if grad is None else flat.as_strided(grad.shape, grad.stride(), next(starts)) for grad in made]
+        names = dict.fromkeys(name for name, _ in withheld)
+        return _Outputs(views, flat, {name: torch.cat([v for n, v in withheld if n == name]) for name in names})
+
+
+def _sample_of(outputs: _Outputs, updated: list[Tensor]) -> list[Tensor]:
+    """Three vectors: some of the gradients, the reports without the signs that rounding can flip, and `updated`."""
+    flat = outputs.flat_gradients
+    reports = [values for name, values in outputs.reports.items() if "/signs/" not in name]
+    groups = [flat[:: len(flat) // _MOST_COMPARED + 1]], reports, updated
+    return [torch.cat([flat.new_zeros(1), *(tensor.flatten() for tensor in group)]) for group in groups]
+
+
+def _agrees(got: Tensor, expected: Tensor, repeated: Tensor) -> bool:
+    """What is not finite counts as zero. Half precision overflows now and then, in a replay as in any pass."""
+    got, expected, repeated = (vector.nan_to_num(0, 0, 0) for vector in (got, expected, repeated))
+    allowed = _NOISE_FACTOR * (repeated - expected).norm() + _TOLERANCE * expected.norm()
+    return bool((got - expected).norm() <= allowed)
+
+
+class _Recorder:
+    """All that graphs ask of CUDA."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream, self._needed_bytes = torch.cuda.Stream(device), 0
+
+    @contextlib.contextmanager
+    def on_own_stream(self) -> Iterator[None]:
+        """The default stream cannot be recorded, and cuBLAS has to have met the other before it is."""
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()  # One stream cannot use what another has cached.
         try:
-            # The data loader's thread goes on pinning memory meanwhile.
-            with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"), training_stats.withheld() as reports:
-                accumulate(phase, fixed)
+            with torch.cuda.stream(self._stream):
+                yield
+        finally:
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+
+    @contextlib.contextmanager
+    def refusing_waits(self) -> Iterator[None]:
+        """A wait would spoil a recording. Here it is only an exception."""
+        before = torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(action="ignore"):  # That this mode is a prototype.
+            torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
         except RuntimeError as error:
-            if is_out_of_memory(error):
+            if "synchronizing" not in str(error):
                 raise
-            raise UserError(
-                f"Cannot record {phase.name} as a CUDA graph: {error}\nA network that reads values from the device "
-                "cannot be recorded. Go on with --cuda-graphs=0."
-            ) from error
-        return _Recording(graph, fixed, [parameter.grad for parameter in phase.parameters], reports)
+            raise _Unrecordable("a network exchanges values with the host, as .item() does") from error
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+
+    @contextlib.contextmanager
+    def measuring_memory(self) -> Iterator[None]:
+        """Notes how much memory the passes in the block take."""
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        yield
+        self._needed_bytes = torch.cuda.max_memory_allocated() - before
+
+    @contextlib.contextmanager
+    def recording(self, pool: Any) -> Iterator[Any]:
+        graph = torch.cuda.CUDAGraph()
+        # The data loader's thread goes on pinning memory meanwhile, and NCCL's goes on watching its events.
+        with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
+            if pool is None:
+                # The graphs' memory cannot be given back and cut anew. If it starts as one piece, freed neighbours join,
+                # and far less is lost in gaps. The piece is freed at once, and stays with the graphs.
+                torch.empty(self._needed_bytes, dtype=torch.uint8, device=self._stream.device)
+            yield graph

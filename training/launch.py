@@ -15,7 +15,7 @@ from dnnlib.errors import UserError
 from dnnlib.files import append_line, staged
 from dnnlib.logger import Logger
 from dnnlib.notices import notify, table
-from stylegan.devices import pick_device
+from stylegan.devices import check_gpus, pick_device
 from stylegan.formats.runs import OPTIONS
 from torch_utils import distributed, training_stats
 from training import run_files
@@ -41,6 +41,7 @@ def run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Pa
         return launch(plan_run(settings, dry_run, carry_on), dry_run)
 
     restarts = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
+    check_gpus(settings.device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     device = pick_device(settings.device)
     check_devices(device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     with (
@@ -112,7 +113,7 @@ def _run_directory(plan: Plan, run_dir: Path) -> Iterator[dict[str, Any]]:
             describe(run_dir)
         append_line(run_dir / run_files.LOG, _overview(plan, run_dir))
         try:
-            yield {**plan.options, "run_dir": str(run_dir), "carry_on": plan.run_dir is not None}
+            yield {**plan.options, "run_dir": str(run_dir), "carry_on": plan.run_dir is not None, "fit_batch_gpu": plan.fit_batch_gpu}
         except Exception as error:
             with contextlib.suppress(OSError):
                 append_line(run_dir / run_files.LOG, str(error) if isinstance(error, UserError) else repr(error))

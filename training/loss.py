@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stylegan.augment.diffaugment import diffaugment
+from stylegan.networks.discriminator import _joint_group
+from torch_utils import _optimisations
 from torch_utils.ops.conv2d_gradfix import no_weight_gradients
 from torch_utils.ops.upfirdn2d import filter2d
 from torch_utils.training_stats import report
@@ -57,6 +59,7 @@ class StyleGAN2Loss(Loss):
         self.pl_weight, self.pl_batch_shrink, self.pl_decay = pl_weight, pl_batch_shrink, pl_decay
         self.pl_no_weight_grad, self.pl_mean = pl_no_weight_grad, torch.zeros((), device=device)
         self.blur_init_sigma, self.blur_fade_kimg, self.diffaugment = blur_init_sigma, blur_fade_kimg, diffaugment
+        self._held_taps: dict[float, Tensor] = {}  # At most one entry, under its sigma.
 
     def accumulate_gradients(
         self, phase: str, real_img: Tensor, real_c: Tensor, gen_z: Tensor, gen_c: Tensor, gain: float, cur_nimg: int
@@ -82,6 +85,10 @@ class StyleGAN2Loss(Loss):
         if main:
             with torch.no_grad():
                 fakes, _ = self.run_G(gen_z, gen_c, update_emas=True)
+            if phase == "Dmain" and (group := self._common_group(len(fakes), len(real_img))):
+                on_fakes, on_reals = self._score_together(fakes, gen_c, real_img.detach(), real_c, sigma, group)
+                descend(report("Loss/D/loss", F.softplus(on_fakes) + F.softplus(-on_reals)))
+                return
             on_fakes = descend(F.softplus(self._score("fake", fakes, gen_c, sigma, update_emas=True)))
         regularise = regularise and self.r1_gamma != 0
         if main or regularise:
@@ -99,6 +106,22 @@ class StyleGAN2Loss(Loss):
         """How much D's input is blurred, in pixels. It fades linearly."""
         return self.blur_init_sigma * max(1 - cur_nimg / 1000 / self.blur_fade_kimg, 0) if self.blur_fade_kimg else 0
 
+    def hold_blur(self, cur_nimg: int) -> bool:
+        """Put the blur's present filter in a tensor of fixed size and address, where a CUDA graph finds each new one.
+
+        Returns whether there is a blur.
+        """
+        sigma, held = self.blur_sigma(cur_nimg), self._held_taps.popitem()[1] if self._held_taps else None
+        if radius := math.floor(3 * sigma):
+            margin = math.floor(3 * self.blur_init_sigma) - radius
+            taps = F.pad(_gaussian(sigma, torch.float32, self.device), (margin, margin))
+            self._held_taps[sigma] = taps if held is None else held.copy_(taps)
+        return radius > 0
+
+    def differentiates_twice(self, phase: str) -> bool:
+        """Whether the phase has a regulariser that is in use."""
+        return not phase.endswith("main") and bool(self.pl_weight if phase.startswith("G") else self.r1_gamma)
+
     def run_G(
         self, z: Tensor, c: Tensor, update_emas: bool = False, needs_slopes: bool = False
     ) -> tuple[Tensor, Tensor]:
@@ -115,12 +138,15 @@ class StyleGAN2Loss(Loss):
 
     def run_D(self, img: Tensor, c: Tensor, blur_sigma: float = 0, update_emas: bool = False) -> Tensor:
         """Logits of the blurred and augmented images."""
-        if radius := math.floor(3 * blur_sigma):
-            distance = torch.arange(-radius, radius + 1, dtype=img.dtype, device=img.device) / blur_sigma
-            img = filter2d(img, torch.softmax(-math.log(2) * distance**2, dim=0))
-        img = diffaugment(img, self.diffaugment)
         emas = {"update_emas": update_emas} if self._D_has_emas else {}
-        return self.D(img if self.augment_pipe is None else self.augment_pipe(img), c, **emas)
+        return self.D(self._as_D_sees(img, blur_sigma), c, **emas)
+
+    def _as_D_sees(self, img: Tensor, blur_sigma: float) -> Tensor:
+        if math.floor(3 * blur_sigma):
+            held = self._held_taps.get(blur_sigma)
+            img = filter2d(img, _gaussian(blur_sigma, img.dtype, img.device) if held is None else held)
+        img = diffaugment(img, self.diffaugment)
+        return img if self.augment_pipe is None else self.augment_pipe(img)
 
     @functools.cached_property
     def _D_has_emas(self) -> bool:
@@ -129,14 +155,33 @@ class StyleGAN2Loss(Loss):
         return any(given.name == "update_emas" or given.kind is given.VAR_KEYWORD for given in parameters)
 
     def _score(self, kind: str, img: Tensor, c: Tensor, sigma: float, update_emas: bool = False) -> Tensor:
-        scores = report(f"Loss/scores/{kind}", self.run_D(img, c, sigma, update_emas).flatten())
-        report(f"Loss/signs/{kind}", scores.detach().sign())
-        return scores
+        return _reported(kind, self.run_D(img, c, sigma, update_emas).flatten())
+
+    def _common_group(self, fakes: int, reals: int) -> int | None:
+        """The size of D's minibatch-std groups, if fakes and reals can share a pass and nobody could tell.
+
+        That spares a third of D's launches in a step. It takes less memory than R1 does anyway.
+        """
+        is_own = getattr(self.run_D, "__func__", None) is _RUN_D and _optimisations.joint_passes
+        return _joint_group(self.D, fakes) if is_own and fakes == reals and self.r1_gamma else None
+
+    def _score_together(
+        self, fakes: Tensor, fake_c: Tensor, reals: Tensor, real_c: Tensor, sigma: float, group: int
+    ) -> tuple[Tensor, Tensor]:
+        """D's groups are strided. The two batches take turns in such a way that each group stays what it was."""
+
+        def joined(first: Tensor, second: Tensor) -> Tensor:
+            return torch.cat([first.unflatten(0, (group, -1)), second.unflatten(0, (group, -1))], dim=1).flatten(0, 1)
+
+        images = joined(self._as_D_sees(fakes, sigma), self._as_D_sees(reals, sigma))
+        scores = self.D(images, joined(fake_c, real_c) if self.D.c_dim else None).view(group, 2, -1)
+        return _reported("fake", scores[:, 0].flatten()), _reported("real", scores[:, 1].flatten())
 
     def _path_length_penalty(self, z: Tensor, c: Tensor) -> Tensor:
         """The squared deviation of |J^T y| from its running mean (Eq. 4), on a part of the batch."""
         count = max(len(z) // self.pl_batch_shrink, 1)
-        images, ws = self.run_G(z[:count], c[:count], needs_slopes=True)
+        with _optimisations.switched_off("fusion"):  # Its second derivatives would first have to recover what it does not keep.
+            images, ws = self.run_G(z[:count], c[:count], needs_slopes=True)
         direction = torch.randn_like(images) / math.sqrt(math.prod(images.shape[2:]))
         with no_weight_gradients(self.pl_no_weight_grad):
             (pulled_back,) = torch.autograd.grad(images, ws, direction, create_graph=True)
@@ -144,6 +189,21 @@ class StyleGAN2Loss(Loss):
         target = self.pl_mean + self.pl_decay * (lengths.mean() - self.pl_mean)  # The gradient goes through this too.
         self.pl_mean.copy_(torch.where(target.isfinite(), target.detach(), self.pl_mean))
         return report("Loss/pl_penalty", (lengths - target) ** 2)
+
+
+_RUN_D = StyleGAN2Loss.run_D  # Users may replace it, in a subclass or in this one.
+
+
+def _reported(kind: str, scores: Tensor) -> Tensor:
+    report(f"Loss/scores/{kind}", scores)
+    report(f"Loss/signs/{kind}", scores.detach().sign())
+    return scores
+
+
+def _gaussian(sigma: float, dtype: torch.dtype, device: torch.device | str) -> Tensor:
+    radius = math.floor(3 * sigma)
+    distance = torch.arange(-radius, radius + 1, dtype=dtype, device=device) / sigma
+    return torch.softmax(-math.log(2) * distance**2, dim=0)
 
 
 def _r1_penalty(scores: Tensor, reals: Tensor) -> Tensor:

@@ -29,12 +29,13 @@ class TrainingOptions:
     precision: str = "auto"
     allow_tf32: bool = False
     cudnn_benchmark: bool = True
-    cuda_graphs: bool = False
+    cuda_graphs: bool | None = None  # None uses them wherever they can serve.
     num_gpus: int = 1  # Processes, whatever the device.
     rank: int = 0
     timeout_minutes: float = 30  # How long ranks wait for each other, if training.launch joins them.
     batch_size: int = 4  # Images per step, over all processes.
     batch_gpu: int = 4  # Images that a process takes at once. Gradients of such rounds are summed, not averaged.
+    fit_batch_gpu: bool = False  # Take as many at once as fit in memory. batch_gpu then only sets the gradient's scale.
 
     G_reg_interval: int | None = None  # Steps between regularisations; None makes them part of the main loss.
     D_reg_interval: int | None = 16

@@ -68,12 +68,17 @@ class Phase:
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
+        """The phase's turn: it is timed, and its parameters take gradients."""
+        with self.taking_gradients(), self.stopwatch.running():
+            yield
+
+    @contextlib.contextmanager
+    def taking_gradients(self) -> Iterator[None]:
         """Only inside the block do this phase's parameters take gradients."""
         for parameter in self.parameters:
             parameter.requires_grad_(True)
         try:
-            with self.stopwatch.running():
-                yield
+            yield
         finally:
             for parameter in self.parameters:
                 parameter.requires_grad_(False).grad = None

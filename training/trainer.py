@@ -12,11 +12,12 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from dnnlib.errors import UserError
 from dnnlib.names import construct_class_by_name, import_from_working_directory
-from dnnlib.notices import notify
+from dnnlib.notices import notify, notify_once
 from stylegan.data.dataset import Dataset
 from stylegan.devices import is_out_of_memory
 from stylegan.formats.snapshot import NETWORKS, read_snapshot
 from torch_utils import distributed, training_stats
+from torch_utils.kernels import registry
 from torch_utils.misc import params_and_buffers
 from torch_utils.ops import conv2d_gradfix
 from training.ada import AdaController
@@ -44,6 +45,14 @@ def build_networks(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any
     return G, D
 
 
+def _keep_freed_memory() -> None:
+    """Small networks would spend a tenth of each step on faulting in memory that the step before gave back.
+
+    glibc keeps freed memory up to twice the size of the largest block, below 32 MB, that it has seen freed.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
+
 class Trainer:
     """Owns the networks, optimisers, augmentation and counters. It reads no images and writes no files.
 
@@ -56,10 +65,12 @@ class Trainer:
     ) -> None:
         self.options, self.dataset, self.device = options, dataset, device
         self.iteration, self.nimg = 0, round(1000 * options.resume_kimg)
-        self.micro_batch = options.batch_gpu  # Less, once that has run out of memory.
+        self.micro_batch = options.batch_gpu  # Images taken at once. Any number gives the gradient the same scale.
         torch.manual_seed(options.random_seed * options.num_gpus + options.rank)
         torch.empty((), dtype=torch.int64).random_()  # The reference's loader takes this draw. Now the weights match.
 
+        if device.type == "cpu":
+            _keep_freed_memory()
         self.G, self.D = (net.train().to(device) for net in build_networks(options, dataset))
         G_learning = learning_parameters(self.G, options.freeze_mapping, options.freeze_G_layers)
         # A network of the user's own may come with frozen parts.
@@ -67,6 +78,7 @@ class Trainer:
         self.G.requires_grad_(False)
         self.D.requires_grad_(False)
         self.G_ema = copy.deepcopy(self.G).eval()
+        self._averaged_parameters = list(self.G_ema.parameters()), list(self.G.parameters())
         if options.resume_pkl is not None and options.rank == 0 and not will_be_restored:
             transfer_weights(read_snapshot(options.resume_pkl), self.G, self.D, self.G_ema)
         distributed.from_all(None, "all ranks to have their data and networks", patiently=True)
@@ -82,20 +94,31 @@ class Trainer:
 
         players = {"G": self.G, "D": self.D, "augment_pipe": self.augment_pipe}
         self.loss = construct_class_by_name(device=device, **players, **options.loss_kwargs)
-        if options.cuda_graphs and type(self.loss) is not StyleGAN2Loss:
-            raise UserError("CUDA graphs cannot know when a loss of your own changes its course. Leave them off.")
-        self.graphs = PhaseGraphs() if options.cuda_graphs else None
+        self.graphs, self._was_blurring = self._choose_graphs(), False
         self.phases = [
             *plan_phases("G", G_learning, options.G_opt_kwargs, options.G_reg_interval),
             *plan_phases("D", D_learning, options.D_opt_kwargs, options.D_reg_interval),
         ]
 
+    def _choose_graphs(self) -> PhaseGraphs | None:
+        wanted = self.options.cuda_graphs
+        if not (self.device.type == "cuda" and not torch.version.hip if wanted is None else wanted):
+            return None
+        if type(self.loss) is StyleGAN2Loss:
+            return PhaseGraphs()
+        reason = "CUDA graphs cannot know when a loss of your own changes its course"
+        if wanted:
+            raise UserError(f"{reason}. Leave them off.")
+        notify_once(f"Note: {reason}, so training goes on without them.")
+        return None
+
     def step(self, real_img: Tensor, real_c: Tensor) -> None:
         """One iteration on this rank's share of a batch: images in [-1, 1] and their labels, on the device."""
         if len(real_img) != self.options.batch_per_rank:
             raise ValueError(f"a step takes {self.options.batch_per_rank} images, not {len(real_img)}")
-        listening = self.ada.listening() if self.ada else contextlib.nullcontext()
-        with listening, conv2d_gradfix.enable(self.device.type != "cpu"):  # A CPU gains nothing from it.
+        if self.graphs:
+            self._prepare_graphs(self.graphs, real_img, real_c)
+        with self.ada.listening() if self.ada else contextlib.nullcontext():
             for phase in self.phases:
                 if self.iteration % phase.interval == 0:
                     self._run(phase, real_img, real_c)
@@ -113,6 +136,29 @@ class Trainer:
         labels = [self.dataset.get_label(index) for index in torch.randint(len(self.dataset), (count,)).tolist()]
         c = torch.from_numpy(np.stack(labels))  # Only a copy from pinned memory is sure not to wait.
         return z, (c.pin_memory() if z.is_cuda else c).to(self.device, non_blocking=z.is_cuda)
+
+    def _prepare_graphs(self, graphs: PhaseGraphs, real_img: Tensor, real_c: Tensor) -> None:
+        is_blurring = graphs.is_wanted and self.loss.hold_blur(self.nimg)
+        if is_blurring != self._was_blurring:
+            graphs.clear()
+        self._was_blurring = is_blurring
+        if graphs.needs_recording():
+            with self.undisturbed():
+                inputs = real_img, real_c, *self.draw_inputs(len(real_img))
+            players = [player for player in (self.G, self.D, self.augment_pipe, self.loss) if player is not None]
+            graphs.record(self.phases, inputs, self._run_rounds, players, self._rehearsal)
+
+    @contextlib.contextmanager
+    def _rehearsal(self) -> Iterator[list[Tensor]]:
+        """Gives the tensors that a phase may update. After the block, they and the random state are as they were."""
+        running = [*self._running_buffers().values(), self.loss.pl_mean]
+        before, random = [tensor.clone() for tensor in running], self._random_state()
+        try:
+            yield running
+        finally:
+            for tensor, saved in zip(running, before, strict=True):
+                tensor.copy_(saved)
+            self._set_random_state(random)
 
     def _run(self, phase: Phase, real_img: Tensor, real_c: Tensor) -> None:
         inputs = real_img, real_c, *self.draw_inputs(len(real_img))
@@ -132,7 +178,7 @@ class Trainer:
             with contextlib.ExitStack() as watching:
                 for term in ("loss", "reg"):
                     watching.enter_context(training_stats.watch(f"Loss/{phase.name[0]}/{term}", losses.append))
-                if self.graphs and not self.loss.blur_sigma(self.nimg):  # A fading blur is another filter every step.
+                if self.graphs:
                     self.graphs.run(phase, inputs, self._run_rounds)
                 else:
                     self._run_rounds(phase, inputs)
@@ -143,10 +189,18 @@ class Trainer:
         return torch.cat(losses).sum()
 
     def _run_rounds(self, phase: Phase, inputs: tuple[Tensor, ...]) -> None:
-        for part in zip(*(tensor.split(self.micro_batch) for tensor in inputs), strict=True):
-            named = dict(zip(("real_img", "real_c", "gen_z", "gen_c"), part, strict=True))
-            gain = phase.interval * len(part[0]) / self.options.batch_gpu  # Whole rounds count in full.
-            self.loss.accumulate_gradients(phase=phase.name, **named, gain=gain, cur_nimg=self.nimg)
+        is_stock = type(self.loss) is StyleGAN2Loss
+        # Only second derivatives on an accelerator gain from gradfix. Anywhere else it costs time on the host.
+        wants_gradfix = self.device.type != "cpu" and (not is_stock or self.loss.differentiates_twice(phase.name))
+        with (
+            conv2d_gradfix.enable(wants_gradfix),
+            registry.direct_calls() if is_stock else contextlib.nullcontext(),
+            torch.autograd.set_multithreading_enabled(False),  # With one device, a second thread only adds handovers.
+        ):
+            for part in zip(*(tensor.split(self.micro_batch) for tensor in inputs), strict=True):
+                named = dict(zip(("real_img", "real_c", "gen_z", "gen_c"), part, strict=True))
+                gain = phase.interval * len(part[0]) / self.options.batch_gpu  # Whole rounds count in full.
+                self.loss.accumulate_gradients(phase=phase.name, **named, gain=gain, cur_nimg=self.nimg)
 
     def _halve_micro_batch(self, phase: Phase) -> None:
         if self.micro_batch == 1:
@@ -156,7 +210,7 @@ class Trainer:
             )
         self.micro_batch = (self.micro_batch + 1) // 2
         if self.graphs:
-            self.graphs.clear()
+            self.graphs.retry_with_less()
         for parameter in phase.parameters:
             parameter.grad = None
         notify(f"Warning: out of memory in {phase.name}. Going on with {self.micro_batch} images at a time.")
@@ -172,12 +226,17 @@ class Trainer:
             self.D.train(was_training)
             self._set_random_state(random)
 
+    def release_memory(self) -> None:
+        """Give back what CUDA graphs hold between steps, before other work needs it. The next step records them again."""
+        if self.graphs:
+            self.graphs.clear()
+
     def _update_ema(self) -> None:
         half_life = 1000 * self.options.ema_kimg
         if self.options.ema_rampup is not None:
             half_life = min(half_life, self.nimg * self.options.ema_rampup)
         decay = 0.5 ** (self.options.batch_size / half_life) if half_life else 0.0
-        get_ema_multi_avg_fn(decay)(list(self.G_ema.parameters()), list(self.G.parameters()), None)
+        get_ema_multi_avg_fn(decay)(*self._averaged_parameters, None)
         # Buffers are copied. An average with no decay does that in one launch, but only for floats.
         pairs = list(zip(self.G_ema.buffers(), self.G.buffers(), strict=True))
         if floats := [pair for pair in pairs if pair[0].is_floating_point()]:
@@ -220,6 +279,7 @@ class Trainer:
             "buffers": self._running_buffers(),
             "pl_mean": getattr(self.loss, "pl_mean", None),
             "random": self._random_state(),
+            "micro_batch": self.micro_batch,
             **({"ada": self.ada.state_dict()} if self.ada else {}),
         }
 
@@ -240,6 +300,8 @@ class Trainer:
             self.augment_pipe.p.copy_(state["augment_pipe"]["p"])
             self.ada.load_state_dict(state.get("ada") or self.ada.state_dict())
         self.iteration, self.nimg = state["iteration"], state["nimg"]
+        if self.options.fit_batch_gpu:  # It was fitted when the run began. Another would draw other random numbers.
+            self.micro_batch = min(state.get("micro_batch", self.micro_batch), self.options.batch_per_rank)
         if state["pl_mean"] is not None:
             self.loss.pl_mean = state["pl_mean"].to(self.device, copy=True)
         if self.graphs:

@@ -9,6 +9,7 @@ from typing import Any
 from dnnlib.names import construct_class_by_name
 from torch_utils import distributed
 from training import checkpoint
+from training._fitting import fit_micro_batch
 from training.batches import endless_batches
 from training.device import prepared_device
 from training.evaluation import Evaluation
@@ -30,7 +31,9 @@ def training_loop(**keywords: Any) -> None:
         device = stack.enter_context(prepared_device(options))
         dataset = stack.enter_context(contextlib.closing(construct_class_by_name(**options.training_set_kwargs)))
         saved = checkpoint.load(Path(options.run_dir)) if options.carry_on else None
+        fitted = fit_micro_batch(options, dataset, device) if options.fit_batch_gpu and not saved else options.batch_gpu
         trainer = Trainer(options, dataset, device, will_be_restored=saved is not None)
+        trainer.micro_batch = fitted
         if saved:
             checkpoint.restore(trainer, saved)
             del saved["trainer"], saved["ranks"]
@@ -86,6 +89,7 @@ class _Loop:
             self._save_checkpoint()
             checkpoint.check_replicas(self.trainer)
         if is_snapshot and request != Request.STOP and self.evaluation.pending():
+            self.trainer.release_memory()
             self.evaluation.run()
             self._save_checkpoint()  # Again, or a restart would take the scores in TensorBoard's file for repeats.
 

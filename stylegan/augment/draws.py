@@ -1,7 +1,6 @@
 """The random parameters of one augmented batch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -17,38 +16,45 @@ class Draws:
     images: Tensor
     p: Tensor
     percentile: float | None = None
+    _probabilities: dict[float, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def unit(self, *per_image: int) -> Tensor:
         """Uniform on [0, 1)."""
-        values = self._sample(torch.rand, per_image)
-        return values if self.percentile is None else values.fill_(self.percentile)
+        return self._uniform(0, 1, per_image)
 
-    def signed(self, *per_image: int) -> Tensor:
-        """Uniform on [-1, 1)."""
-        return 2 * self.unit(*per_image) - 1
+    def signed(self, *per_image: int, bound: float = 1) -> Tensor:
+        """Uniform on [-bound, bound)."""
+        return self._uniform(-bound, bound, per_image)
 
     def choice(self, count: int) -> Tensor:
         """A whole number below `count`."""
-        return (count * self.unit()).floor()
+        return self._uniform(0, count, ()).floor_()
 
-    def normal(self, *per_image: int) -> Tensor:
-        values = self._sample(torch.randn, per_image)
-        return values if self.percentile is None else values.fill_(2 * self.percentile - 1).erfinv_()
+    def normal(self, *per_image: int, std: float = 1) -> Tensor:
+        values = self._empty(per_image).normal_(0, abs(std))
+        return values if self.percentile is None else values.fill_(2 * self.percentile - 1).erfinv_().mul_(std)
 
     def magnitude(self) -> Tensor:
         """The absolute value of a normal draw."""
-        values = self._sample(torch.randn, ())
+        values = self._empty(()).normal_()
         return values.abs() if self.percentile is None else values.fill_(self.percentile).erfinv_()
 
     def chance(self, probability: Tensor) -> Tensor:
         """1 with this probability, else 0."""
-        values = self._sample(torch.rand, ())
-        return (values < probability).to(values.dtype) if self.percentile is None else values.fill_(1)
+        values = self._empty(()).uniform_()
+        return values.lt_(probability) if self.percentile is None else values.fill_(1)
 
     def gate(self, amount: Tensor, multiplier: float) -> Tensor:
         """`amount` with probability `multiplier * p`, else 0, which stands for no change in every transform."""
-        return amount * self.chance(multiplier * self.p).reshape(-1, *[1] * (amount.ndim - 1))
+        if multiplier not in self._probabilities:
+            self._probabilities[multiplier] = multiplier * self.p
+        is_open = self.chance(self._probabilities[multiplier])
+        return amount * (is_open if amount.ndim == 1 else is_open.reshape(-1, *[1] * (amount.ndim - 1)))
 
-    def _sample(self, distribution: Callable[..., Tensor], per_image: tuple[int, ...]) -> Tensor:
-        dtype = torch.promote_types(self.images.dtype, torch.float32)
-        return distribution(self.images.shape[0], *per_image, dtype=dtype, device=self.images.device)
+    def _uniform(self, low: float, high: float, per_image: tuple[int, ...]) -> Tensor:
+        values = self._empty(per_image).uniform_(min(low, high), max(low, high))
+        return values if self.percentile is None else values.fill_(low + (high - low) * self.percentile)
+
+    def _empty(self, per_image: tuple[int, ...]) -> Tensor:
+        dtype = torch.float64 if self.images.dtype == torch.float64 else torch.float32
+        return self.images.new_empty((self.images.shape[0], *per_image), dtype=dtype)

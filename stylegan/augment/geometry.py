@@ -14,6 +14,9 @@ from torch_utils.misc import constant
 from torch_utils.ops.grid_sample_gradfix import grid_sample
 from torch_utils.ops.upfirdn2d import downsample2d, upsample2d
 
+# The extended image at the doubled rate has up to 36 times the samples. Large batches take turns, within this limit.
+_MOST_FINE_SAMPLES = 2**27
+
 
 class Warp(NamedTuple):
     """position -> linear @ position + shift, per image. Methods return the warp that also moves the picture so."""
@@ -32,7 +35,8 @@ class Warp(NamedTuple):
     def turned(self, angle: Tensor) -> "Warp":
         """Anticlockwise as displayed, in radians."""
         cos, sin = angle.cos(), angle.sin()
-        return Warp(self.linear @ torch.stack([cos, -sin, sin, cos], dim=1).unflatten(1, (2, 2)), self.shift)
+        rotation = torch.stack([cos, -sin, sin, cos], dim=1).view(-1, 1, 2, 2)
+        return Warp((self.linear[..., None] * rotation).sum(2), self.shift)  # No matrix product: TF32 would round it.
 
     def moved(self, offset: Tensor) -> "Warp":
         return Warp(self.linear, self.shift - (self.linear * offset[:, None]).sum(2))
@@ -47,18 +51,26 @@ def resample(images: Tensor, warp: Warp, taps: Tensor) -> Tensor:
         return constant([x, y], dtype=warp.shift.dtype, device=images.device)
 
     left, top, right, bottom = _margins(warp, width, height, halo)
-    fine = upsample2d(F.pad(images, (left, right, top, bottom), mode="reflect"), taps)
+    fine_height, fine_width = 2 * (top + height + bottom), 2 * (left + width + right)
 
     # At the doubled rate, the even-length filters put the origin half a sample off centre on both sides of the warp.
-    to_grid = 2 / pair(fine.shape[3], fine.shape[2])
-    origin = (2 * warp.shift + pair(left - right - 0.5, top - bottom - 0.5)) * to_grid
+    to_grid = pair(2 / fine_width, 2 / fine_height)
+    origin = torch.add(pair(left - right - 0.5, top - bottom - 0.5), warp.shift, alpha=2) * to_grid
     per_x, per_y = (warp.linear * to_grid[:, None])[:, None, None].unbind(-1)
     xs, ys = (
         torch.arange(1 - half, 1 + half, dtype=origin.dtype, device=images.device)
         for half in (width + halo, height + halo)
     )
-    grid = xs[:, None] * per_x + (ys[:, None, None] * per_y + origin[:, None, None])
-    return downsample2d(grid_sample(fine, grid.to(fine.dtype)), taps, padding=-halo, flip_filter=True)
+    grid = torch.addcmul(torch.addcmul(origin[:, None, None], ys[:, None, None], per_y), xs[:, None], per_x)
+
+    def warped(part: Tensor, positions: Tensor) -> Tensor:
+        fine = upsample2d(F.pad(part, (left, right, top, bottom), mode="reflect"), taps)
+        return downsample2d(grid_sample(fine, positions.to(fine.dtype)), taps, padding=-halo, flip_filter=True)
+
+    at_once = max(_MOST_FINE_SAMPLES // (images.shape[1] * fine_height * fine_width), 1)
+    if at_once >= len(images):
+        return warped(images, grid)
+    return torch.cat(list(map(warped, images.split(at_once), grid.split(at_once))))
 
 
 def _margins(warp: Warp, width: int, height: int, halo: int) -> list[int]:

@@ -103,10 +103,11 @@ class AugmentPipe(Persistent, nn.Module, source=sources.AUGMENT):
         warp = Warp.identity(draws.images)
         size = constant(draws.images.shape[:1:-1], dtype=warp.shift.dtype, device=warp.shift.device)
 
+        # Of two independent tries, at least one succeeds with probability `rotate * p`.
+        per_try = 1 - (1 - self.rotate * self.p).clamp(0, 1).sqrt() if self.rotate else self.p
+
         def half_rotation() -> Tensor:
-            """Of two independent tries, at least one succeeds with probability `rotate * p`."""
-            angle = draws.signed() * (math.pi * self.rotate_max)
-            return angle * draws.chance(1 - (1 - self.rotate * self.p).clamp(0, 1).sqrt())
+            return draws.signed(bound=math.pi * self.rotate_max) * draws.chance(per_try)
 
         if self.xflip:
             sign = 1 - 2 * draws.gate(draws.choice(2), self.xflip)
@@ -114,30 +115,31 @@ class AugmentPipe(Persistent, nn.Module, source=sources.AUGMENT):
         if self.rotate90:
             warp = warp.turned(draws.gate(draws.choice(4), self.rotate90) * (math.pi / 2))
         if self.xint:
-            warp = warp.moved((draws.gate(draws.signed(2) * self.xint_max, self.xint) * size).round())
+            warp = warp.moved((draws.gate(draws.signed(2, bound=self.xint_max), self.xint) * size).round())
         if self.scale:
-            factor = draws.gate(draws.normal() * self.scale_std, self.scale).exp2()
-            warp = warp.stretched(factor, factor)
+            factor = draws.gate(draws.normal(std=self.scale_std), self.scale).exp2()
+            warp = Warp(warp.linear / factor.view(-1, 1, 1), warp.shift)
         if self.rotate:
             warp = warp.turned(half_rotation())
         if self.aniso:
-            factor = draws.gate(draws.normal() * self.aniso_std, self.aniso).exp2()
-            warp = warp.stretched(factor, 1 / factor)
+            factor = draws.gate(draws.normal(std=self.aniso_std), self.aniso).exp2()
+            warp = warp.stretched(factor, factor.reciprocal())
         if self.rotate:  # Turning before and after the stretch makes its direction random.
-            warp = warp.turned(half_rotation() * (draws.percentile is None))
+            angle = half_rotation()
+            warp = warp.turned(angle) if draws.percentile is None else warp
         if self.xfrac:
-            warp = warp.moved(draws.gate(draws.normal(2) * self.xfrac_std, self.xfrac) * size)
+            warp = warp.moved(draws.gate(draws.normal(2, std=self.xfrac_std), self.xfrac) * size)
         return warp
 
     def _recolour(self, images: Tensor, draws: Draws) -> Tensor:
         none = images.new_zeros(images.shape[0])
         coloured = images.shape[1] > 1
-        offset = draws.gate(draws.normal() * self.brightness_std, self.brightness) if self.brightness else none
-        contrast = draws.gate(draws.normal() * self.contrast_std, self.contrast) if self.contrast else none
+        offset = draws.gate(draws.normal(std=self.brightness_std), self.brightness) if self.brightness else none
+        contrast = draws.gate(draws.normal(std=self.contrast_std), self.contrast) if self.contrast else none
         flip = draws.gate(draws.choice(2), self.lumaflip) if self.lumaflip else none
-        hue = draws.gate(draws.signed() * (math.pi * self.hue_max), self.hue) if self.hue and coloured else none
+        hue = draws.gate(draws.signed(bound=math.pi * self.hue_max), self.hue) if self.hue and coloured else none
         saturates = self.saturation and coloured
-        saturation = draws.gate(draws.normal() * self.saturation_std, self.saturation) if saturates else none
+        saturation = draws.gate(draws.normal(std=self.saturation_std), self.saturation) if saturates else none
         return recolour(images, offset, contrast.exp2() * (1 - 2 * flip), (contrast + saturation).exp2(), hue)
 
     def _filter_bands(self, images: Tensor, draws: Draws) -> Tensor:

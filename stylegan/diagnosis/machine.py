@@ -1,5 +1,6 @@
 """Facts about this machine. The driver is asked directly, so they hold even where PyTorch sees no GPU."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ class Machine:
     architectures: tuple[str, ...] = ()  # That PyTorch has code for, such as sm_80 and compute_90.
     driver_cuda: Version | None = None  # The newest that the driver supports.
     driver_error: str | None = None
+    has_no_card: bool = False  # The error only says that there is none, or that all are hidden.
     cards: tuple[Card, ...] = ()
     nvrtc: Version | None = None
     nvcc: Version | None = None
@@ -42,13 +44,23 @@ class Machine:
 
 
 def survey() -> Machine:
+    return dataclasses.replace(
+        survey_gpus(),
+        nvrtc=getattr(_or_none(nvrtc.find), "version", None),
+        nvcc=getattr(_or_none(nvcc.find), "version", None),
+        cxx=_or_none(compiler.describe),
+    )
+
+
+def survey_gpus() -> Machine:
+    """All but the compilers, which take long to find."""
     cards: list[Card] = []
-    driver_cuda, driver_error = _or_none(driver.version), None
+    driver_cuda, driver_error, has_no_card = _or_none(driver.version), None, False
     if driver_cuda:
         try:
             cards = driver.cards()
         except driver.DriverError as error:
-            driver_error = str(error)
+            driver_error, has_no_card = str(error), error.means_no_card
     major, _, minor = (torch.version.cuda or "").partition(".")
     with warnings.catch_warnings(action="ignore"):  # PyTorch's complaints about the driver are ours to explain.
         architectures = tuple(torch.cuda.get_arch_list())
@@ -59,10 +71,8 @@ def survey() -> Machine:
         architectures=architectures,
         driver_cuda=driver_cuda,
         driver_error=driver_error,
+        has_no_card=has_no_card,
         cards=tuple(cards),
-        nvrtc=getattr(_or_none(nvrtc.find), "version", None),
-        nvcc=getattr(_or_none(nvcc.find), "version", None),
-        cxx=_or_none(compiler.describe),
     )
 
 

@@ -13,6 +13,7 @@ from stylegan.networks.layers import BINOMIAL, Conv2dLayer, FullyConnectedLayer
 from stylegan.networks.mapping import MappingNetwork
 from stylegan.networks.precision import as_features, compute_dtype
 from stylegan.networks.pyramid import Pyramid, check_architecture
+from torch_utils._hooks import has_hooks
 from torch_utils.misc import assert_shape
 from torch_utils.ops.upfirdn2d import downsample2d, setup_filter
 from torch_utils.persistence import Persistent
@@ -191,3 +192,21 @@ class Discriminator(Persistent, nn.Module, source=sources.STYLEGAN2):
         for size in self.block_resolutions:
             flow = getattr(self, f"b{size}")(*flow, **block_kwargs)
         return self.b4(*flow, self.mapping(None, c) if self.c_dim else None)
+
+
+_STOCK_CLASSES = (
+    *(Discriminator, DiscriminatorBlock, DiscriminatorEpilogue, MinibatchStdLayer),
+    *(Conv2dLayer, FullyConnectedLayer, MappingNetwork),
+)
+_STOCK_FORWARDS = {stock.forward for stock in _STOCK_CLASSES}
+
+
+def _joint_group(D: Any, batch: int) -> int | None:
+    """The size of minibatch-std groups, if it is the same for two batches at once, and `D` is ours and unobserved."""
+    if not isinstance(D, Discriminator):
+        return None
+    for module in D.modules():
+        if getattr(module.forward, "__func__", None) not in _STOCK_FORWARDS or has_hooks(module):
+            return None
+    size = 1 if D.b4.mbstd is None else D.b4.mbstd.group_size
+    return group if (group := fitting_group(size, batch)) == fitting_group(size, 2 * batch) else None

@@ -11,6 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stylegan.networks import sources
+from stylegan.networks._operands import as_weight
+from torch_utils.kernels.layout import in_type
 from torch_utils.ops.bias_act import activation_funcs, bias_act
 from torch_utils.ops.conv2d_resample import conv2d_resample
 from torch_utils.ops.upfirdn2d import setup_filter
@@ -18,6 +20,8 @@ from torch_utils.persistence import Persistent
 
 BINOMIAL = (1, 3, 3, 1)
 """StyleGAN2's resampling filter."""
+
+_SMALL = 1024  # Up to this many inputs, the number of operators in a dense layer matters more than their sizes.
 
 
 def gaussian(*shape: int, std: float = 1) -> Tensor:
@@ -34,7 +38,7 @@ def normalize_2nd_moment(x: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
 def default_gain(activation: str) -> float:
     if activation not in activation_funcs:
         raise ValueError(f"unknown activation {activation!r}; choose from {', '.join(activation_funcs)}")
-    return float(activation_funcs[activation].def_gain)
+    return float(activation_funcs[activation]["def_gain"])
 
 
 def activate(
@@ -68,11 +72,14 @@ class FullyConnectedLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
         self.bias = nn.Parameter(start.clone(memory_format=torch.contiguous_format)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        bias: Tensor | None = self.bias
-        if bias is not None:
-            bias = bias.to(x.dtype) if self.bias_gain == 1 else bias.to(x.dtype) * self.bias_gain
+        weight, bias = in_type(self.weight, x.dtype), None if self.bias is None else in_type(self.bias, x.dtype)
+        if bias is not None and x.ndim == 2 and self.activation in ("linear", "lrelu") and self.in_features <= _SMALL:
+            # A positive gain commutes with the leaky ReLU, so one product can carry all three gains.
+            gain = default_gain(self.activation)
+            y = torch.addmm(bias, x, weight.T, beta=gain * self.bias_gain, alpha=gain * self.weight_gain)
+            return y if self.activation == "linear" else F.leaky_relu(y, 0.2)
         # The gain goes on the input, which is far smaller than the weight.
-        y = F.linear(x * self.weight_gain, self.weight.to(x.dtype), bias)
+        y = F.linear(x * self.weight_gain, weight, bias if bias is None or self.bias_gain == 1 else bias * self.bias_gain)
         return y if self.activation == "linear" else bias_act(y, act=self.activation)
 
     def extra_repr(self) -> str:
@@ -118,7 +125,7 @@ class Conv2dLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
     def forward(self, x: Tensor, gain: float = 1) -> Tensor:
         # With nothing after the convolution, the gain goes on the weight and saves a pass over the output.
         bare = self.bias is None and self.activation == "linear" and self.conv_clamp is None
-        weight = (self.weight * (self.weight_gain * (self.act_gain * gain if bare else 1))).to(x.dtype)
+        weight = as_weight(self.weight * (self.weight_gain * (self.act_gain * gain if bare else 1)), x)
         x = conv2d_resample(x, weight, self.resample_filter, self.up, self.down, self.padding, flip_weight=self.up == 1)
         return x if bare else activate(x, self.bias, self.activation, self.act_gain, self.conv_clamp, gain)
 

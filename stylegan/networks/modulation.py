@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
+from stylegan.networks._operands import as_weight, in_range
 from torch_utils import kernels
 from torch_utils.kernels.resampling import Padding
 from torch_utils.ops import winograd
@@ -31,7 +31,7 @@ def channel_energy(weight: Tensor) -> Tensor:
 
 def demodulation(energy: Tensor, styles: Tensor) -> Tensor:
     """Per-sample gains [N, O] that restore unit variance (Eq. 3)."""
-    return torch.rsqrt((styles * styles) @ energy.T + 1e-8)
+    return torch.rsqrt(F.linear(styles * styles, energy) + 1e-8)
 
 
 def modulated(
@@ -42,7 +42,7 @@ def modulated(
     The whole batch shares one convolution.
     """
     operands = [tensor for tensor in (x, weight, styles, gains, *finish[:3]) if tensor is not None]
-    learns = any(map(_has_derivative, operands))
+    learns = kernels.is_differentiated(*operands)
     is_on_cpu = all(tensor.is_cpu for tensor in operands)
     if is_on_cpu and not learns and (y := _in_one_pass(x, weight, styles, gains, geometry, finish)) is not None:
         return y
@@ -53,19 +53,11 @@ def modulated(
         factors = styles if gains is None else gains.T * styles
         weight, gains = weight * factors[:, :, None, None], None
     else:
-        if gains is not None and x.dtype == torch.float16 != weight.dtype:
-            # Move all magnitude into the gains, so that half-precision sums can neither overflow nor fade.
-            weight_norm = torch.linalg.vector_norm(weight.detach(), dim=(1, 2, 3)).clamp(min=1e-8)
-            style_peak = styles.detach().abs().amax(1, keepdim=True).clamp(min=1e-8)
-            weight, styles = weight / weight_norm[:, None, None, None], styles / style_peak
-            gains = gains * weight_norm * style_peak
+        if gains is not None:
+            weight, styles, gains = in_range(weight, styles, gains, x.dtype)
         x = modulate(x, styles)
-    x = conv2d_resample(x, weight.to(x.dtype), **geometry._asdict())
+    x = conv2d_resample(x, as_weight(weight, x), *geometry[:4], flip_weight=geometry.flip_weight)
     return finish(x) if gains is None else modulate(x, gains, finish)
-
-
-def _has_derivative(tensor: Tensor) -> bool:
-    return (tensor.requires_grad and torch.is_grad_enabled()) or unpack_dual(tensor).tangent is not None
 
 
 def _in_one_pass(

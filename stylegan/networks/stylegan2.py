@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stylegan.networks import generator, sources
+from stylegan.networks import _chains, generator, sources
 from stylegan.networks.generator import check_noise_mode
 from stylegan.networks.layers import BINOMIAL, Conv2dLayer, FullyConnectedLayer, default_gain, gaussian
 from stylegan.networks.mapping import MappingNetwork
 from stylegan.networks.modulation import Geometry, channel_energy, demodulation, modulated
 from stylegan.networks.precision import as_features, compute_dtype
 from stylegan.networks.pyramid import Pyramid, check_architecture
+from torch_utils.kernels.layout import is_channels_last
 from torch_utils.kernels.resampling import Padding
 from torch_utils.misc import assert_shape
 from torch_utils.ops.bias_act import bias_act
@@ -80,6 +81,12 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
     def forward(
         self, x: Tensor, w: Tensor, noise_mode: str = "random", fused_modconv: bool | None = True, gain: float = 1
     ) -> Tensor:
+        return modulated(x, *self._convolution(x, w, noise_mode, fused_modconv, gain))
+
+    def _convolution(
+        self, x: Tensor, w: Tensor, noise_mode: str = "random", fused_modconv: bool | None = True, gain: float = 1
+    ) -> _chains.Convolution:
+        """What the layer does to a batch that is as long as `x`, and on its device."""
         check_noise_mode(noise_mode)
         styles = self.affine(w)
         assert_shape(styles, [x.shape[0], self.weight.shape[1]])
@@ -87,7 +94,7 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
         geometry = Geometry(self.resample_filter, self.up, padding=self.padding, flip_weight=self.up == 1)
         clamp = None if self.conv_clamp is None else self.conv_clamp * gain
         finish = Finish(*self._noise(x, noise_mode), self.bias, self.activation, self.act_gain * gain, clamp)
-        return modulated(x, self.weight, styles, gains, geometry, finish)
+        return _chains.Convolution(self.weight, styles, gains, geometry, finish)
 
     def _noise(self, x: Tensor, mode: str) -> tuple[Tensor | None, Tensor | None]:
         """The noise and its strength."""
@@ -99,6 +106,9 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
 
     def extra_repr(self) -> str:
         return f"{self.in_channels} -> {self.out_channels}, {self.resolution} px, up={self.up}"
+
+
+_LAYER_FORWARD = SynthesisLayer.forward  # Users may replace it, in a layer or in the class.
 
 
 class ToRGBLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
@@ -121,7 +131,12 @@ class ToRGBLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
         self.bias = nn.Parameter(torch.zeros(out_channels))
 
     def forward(self, x: Tensor, w: Tensor, fused_modconv: bool | None = True) -> Tensor:
-        colours = modulated_conv2d(x, self.weight, self.affine(w) * self.weight_gain, demodulate=False)
+        styles = self.affine(w) * self.weight_gain
+        if _chains.is_worthwhile(self, x, w) and is_channels_last(x) and self.weight.shape[2:] == (1, 1) and len(x):
+            assert_shape(styles, x.shape[:2])
+            colours = _chains.to_colours(x, self.weight, styles)
+        else:
+            colours = modulated_conv2d(x, self.weight, styles, demodulate=False)
         return bias_act(colours, self.bias, clamp=self.conv_clamp)
 
     def extra_repr(self) -> str:
@@ -191,12 +206,14 @@ class SynthesisBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
             raise ValueError("only the first block can start without features")
         else:
             x = as_features(x, dtype, self.channels_last)
-            features = self.conv0(x, w[0], **layer_kwargs)
-            if self.architecture == "resnet":
-                half = math.sqrt(0.5)
-                features = self.conv1(features, w[1], gain=half, **layer_kwargs) + self.skip(x, gain=half)
+            halved: dict[str, Any] = {"gain": math.sqrt(0.5)} if self.architecture == "resnet" else {}
+            if _chains.can_chain([self.conv0, self.conv1], _LAYER_FORWARD, x, ws):
+                first = self.conv0._convolution(x, w[0], **layer_kwargs)
+                features = _chains.convolve_twice(x, first, self.conv1._convolution(x, w[1], **halved, **layer_kwargs))
             else:
-                features = self.conv1(features, w[1], **layer_kwargs)
+                features = self.conv1(self.conv0(x, w[0], **layer_kwargs), w[1], **halved, **layer_kwargs)
+            if halved:
+                features = features + self.skip(x, **halved)
 
         if img is not None:
             img = upsample2d(img, self.resample_filter)

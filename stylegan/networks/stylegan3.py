@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stylegan.networks import bands, generator, layers, mapping, sources
+from stylegan.networks import _chains, bands, generator, layers, mapping, sources
 from stylegan.networks.generator import check_noise_mode
 from stylegan.networks.layers import gaussian
-from stylegan.networks.modulation import Geometry, channel_energy, demodulation, modulated
+from stylegan.networks.modulation import Geometry, channel_energy, modulated
 from stylegan.networks.precision import as_features, compute_dtype
 from torch_utils.misc import assert_shape
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
@@ -38,15 +39,19 @@ def modulated_conv2d(
     Demodulation does not undo `input_gain`.
     """
     assert_shape(s, [x.shape[0], w.shape[1]])
-    gains = None
-    if demodulate:
-        # Both factors are brought to unit mean square first (appendix D). The weight's share of that goes in the gains.
-        energy = channel_energy(w)
-        mean_square = energy.mean(1) / (w.shape[2] * w.shape[3])
-        s = s * torch.rsqrt(torch.mean(s * s))
-        gains = demodulation(energy / mean_square[:, None], s) * mean_square.rsqrt()
-    geometry = Geometry(padding=np.flip(padding).tolist())
+    gains = _demodulation(w, s) if demodulate else None
+    geometry = Geometry(padding=padding if isinstance(padding, int) else np.flip(padding).tolist())
     return modulated(x, w, s if input_gain is None else s * input_gain, gains, geometry)
+
+
+def _demodulation(weight: Tensor, styles: Tensor) -> Tensor:
+    """Per-sample gains [N, O]. Appendix D first brings weights and styles to unit mean square.
+
+    Demodulation undoes that, so all that remains of it is that the guard against zero scales with both.
+    """
+    power = styles * styles
+    guarded = power.add(power.mean(), alpha=1e-8 / math.prod(weight.shape[1:]))
+    return F.linear(guarded, channel_energy(weight)).rsqrt()
 
 
 class FullyConnectedLayer(layers.FullyConnectedLayer, source=sources.STYLEGAN3):
@@ -219,15 +224,27 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN3):
         filters, factors = (self.up_filter, self.down_filter), (self.up_factor, self.down_factor)
         return filtered_lrelu(x, *filters, self.bias, *factors, self.padding, gain, slope, self.conv_clamp)
 
+    def _modulation(self, w: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The weight, the styles [N, I] and the gains [N, O], which lack the input's gain."""
+        styles = self.affine(w)
+        if self.is_torgb:
+            return self.weight, styles, styles.new_full((len(w), self.out_channels), 1 / math.sqrt(self.in_channels))
+        return self.weight, styles, _demodulation(self.weight, styles)
+
     def _track_magnitude(self, x: Tensor) -> None:
         # Norms along the axis that is dense in memory take one pass, and no temporary of the image's size.
         norms = torch.linalg.vector_norm(x, dim=1 if x.stride(1) == 1 else 3, dtype=self.weight.dtype)
-        power = norms.square().sum() / x.numel()
+        self._track_power(norms.square().sum() / x.numel())
+
+    def _track_power(self, power: Tensor) -> None:
         power = torch.where(power < torch.inf, power, self.magnitude_ema)  # One overflow must not spoil it for good.
         self.magnitude_ema.lerp_(power, 1 - self.magnitude_ema_beta)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels} -> {self.out_channels}, size={self.out_size}, cutoff={self.out_cutoff:g}"
+
+
+_LAYER_FORWARD = SynthesisLayer.forward  # Users may replace it, in a layer or in the class.
 
 
 class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN3):
@@ -280,10 +297,25 @@ class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN3):
         assert_shape(ws, [None, self.num_ws, self.w_dim])
         dtype = self.input.weight.dtype
         pose, *styles = ws.to(dtype).unbind(1)
-        x = self.input(pose)
-        for name, w in zip(self.layer_names, styles, strict=True):
-            x = getattr(self, name)(x, w, **layer_kwargs)
+        x, stack = self.input(pose), [getattr(self, name) for name in self.layer_names]
+        if _chains.can_chain(stack, _LAYER_FORWARD, x, pose) and stack[-1].is_torgb:
+            x = self._run_chained(stack, x, styles, **layer_kwargs)
+        else:
+            for layer, w in zip(stack, styles, strict=True):
+                x = layer(x, w, **layer_kwargs)
         return (x * self.output_scale).to(dtype).contiguous()
+
+    @staticmethod
+    def _run_chained(
+        stack: list[SynthesisLayer],
+        x: Tensor,
+        ws: list[Tensor],
+        noise_mode: str = "random",
+        force_fp32: bool = False,
+        update_emas: bool = False,
+    ) -> Tensor:
+        check_noise_mode(noise_mode)
+        return _chains.run_alias_free(stack, x, ws, force_fp32, update_emas)
 
 
 class Generator(generator.Generator, source=sources.STYLEGAN3):

@@ -11,12 +11,10 @@ import re
 import subprocess
 import sys
 import tempfile
-import types
 import zlib
 from pathlib import Path
 
 import pytest
-import torch
 
 from torch_utils import kernels
 from torch_utils.kernels import cache, cuda, registry
@@ -101,7 +99,7 @@ def emulate(monkeypatch, *flags, edit=None):
     monkeypatch.setattr(kernels, "_verdicts", verdicts)
     monkeypatch.setattr(kernels, "_failures", {})
     monkeypatch.setitem(registry.BACKENDS, "cpu", cuda)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=0))
+    monkeypatch.setattr(launcher, "current_stream", lambda index: 0)
     knobs = Knobs()
     knobs.reverse_order, knobs.first_block, knobs.last_block = 0, 0, -1
     return knobs

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from dnnlib.errors import UserError
 from torch_utils.kernels import registry, selfcheck
@@ -66,11 +67,22 @@ def use_native(operator: str, x: Tensor, b: Tensor | None, impl: str, trial: sel
         from torch_utils.kernels.compiling import constant_verdict
 
         return constant_verdict(*case)
+    if not _failures and _verdicts.get(case):  # type: ignore[call-overload]  # The usual answer, found quickly.
+        return mode() != "portable"
     return verdict(selfcheck.Case(*case))
 
 
 def needs_gradient(x: Tensor, b: Tensor | None) -> bool:
     return torch.is_grad_enabled() and (x.requires_grad or (b is not None and b.requires_grad))
+
+
+def is_differentiated(*tensors: Tensor | None) -> bool:
+    """Whether autograd follows any of these, backward or forward. If not, a kernel can be called without it."""
+    is_recording = torch.is_grad_enabled()
+    for tensor in tensors:
+        if tensor is not None and ((is_recording and tensor.requires_grad) or unpack_dual(tensor).tangent is not None):
+            return True
+    return False
 
 
 def failure(operator: str, device: torch.device) -> KernelError | None:

@@ -1,12 +1,15 @@
 """The arrangements in memory that kernels read and write."""
 
+import functools
+
 import torch
 from torch import Tensor
 
 
 def is_channels_last(x: Tensor) -> bool:
     """Whether a batch's channels are neighbours in memory. With one channel or one pixel, it counts as planar."""
-    return x.ndim == 4 and x.stride(1) == 1 and x.shape[1] > 1 and x.shape[2] * x.shape[3] > 1
+    shape = x.shape
+    return len(shape) == 4 and x.stride(1) == 1 and shape[1] > 1 and shape[2] * shape[3] > 1
 
 
 def memory_format(x: Tensor) -> torch.memory_format:
@@ -17,7 +20,8 @@ def packet_channels(x: Tensor) -> int:
     """0 for a planar batch, and otherwise the largest of 1, 2, 4 and 8 that divides the channels."""
     if not is_channels_last(x):
         return 0
-    return 1 if x.shape[1] % 2 else 2 if x.shape[1] % 4 else 4 if x.shape[1] % 8 else 8
+    channels = x.shape[1]
+    return 1 if channels % 2 else 2 if channels % 4 else 4 if channels % 8 else 8
 
 
 def empty_images(x: Tensor, size: tuple[int, int], dtype: torch.dtype | None = None) -> Tensor:
@@ -35,15 +39,34 @@ def real(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def in_type(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """`x.to(dtype)`, in a tenth of the time if there is nothing to convert."""
+    return x if x.dtype == dtype else x.to(dtype)
+
+
 def packed(x: Tensor | None, dtype: torch.dtype) -> Tensor | None:
-    return None if x is None else x.to(dtype).contiguous()
+    return None if x is None else in_type(x, dtype).contiguous()
 
 
-def bias_indexing(y: Tensor, b: Tensor | None, dim: int) -> tuple[int, int]:
-    """(channels, stride), such that element i in the memory of the dense `y` takes `b[i // stride % channels]`."""
-    return (1, 1) if b is None else (y.shape[dim], max(y.stride(dim), 1))
+def bias_indexing(y: Tensor, dim: int | None) -> tuple[int, int]:
+    """(channels, stride), such that element i in the memory of the dense `y` takes `b[i // stride % channels]`.
+
+    `dim` is the bias's axis, or `None` if there is no bias.
+    """
+    return (1, 1) if dim is None else (y.shape[dim], max(y.stride(dim), 1))
 
 
+@functools.lru_cache(256)
 def as_stored(clamp: float, dtype: torch.dtype) -> float:
     """What a clamped output of this type equals."""
     return torch.tensor(clamp, dtype=dtype, device="cpu").item() if dtype.itemsize < 4 else clamp
+
+
+@functools.cache
+def least_style(dtype: torch.dtype) -> float:
+    """The smallest factor by which features of this type can be multiplied and later divided again.
+
+    Kernels put it in place of any smaller style of the next layer. Beside styles of about 1, that changes the result by
+    less than rounding it does.
+    """
+    return torch.finfo(dtype).tiny ** (1 if dtype == torch.float16 else 1 / 3)

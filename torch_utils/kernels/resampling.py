@@ -2,9 +2,11 @@
 
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from torch import Tensor
+
+from torch_utils.kernels.plans import remembered
 
 Factor = int | Sequence[int]
 """One number for both axes, or `[x, y]`."""
@@ -46,13 +48,13 @@ class Resampling(NamedTuple):
     correlate: bool
     gain: float
 
-    @classmethod
-    def plan(cls, f: Tensor | None, up: Factor, down: Factor, padding: Padding, correlate: bool, gain: float) -> Self:
-        (up_x, up_y), (down_x, down_y), (taps_x, taps_y) = factors(up), factors(down), filter_size(f)
-        left, right, top, bottom = sides(padding)
-        x, y = Axis(up_x, down_x, left, right, taps_x), Axis(up_y, down_y, top, bottom, taps_y)
-        return cls(x, y, bool(correlate), float(gain))
+    @staticmethod
+    def plan(
+        f: Tensor | None, up: Factor, down: Factor, padding: Padding, correlate: bool, gain: float
+    ) -> "Resampling":
+        return _plan(filter_size(f), up, down, frozen(padding), bool(correlate), float(gain))
 
+    @remembered
     def output_size(self, size: Sequence[int]) -> tuple[int, int]:
         """(height, width) of the result for an input whose shape ends in (height, width)."""
         height, width = self.y.output_length(size[-2]), self.x.output_length(size[-1])
@@ -63,10 +65,17 @@ class Resampling(NamedTuple):
             )
         return height, width
 
+    @remembered
     def adjoint(self, size: Sequence[int]) -> "Resampling":
         """The transposed linear map, which computes the gradient for an input of this size."""
         return Resampling(self.x.adjoint(size[-1]), self.y.adjoint(size[-2]), not self.correlate, self.gain)
 
+    @remembered
+    def passes(self) -> tuple["Resampling", "Resampling"]:
+        """For a 1-D filter, the pass along the rows and the one along the columns."""
+        return self._replace(y=UNTOUCHED, gain=1), self._replace(x=UNTOUCHED)
+
+    @remembered
     def typical(self, down: int = 1) -> "Resampling":
         """A stand-in that fits any image, for all the plans that run the same kernels as this one.
 
@@ -79,9 +88,29 @@ class Resampling(NamedTuple):
         """As types that a `torch.library` schema can carry."""
         return [*self.x, *self.y, int(self.correlate)], self.gain
 
-    @classmethod
-    def unflatten(cls, numbers: Sequence[int], gain: float) -> Self:
-        return cls(Axis(*numbers[:5]), Axis(*numbers[5:10]), bool(numbers[10]), gain)
+    @staticmethod
+    def unflatten(numbers: Sequence[int], gain: float) -> "Resampling":
+        return _unflatten(tuple(numbers), gain)
+
+
+@remembered
+def _plan(
+    taps: tuple[int, int], up: Factor, down: Factor, padding: Padding, correlate: bool, gain: float
+) -> Resampling:
+    (up_x, up_y), (down_x, down_y), (left, right, top, bottom) = factors(up), factors(down), sides(padding)
+    return Resampling(
+        Axis(up_x, down_x, left, right, taps[0]), Axis(up_y, down_y, top, bottom, taps[1]), correlate, gain
+    )
+
+
+@remembered
+def _unflatten(numbers: tuple[int, ...], gain: float) -> Resampling:
+    return Resampling(Axis(*numbers[:5]), Axis(*numbers[5:10]), bool(numbers[10]), gain)
+
+
+def frozen(padding: Padding) -> Padding:
+    """With a tuple in place of a list, so that it can be a cache's key."""
+    return tuple(padding) if isinstance(padding, list) else padding
 
 
 def _integers(value: int | Sequence[int]) -> list[int]:
@@ -98,6 +127,8 @@ def factors(value: Factor) -> tuple[int, int]:
 
 def sides(padding: Padding) -> tuple[int, int, int, int]:
     """(left, right, top, bottom) padding."""
+    if type(padding) is int:
+        return padding, padding, padding, padding
     numbers = _integers(padding)
     if len(numbers) == 4:
         return numbers[0], numbers[1], numbers[2], numbers[3]
@@ -110,6 +141,7 @@ def filter_size(f: Tensor | None) -> tuple[int, int]:
     """(x, y) tap counts. A 1-D filter acts along both axes, and `None` is a single tap."""
     if f is None:
         return 1, 1
-    if f.ndim not in (1, 2) or f.numel() == 0:
-        raise ValueError(f"a filter has shape [taps] or [rows, columns]; got {list(f.shape)}")
-    return f.shape[-1], f.shape[0]
+    shape = f.shape
+    if len(shape) not in (1, 2) or 0 in shape:
+        raise ValueError(f"a filter has shape [taps] or [rows, columns]; got {list(shape)}")
+    return shape[-1], shape[0]

@@ -48,11 +48,11 @@ def _compare(case: Case) -> None:
         portable = _results(case._replace(device=torch.device("cpu"), dtype=torch.float32), False)
         tolerance = max(2 * torch.finfo(case.dtype).eps, 1e-4)
         for (name, got), (_, expected) in zip(native, portable, strict=True):
-            error = ((got.cpu() - expected).abs().max() / expected.abs().max().clamp(min=1)).item()
+            error = (got - expected.to(got.device)).abs().max() / expected.abs().max().clamp(min=1).item()
             if not error <= tolerance:
                 raise KernelError(
                     f"The native {case.operator} kernel failed its self-check on {case.device}: its {name} in "
-                    f"{case.dtype} is off by {error:.2g}. The compiler or the driver may be at fault. Update them, and "
+                    f"{case.dtype} is off by {error.item():.2g}. The compiler or the driver may be at fault. Update them, and "
                     "report this with the output of `stylegan doctor`."
                 )
 
@@ -69,8 +69,8 @@ def _results(case: Case, native: bool) -> Iterator[tuple[str, Tensor]]:
     yield "result", y.detach()
     if case.differentiable:
         dy = noise(y.shape, 1)
-        if case.operator == "modulate":  # It has a kernel for the gradient that is not differentiated again.
-            yield "gradient", torch.autograd.grad(y, x, dy, retain_graph=True)[0]
+        # A gradient that is not differentiated again may have a kernel of its own.
+        yield "gradient", torch.autograd.grad(y, x, dy, retain_graph=True)[0]
         (dx,) = torch.autograd.grad((y * dy).sum(), x, create_graph=True)
         yield "gradient", dx.detach()
         for second in torch.autograd.grad((dx * noise(x.shape, 2)).sum(), (dy, x), materialize_grads=True):

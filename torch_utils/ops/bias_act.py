@@ -75,7 +75,7 @@ def bias_act(
 
 def check_arguments(x: Tensor, b: Tensor | None, dim: int, clamp: float | None) -> None:
     """Refuse a bias or a clamp that does not fit `x`."""
-    if b is not None and (not 0 <= dim < x.ndim or b.shape != x.shape[dim : dim + 1]):
+    if b is not None and (not 0 <= dim < x.ndim or b.shape != (x.shape[dim],)):
         raise ValueError(f"a bias of shape {list(b.shape)} does not fit axis {dim} of a {list(x.shape)} tensor")
     if b is not None and b.device != x.device:
         raise ValueError(f"the bias is on {b.device} and the input on {x.device}; move it with .to()")
@@ -85,13 +85,15 @@ def check_arguments(x: Tensor, b: Tensor | None, dim: int, clamp: float | None) 
 
 def _native(x: Tensor, b: Tensor | None, dim: int, act: str, alpha: float, gain: float, clamp: float) -> Tensor:
     if (slope := left_slope(act, alpha)) >= 0:
-        return _BiasAct.apply(x, b, dim, (slope, gain, clamp), act != "linear")
+        if kernels.is_differentiated(x, b):
+            return _BiasAct.apply(x, b, dim, (slope, gain, clamp), act != "linear")
+        return registry.bias_act(x, b, dim, slope, gain, clamp)
     return _Curve.apply(x, b, None, 0, (dim, act, alpha, gain, clamp))
 
 
 def left_slope(act: str, alpha: float = 0.2) -> float:
     """Left of zero, for the curves whose output tells which side it came from. Negative for the others."""
-    return {"linear": 1.0, "relu": 0.0, "lrelu": alpha}.get(act, -1.0)
+    return alpha if act == "lrelu" else 1.0 if act == "linear" else 0.0 if act == "relu" else -1.0
 
 
 def _trial(x: Tensor, native: bool, act: str, alpha: float) -> Tensor:
@@ -117,9 +119,12 @@ class _BiasAct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         (y,) = ctx.saved_tensors
-        # As in PyTorch, a second derivative reaches through a ReLU as zeros, and through a clamp not at all. Adam
-        # tells the two apart: it counts a step for the first only.
-        dx = Slopes.apply(dy, y if ctx.bends else y.detach(), ctx.curve)
+        if kernels.is_differentiated(dy, y):
+            # As in PyTorch, a second derivative reaches through a ReLU as zeros, and through a clamp not at all. Adam
+            # tells the two apart: it counts a step for the first only.
+            dx = Slopes.apply(dy, y if ctx.bends else y.detach(), ctx.curve)
+        else:
+            dx = registry.bias_act_gradient(dy, y, *ctx.curve)
         return dx, _bias_gradient(dx, ctx.dim) if ctx.needs_input_grad[1] else None, None, None, None
 
 
@@ -134,7 +139,10 @@ class Slopes(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return Slopes.apply(grad, ctx.saved_tensors[0], ctx.curve), None, None
+        (y,) = ctx.saved_tensors
+        if kernels.is_differentiated(grad, y):
+            return Slopes.apply(grad, y, ctx.curve), None, None
+        return registry.bias_act_gradient(grad, y, *ctx.curve), None, None
 
 
 class _Curve(torch.autograd.Function):

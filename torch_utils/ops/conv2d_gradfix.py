@@ -3,7 +3,7 @@
 PyTorch differentiates a convolution's gradient with a kernel as large as the image, which is reported to be slow on
 GPUs. A convolution is a trilinear form in (x, weight, dy), so each of its three partial derivatives has the other two
 as gradients. With `enabled` set, that rule is used instead. Values are the same either way. It is also
-used where `winograd` is faster than PyTorch.
+used where our own CPU kernels are faster than PyTorch.
 """
 
 import contextlib
@@ -15,9 +15,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
+from torch_utils import kernels
 from torch_utils.kernels import registry
 from torch_utils.kernels.cpu.convolution import MIN_CHANNELS
-from torch_utils.ops import winograd
+from torch_utils.ops import _direct, winograd
 
 enabled = False
 weight_gradients_disabled = False
@@ -58,11 +59,11 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """As in `torch.nn.functional`."""
-    if not isinstance(padding, str):
-        form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, input.shape[2:], weight.shape)
-        form = form._replace(is_native=form.can_be_native(input, weight))
-        if enabled or form.is_native or _is_widened(input, weight):
-            return _add_bias(_Partial.apply(form, _Y, input, weight), bias)
+    if not isinstance(padding, str) and (enabled or input.is_cpu):
+        geometry = _pair(stride), _pair(padding), _pair(dilation), groups
+        form = _Form(*geometry, input.shape[2:], weight.shape, *_own_kernels(input, weight, _X, *geometry))
+        if enabled or form.by_winograd or form.is_small or _is_widened(input, weight):
+            return _add_bias(_partial(form, _Y, input, weight), bias)
     return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -78,16 +79,42 @@ def conv_transpose2d(
 ) -> Tensor:
     """As in `torch.nn.functional`."""
     # Output padding of a whole stride, which dilation permits, makes this the gradient of no convolution.
-    if all(extra < step for extra, step in zip(_pair(output_padding), _pair(stride), strict=True)):
-        form = _Form(_pair(stride), _pair(padding), _pair(dilation), groups, (), weight.shape)
-        form = form._replace(is_native=form.can_be_native(input, weight.transpose(0, 1)))
-        if enabled or form.is_native or _is_widened(input, weight):
+    steps = zip(_pair(output_padding), _pair(stride), strict=True)
+    if (enabled or input.is_cpu) and all(extra < step for extra, step in steps):
+        geometry = _pair(stride), _pair(padding), _pair(dilation), groups
+        form = _Form(*geometry, (), weight.shape, *_own_kernels(input, weight, _Y, *geometry))
+        if enabled or form.by_winograd or form.is_small or _is_widened(input, weight):
             size = [length + extra for length, extra in zip(form.reach(input), _pair(output_padding), strict=True)]
-            return _add_bias(_Partial.apply(form._replace(x_size=size), _X, weight, input), bias)
+            return _add_bias(_partial(form._replace(x_size=size), _X, weight, input), bias)
     return F.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 _X, _WEIGHT, _Y = range(3)
+
+
+def _own_kernels(
+    images: Tensor,
+    weight: Tensor,
+    slot: int,
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
+) -> tuple[bool, bool]:
+    """Whether Winograd's method serves, and whether the direct form does. `images` are x or y, as `slot` says."""
+    if not images.is_cpu or kernels.are_off() or images.ndim != 4 or weight.ndim != 4:
+        return False, False
+    if stride not in ((1, 1), (2, 2)) or padding not in ((0, 0), (1, 1), (2, 2)) or dilation != (1, 1) or groups != 1:
+        return False, False
+    (count, channels, height, width), (outputs, inputs, rows, columns) = images.shape, weight.shape
+    read, made = (inputs, outputs) if slot == _X else (outputs, inputs)
+    if channels != read or rows != columns or min(height, width) < max(rows, 2 * padding[0]):
+        return False, False  # PyTorch has the words for what is wrong, if anything is.
+    is_wide = made >= MIN_CHANNELS and rows == 3 and weight.dtype == images.dtype
+    by_winograd = is_wide and winograd.suits(images, weight if slot == _X else weight.transpose(0, 1))
+    if by_winograd and stride == (1, 1):
+        return True, False
+    return by_winograd, _direct.suits(images, weight, count * height * width // (stride[0] ** 2 if slot == _X else 1))
 
 
 class _Form(NamedTuple):
@@ -99,12 +126,8 @@ class _Form(NamedTuple):
     groups: int
     x_size: Sequence[int]
     weight_shape: Sequence[int]
-    is_native: bool = False
-
-    def can_be_native(self, images: Tensor, weight: Tensor) -> bool:
-        is_plain = self.stride in ((1, 1), (2, 2)) and self.dilation == (1, 1) and self.groups == 1
-        is_wide = weight.shape[0] >= MIN_CHANNELS and weight.shape[2:] == (3, 3) and weight.dtype == images.dtype
-        return is_plain and is_wide and self.padding in ((0, 0), (1, 1), (2, 2)) and winograd.suits(images, weight)
+    by_winograd: bool
+    is_small: bool
 
     def reach(self, y: Tensor) -> list[int]:
         """The smallest height and width of x that give an output like `y`."""
@@ -113,8 +136,10 @@ class _Form(NamedTuple):
 
     def partial(self, slot: int, a: Tensor, b: Tensor) -> Tensor:
         """The derivative for one of (x, weight, y), given the other two in that order."""
-        if self.is_native and (slot == _WEIGHT or self.stride == (1, 1)):
-            return self._native_partial(slot, a, b)
+        if self.by_winograd and (slot == _WEIGHT or self.stride == (1, 1)):
+            return self._winograd_partial(slot, a, b)
+        if self.is_small:
+            return registry.convolve_directly(a, b, slot, self._shape_of(slot, a, b), self.stride[0], self.padding[0])
         if _is_widened(a, b):
             return self.partial(slot, a.float(), b.float()).bfloat16()
         if slot == _Y:
@@ -124,12 +149,24 @@ class _Form(NamedTuple):
             return F.conv_transpose2d(b, a, None, self.stride, self.padding, extra, self.groups, self.dilation)
         return conv2d_weight(a, self.weight_shape, b, self.stride, self.padding, self.dilation, self.groups)
 
-    def _native_partial(self, slot: int, a: Tensor, b: Tensor) -> Tensor:
+    def _shape_of(self, slot: int, a: Tensor, b: Tensor) -> Sequence[int]:
+        """For square weights and no dilation."""
+        outputs, inputs, taps, _ = self.weight_shape
+        if slot != _Y:
+            return self.weight_shape if slot == _WEIGHT else (b.shape[0], inputs, *self.x_size)
+        height, width = ((length + 2 * self.padding[0] - taps) // self.stride[0] + 1 for length in self.x_size)
+        return a.shape[0], outputs, height, width
+
+    def _winograd_partial(self, slot: int, a: Tensor, b: Tensor) -> Tensor:
         if slot == _Y:
             return winograd.convolve(a, b, self.padding[0])
         if slot == _X:
             return winograd.convolve(b, a.transpose(0, 1).flip(2, 3), 2 - self.padding[0])
         return registry.weight_gradient(a, b, self.stride[0], self.padding[0])
+
+
+def _partial(form: _Form, slot: int, a: Tensor, b: Tensor) -> Tensor:
+    return _Partial.apply(form, slot, a, b) if kernels.is_differentiated(a, b) else form.partial(slot, a, b)
 
 
 class _Partial(torch.autograd.Function):
@@ -145,7 +182,7 @@ class _Partial(torch.autograd.Function):
         operands.insert(ctx.slot, grad)
         inputs = [slot for slot in (_X, _WEIGHT, _Y) if slot != ctx.slot]
         grads = [
-            _Partial.apply(ctx.form, slot, *operands[:slot], *operands[slot + 1 :])
+            _partial(ctx.form, slot, *operands[:slot], *operands[slot + 1 :])
             if needed and not (slot == _WEIGHT and weight_gradients_disabled)
             else None
             for slot, needed in zip(inputs, ctx.needs_input_grad[2:], strict=True)
@@ -161,7 +198,7 @@ def _is_widened(a: Tensor, b: Tensor) -> bool:
 
 
 def _pair(value: Pair) -> tuple[int, int]:
-    return (value[0], value[-1]) if isinstance(value, Sequence) else (value, value)
+    return (value, value) if isinstance(value, int) or not isinstance(value, Sequence) else (value[0], value[-1])
 
 
 def _add_bias(y: Tensor, bias: Tensor | None) -> Tensor:

@@ -1,5 +1,7 @@
 """Convolution combined with filtered upsampling or downsampling."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from torch_utils.kernels.resampling import Padding, sides
@@ -23,7 +25,7 @@ def conv2d_resample(
     `flip_weight=True` correlates, as `F.conv2d` does. The stages commute, so they run in the order that has the
     convolution at the lowest rate.
     """
-    pad = list(sides(padding))
+    pad: Sequence[int] = sides(padding)
     if up > 1:
         pad = centred_padding(f, pad, up=up)
     if down > 1:
@@ -38,7 +40,7 @@ def conv2d_resample(
         if pointwise:
             x = upfirdn2d(conv2d_gradfix.conv2d(x, w, groups=groups), f, up, 1, pad, flip_filter, up**2)
         else:
-            w = w.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+            w = w.transpose(0, 1) if groups == 1 else w.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
             x = conv2d_gradfix.conv_transpose2d(x, w, stride=up, groups=groups)
             # That padded by the kernel's reach and dropped the zeros after the last pixel.
             pad = [pad[0] - columns + 1, pad[1] - columns + up, pad[2] - rows + 1, pad[3] - rows + up]

@@ -57,7 +57,9 @@ def modulate(x: Tensor, scale: Tensor, finish: Finish = NOTHING, impl: str = "cu
     if not kernels.are_off() and x.numel() and finish.can_fuse(count, height, width):
         learning = next((t for t in (scale, *finish[:3]) if t is not None and t.requires_grad), None)
         if kernels.use_native("modulate", x, learning, impl, _trial, math.gcd(height * width, 8)):
-            return _Modulate.apply(x, scale, *finish[:3], finish.curve())
+            if kernels.is_differentiated(x, scale, *finish[:3]):
+                return _Modulate.apply(x, scale, *finish[:3], finish.curve())
+            return registry.modulate(x, scale, *finish[:3], None, *finish.curve())
     return finish(x * scale.to(x.dtype)[:, :, None, None], impl)
 
 
@@ -80,7 +82,7 @@ class _Modulate(torch.autograd.Function):
         b: Tensor | None,
         curve: Curve,
     ) -> Tensor:
-        y = registry.modulate(x, scale, noise, strength, b, *curve)
+        y = registry.modulate(x, scale, noise, strength, b, None, *curve)
         ctx.save_for_backward(None if curve == _IDENTITY else y, x, scale, noise, strength)
         ctx.curve = curve
         return y

@@ -13,7 +13,18 @@ from torch import Tensor
 from torch_utils import kernels
 from torch_utils.kernels import registry
 from torch_utils.kernels.layout import memory_format
-from torch_utils.kernels.resampling import UNTOUCHED, Axis, Factor, Padding, Resampling, factors, filter_size, sides
+from torch_utils.kernels.plans import remembered
+from torch_utils.kernels.resampling import (
+    UNTOUCHED,
+    Axis,
+    Factor,
+    Padding,
+    Resampling,
+    factors,
+    filter_size,
+    frozen,
+    sides,
+)
 from torch_utils.kernels.selfcheck import exact_noise
 
 _SEPARABLE_FROM_TAPS = 8
@@ -98,10 +109,15 @@ def downsample2d(
 
 def centred_padding(f: Tensor | None, padding: Padding, *, up: Factor = 1, down: Factor = 1) -> list[int]:
     """`padding`, plus what keeps the image centred when `f` serves to upsample or else to downsample."""
+    return list(_centred(filter_size(f), frozen(padding), up, down))
+
+
+@remembered
+def _centred(size: tuple[int, int], padding: Padding, up: Factor, down: Factor) -> tuple[int, ...]:
     extra = []
-    for taps, enlarge, shrink in zip(filter_size(f), factors(up), factors(down), strict=True):
+    for taps, enlarge, shrink in zip(size, factors(up), factors(down), strict=True):
         extra += [(taps + enlarge - shrink) // 2, (taps - enlarge * shrink) // 2]
-    return [given + added for given, added in zip(sides(padding), extra, strict=True)]
+    return tuple(given + added for given, added in zip(sides(padding), extra, strict=True))
 
 
 def check_images(x: Tensor, *filters: Tensor | None) -> None:
@@ -172,8 +188,11 @@ def _reversed(taps: Tensor) -> Tensor:
     return taps.flip(list(range(taps.ndim)))
 
 
-def _native(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
-    return _Resample.apply(x, f, plan, memory_format(x))
+def _native(x: Tensor, f: Tensor | None, plan: Resampling, layout: torch.memory_format | None = None) -> Tensor:
+    """`layout` is that of `x`. In a backward pass, `torch.compile` may not let us ask."""
+    if kernels.is_differentiated(x):
+        return _Resample.apply(x, f, plan, layout or memory_format(x))
+    return registry.upfirdn2d(x, f, *plan.flatten())
 
 
 class _Resample(torch.autograd.Function):
@@ -188,4 +207,4 @@ class _Resample(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         dy = registry.arrange_gradient(dy, ctx.layout)
-        return _Resample.apply(dy, ctx.saved_tensors[0], ctx.plan.adjoint(ctx.size), ctx.layout), None, None, None
+        return _native(dy, ctx.saved_tensors[0], ctx.plan.adjoint(ctx.size), ctx.layout), None, None, None

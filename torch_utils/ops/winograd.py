@@ -61,7 +61,7 @@ def convolve(
     With `phases` [up, up, 9, 9], the result is `up` times as large, and its pixels at (row, column) modulo `up` are
     made by the taps `weight.flatten(2) @ phases[row, column]`.
     """
-    return registry.convolve(x, styles, weight, phases, padding, gains, *finish[:3], *finish.curve())
+    return registry.convolve(x, styles, weight, phases, padding, gains, *finish[:3], None, *finish.curve())
 
 
 def _trial(x: Tensor, native: bool, taps: int) -> Tensor:

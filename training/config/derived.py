@@ -7,10 +7,17 @@ from metrics.catalogue import QUICK
 from training.config.settings import Settings
 
 
+def _images_per_device(settings: Settings, resolution: int) -> int:
+    if settings.generator != "stylegan2" and settings.edition == "stylegan3":
+        share = math.ceil(32 / settings.gpus)  # The paper's batch, in whole groups of 4 where a device has that many.
+        return share if share < 4 else share + -share % 4
+    # The older edition's rule: what fitted a GPU of its day, up to 64 in all. Larger batches learn less per image.
+    return max(min(4096 // resolution, 32, 64 // settings.gpus), 1)
+
+
 def complete(settings: Settings, resolution: int, on_cuda: bool) -> Settings:
     """`settings` with the batch, learning rates, widths and schedules filled in."""
-    # As much as fits in a GPU's memory, up to 64 in all; larger batches learn less per image.
-    per_device = max(min(4096 // resolution, 32, 64 // settings.gpus), 1)
+    per_device = _images_per_device(settings, resolution)
     if settings.batch is None and settings.batch_gpu is not None:
         per_device = math.ceil(per_device / settings.batch_gpu) * settings.batch_gpu
     batch = settings.batch or per_device * settings.gpus

@@ -15,7 +15,7 @@ from dnnlib.errors import UserError
 from metrics.metric_main import check_metrics
 from stylegan.choices import PIPELINES
 from stylegan.data.dataset import Dataset
-from stylegan.devices import parse_device, pick_device
+from stylegan.devices import check_gpus, parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
 from training.config.data import open_data
 from training.config.derived import complete
@@ -41,6 +41,7 @@ class Plan:
     notes: list[str]
     record: dict[str, Any]  # What the run keeps, so that it can be carried on.
     run_dir: Path | None = None  # That of the run to carry on.
+    fit_batch_gpu: bool = False  # The user has not given --batch-gpu, so the devices' memory decides.
 
 
 def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Plan:
@@ -62,6 +63,8 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
             f"Warning: {settings.resume} is not on this machine, so the networks shown are those of the flags."
         )
     check_metrics(settings.metrics or (), can_move=settings.generator != "stylegan2" or settings.g_class is not None)
+    if not dry_run:
+        check_gpus(settings.device, settings.gpus)  # Or `auto` would start days of work on the CPU.
     find = parse_device if dry_run and settings.device != "auto" else pick_device
     settings = dataclasses.replace(settings, device=str(find(settings.device)))
     if settings.cuda_graphs and not settings.device.startswith("cuda"):
@@ -103,7 +106,11 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
     if stored:
         record["asked"] = stored.record["asked"]
         record["settings"]["device"] = asked.stated.get("device", stored.record["settings"]["device"])
-    return Plan(full.outdir, description, options, summary, notes, record, stored.path if stored else None)
+    # Settings that were not layered by `load_settings` have nothing stated, and any number in them is the caller's.
+    is_left_open = "batch_gpu" not in asked.stated and (asked.batch_gpu is None or bool(asked.stated))
+    fits = is_left_open and (stored is None or stored.record.get("fit_batch_gpu", False))
+    record["fit_batch_gpu"] = fits
+    return Plan(full.outdir, description, options, summary, notes, record, stored.path if stored else None, fits)
 
 
 def _check_augmentation(s: Settings) -> list[str]:

@@ -59,8 +59,8 @@ class Settings:
     subset: int | None = _flag(None, "Use only this many pictures, chosen by the seed.", least=1)
 
     kimg: float = _flag(25000, "How many thousand real images to show.", positive=True)
-    batch: int | None = _flag(None, "Images per step, over all devices. Follows the resolution.", least=1)
-    batch_gpu: int | None = _flag(None, "Images that a device takes at once. Lower it to save memory.", least=1)
+    batch: int | None = _flag(None, "Images per step in all. 32 for StyleGAN3, else follows the resolution.", least=1)
+    batch_gpu: int | None = _flag(None, "Images that a device takes at once. Follows its free memory.", least=1)
     gamma: float | None = _flag(None, "Weight of the R1 penalty. Follows the resolution and the batch.", least=0)
     glr: float | None = _flag(None, "The generator's learning rate.", least=0)
     dlr: float | None = _flag(None, "The discriminator's learning rate.", least=0)
@@ -92,10 +92,10 @@ class Settings:
     timeout: float = _flag(30, "Minutes that those processes wait for each other.", positive=True)
     precision: str = _flag("auto", "auto is mixed fp16 on CUDA, and fp32 elsewhere.", choices=PRECISIONS)
     fp32: bool = _flag(False, "Build networks without half-precision layers or their clamps.")
-    nhwc: bool = _flag(False, "Use channels-last layout in StyleGAN2's half-precision layers on a GPU.")
+    nhwc: bool = _flag(False, "Use channels-last layout in StyleGAN2 even on a GPU without tensor cores.")
     allow_tf32: bool = _flag(False, "Let float32 layers use tensor cores.")
     nobench: bool = _flag(False, "Do not let cuDNN time its algorithms.")
-    cuda_graphs: bool = _flag(False, "Replay the loss phases as CUDA graphs. Never yet run on a GPU.")
+    cuda_graphs: bool | None = _flag(None, "Replay the loss phases as CUDA graphs. On by default on an NVIDIA GPU.")
     workers: int | None = _flag(None, "Processes that load images: 3 on CUDA, else none.", least=0)
 
     generator: str = _key("stylegan2", "The kind of generator.", choices=("stylegan2", "stylegan3-t", "stylegan3-r"))

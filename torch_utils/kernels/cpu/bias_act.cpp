@@ -1,20 +1,32 @@
-// Bias, leaky ReLU, gain and clamp in one pass over dense memory. The compiler vectorises these plain loops.
+// Bias, leaky ReLU, gain and clamp in one pass over dense memory.
 #include "finish.h"
 
 // Element i belongs to channel i / stride % channels. `bias` may be null.
 EXPORT int32_t bias_act(const Threads* threads, int64_t size, const Stored* x, const Real* bias, int64_t channels,
                         int64_t stride, double slope, double gain, double clamp, Stored* y) {
     prefer_huge_pages(y, size * sizeof *y);
-    const int64_t run = !bias ? size : stride == 1 ? channels : stride;
-    return threads->parallel_for(size, kPointwiseGrain, [=](int64_t begin, int64_t end) {
+    // Where every element has another channel, the bias is repeated until it fills whole vectors.
+    std::vector<Real> pattern;
+    if (bias && stride == 1) do {
+            pattern.insert(pattern.end(), bias, bias + channels);
+        } while (pattern.size() % kVectorLanes && int64_t(pattern.size()) < size);
+    const int64_t run = !bias ? size : stride == 1 ? pattern.size() : stride;
+    return threads->parallel_for(size, kPointwiseGrain, [&](int64_t begin, int64_t end) {
         const Curve curve(slope, gain, clamp);
         for (int64_t start = begin - begin % run; start < end; start += run) {
-            const int64_t from = std::max(start, begin), to = std::min(start + run, end);
-            if (bias && stride == 1) {
-                for (int64_t i = from; i < to; ++i) y[i] = curve(x[i] + bias[i - start]);
-            } else {
+            const int64_t from = std::max(start, begin), length = std::min(start + run, end) - from;
+            const Stored* const source = x + from;
+            Stored* const target = y + from;
+            if (pattern.empty()) {
                 const Real offset = bias ? bias[start / stride % channels] : 0;
-                for (int64_t i = from; i < to; ++i) y[i] = curve(x[i] + offset);
+                for_vectors(length, [&](int64_t i, int64_t lanes) {
+                    store(target + i, curve(load(source + i, lanes) + offset), lanes);
+                });
+            } else {
+                const Real* const offsets = pattern.data() + (from - start);
+                for_vectors(length, [&](int64_t i, int64_t lanes) {
+                    store(target + i, curve(load(source + i, lanes) + load(offsets + i, lanes)), lanes);
+                });
             }
         }
     });
@@ -26,6 +38,8 @@ EXPORT int32_t bias_act_gradient(const Threads* threads, int64_t size, const Sto
     prefer_huge_pages(dx, size * sizeof *dx);
     return threads->parallel_for(size, kPointwiseGrain, [=](int64_t begin, int64_t end) {
         const Curve curve(slope, gain, clamp);
-        for (int64_t i = begin; i < end; ++i) dx[i] = curve.gradient<Real>(dy[i], y[i]);
+        for_vectors(end - begin, [&](int64_t i, int64_t lanes) {
+            store(dx + begin + i, curve.gradient(load(dy + begin + i, lanes), load(y + begin + i, lanes)), lanes);
+        });
     });
 }

@@ -69,7 +69,7 @@ private:
     std::atomic<int64_t> next_{0};
 };
 
-// The threads a call may use. Mirrored by `Threads` in library.py.
+// The threads a call may use. Mirrored by `call` in library.py.
 struct Threads {
     using Work = void (*)(int64_t begin, int64_t end, void* context);
 

@@ -1,16 +1,18 @@
-"""Calls convolve.cpp and weight_gradient.cpp."""
+"""Calls convolve.cpp, weight_gradient.cpp and direct.cpp."""
 
 import itertools
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from torch_utils.kernels.cpu.activation import finish
-from torch_utils.kernels.cpu.library import call, channels_last, images, library, pointer
-from torch_utils.kernels.layout import packed, real
+from torch_utils.kernels.cpu.library import call, channels_last, finish, images, library, pointer
+from torch_utils.kernels.layout import in_type, packed, real
 
 MIN_CHANNELS = 16
-"""Of any image that these kernels read."""
+"""Of any image that Winograd's method reads."""
+
+_DIRECT = "direct_x", "direct_weight", "direct_y"
 
 
 def bfloat16_rate() -> int:
@@ -34,11 +36,12 @@ def convolve(
     noise: Tensor | None,
     strength: Tensor | None,
     b: Tensor | None,
+    next_styles: Tensor | None,
     *curve: float,
 ) -> Tensor:
     source = channels_last(x)
     y = empty_result(source, weight, phases, padding)
-    styles, weight = packed(styles, real(y.dtype)), weight.to(real(y.dtype))
+    styles, weight = packed(styles, real(y.dtype)), in_type(weight, real(y.dtype))
     up = 1 if phases is None else len(phases)
     for row, column in itertools.product(range(up), repeat=2):
         part, part_noise, taps = y, noise, weight
@@ -46,13 +49,27 @@ def convolve(
             part = y[:, :, row::up, column::up]
             part_noise = None if noise is None else noise[..., row::up, column::up]
             taps = (weight.flatten(2) @ phases[row, column].to(weight.dtype)).view(weight.shape)
-        steps = finish(part, scale, part_noise, strength, b, *curve)
+        steps, _kept_alive = finish(x.dtype, scale, part_noise, strength, b, next_styles, *curve)
         call("convolve", y.dtype, images(source), pointer(styles), images(taps), padding, steps, images(part))
-    return y.to(x.dtype)
+    return in_type(y, x.dtype)
 
 
 def weight_gradient(x: Tensor, dy: Tensor, stride: int, padding: int) -> Tensor:
     source, grad = channels_last(x), channels_last(dy)
     dw = x.new_empty((dy.shape[1], x.shape[1], 3, 3), dtype=real(x.dtype))
     call("weight_gradient", source.dtype, images(source), images(grad), stride, padding, images(dw))
-    return dw.to(x.dtype)
+    return in_type(dw, x.dtype)
+
+
+def empty_partial(a: Tensor, b: Tensor, slot: int, shape: Sequence[int], *_: int) -> Tensor:
+    layout = torch.contiguous_format if slot == 1 else torch.channels_last
+    return torch.empty(shape, dtype=a.dtype, device=a.device, memory_format=layout)
+
+
+def convolve_directly(a: Tensor, b: Tensor, slot: int, shape: Sequence[int], stride: int, padding: int) -> Tensor:
+    """The one of (x, weight, y) at `slot`, given the other two in that order. All are float32, or all float64."""
+    operands = [a, b]
+    operands.insert(slot, result := empty_partial(a, b, slot, shape))
+    x, weight, y = channels_last(operands[0]), operands[1], channels_last(operands[2])
+    call(_DIRECT[slot], a.dtype, images(x), images(weight), images(y), stride, padding)
+    return result

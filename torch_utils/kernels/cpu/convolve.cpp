@@ -104,13 +104,14 @@ private:
                 const int64_t lanes = std::min<int64_t>(kVectorLanes, channels - channel);
                 const Vector scale =
                     finish_.scale ? load(finish_.scale + patch.image * channels + channel, lanes) : Vector{} + 1;
-                const Vector bias = finish_.bias ? load(finish_.bias + channel, lanes) : Vector{};
+                const Vector bias = finish_.bias_at(channel, lanes);
+                const Vector style = finish_.styles.at(patch.image * channels + channel, lanes);
                 const Vector* const first = &products[0][panel * kBlock<Scheme> + slot].part[p];
                 along_both_axes<kPoints, kOutputs, Scheme::template moments<kOutputs>>(
                     [&](int row, int column) { return first[(row * kPoints + column) * pitch * kParts]; },
                     [&](int row, int column, Vector value) {
                         if (Stored* pixel = pixels[row][column])
-                            store(pixel + channel, curve(value * scale + (bias + noise[row][column])), lanes);
+                            store(pixel + channel, style * curve(value * scale + (bias + noise[row][column])), lanes);
                     });
             }
     }

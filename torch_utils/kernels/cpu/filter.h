@@ -21,7 +21,7 @@ private:
     int64_t floor_divide(int64_t a) const { return (a >= 0 ? a : a - up + 1) / up; }
 };
 
-// Mirrored by `Filter` in library.py.
+// Mirrored by `filter_of` in library.py.
 struct Filter {
     const Real* taps;  // [x.taps] if separable, else [y.taps, x.taps]
     int64_t separable, correlate;

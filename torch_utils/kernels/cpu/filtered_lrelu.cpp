@@ -1,19 +1,24 @@
-// y = second(activation(first(x + bias))), two resamplers chained so that the high-rate image stays in cache.
+// y = styles * second(activation(first(x * gains + bias))), two resamplers chained so that the high-rate image stays in
+// cache.
 // The gradient is the same chain with the adjoint resamplers exchanged, and the activation replayed from its record.
-#if defined(__AVX2__)
-#include <immintrin.h>
-#endif
-
+#include "finish.h"
 #include "resampler.h"
 #include "tiles.h"
 
-// Mirrored by `Activation` in library.py. The gain is positive, so the caller folds it into the first filter.
+// Mirrored in filtering.py. The gain is positive, so the caller folds it into the first filter.
 struct Activation {
     // [plane groups, height, width], or null. Bit i says that lane i was positive, bit 16 + i that it was clamped.
     uint32_t* record;
-    int64_t replay;         // Read the record instead of looking at the signal.
+    int64_t replay;         // Follow the record, not the signal. Clamped samples become +-clamp, so 0 makes it linear.
     int64_t height, width;  // Of the high-rate image.
     double slope, clamp;
+};
+
+// Mirrored in filtering.py. Any of them may be null.
+struct Scales {
+    const Real* gains;  // [N, C]
+    const Real* bias;   // [C]
+    Styles styles;
 };
 
 namespace {
@@ -54,62 +59,187 @@ void activate(Pixel* pixels, int64_t count, Real slope, Real clamp, uint32_t* re
     }
 }
 
-void replay(Pixel* pixels, int64_t count, Real slope, const uint32_t* record) {
-    for (int64_t i = 0; i < count; ++i) {
-        const Mask bits = Mask{} + int32_t(record[i]);
+constexpr uint32_t kClampedBits = 0xffff0000;
+
+// For the lanes of part p: whether each was positive, and whether it was clamped.
+inline Mask was_positive(uint32_t word, int p) { return ((Mask{} + int32_t(word)) & lane_bits(p * kVectorLanes)) != 0; }
+inline Mask was_clamped(uint32_t word, int p) { return was_positive(word >> kLanes, p); }
+
+inline Vector limit(uint32_t word, int p, Real clamp) { return was_positive(word, p) ? Vector{} + clamp : Vector{} - clamp; }
+
+void replay(Pixel* pixels, int64_t count, Real slope, Real clamp, const uint32_t* record) {
+    for (int64_t i = 0; i < count; ++i)
         for (int p = 0; p < kParts; ++p) {
-            const Vector value = pixels[i].part[p];
-            const Vector bent = (bits & lane_bits(p * kVectorLanes)) == 0 ? value * slope : value;
-            pixels[i].part[p] = (bits & lane_bits(kLanes + p * kVectorLanes)) == 0 ? bent : Vector{};
+            Vector& value = pixels[i].part[p];
+            value = was_positive(record[i], p) ? value : value * slope;
+            if (record[i] & kClampedBits) value = was_clamped(record[i], p) ? limit(record[i], p, clamp) : value;
+        }
+}
+
+// Adds each clamped sample to `sum`, with the sign of the limit that it met.
+void add_clamped(const Pixel* pixels, int64_t count, const uint32_t* record, Pixel& sum) {
+    for (int64_t i = 0; i < count; ++i)
+        for (int p = 0; record[i] & kClampedBits && p < kParts; ++p)
+            sum.part[p] += was_clamped(record[i], p) ? pixels[i].part[p] * limit(record[i], p, 1) : Vector{};
+}
+
+// The gains, bias and styles of 16 planes.
+struct PlaneScales {
+    PlaneScales(const Scales& scales, const Images& x, int64_t group) {
+        const int64_t planes = x.count * x.channels;
+        for (int p = 0; p < kParts; ++p) {
+            const int64_t first = group * kLanes + p * kVectorLanes, lanes = std::min<int64_t>(planes - first, kVectorLanes);
+            gains.part[p] = scales.gains ? load(scales.gains + first, lanes) : Vector{} + 1;
+            styles.part[p] = scales.styles.at(first, lanes);
+            for (int lane = 0; scales.bias && lane < kVectorLanes; ++lane)
+                bias.part[p][lane] = scales.bias[(first + lane) % x.channels];
         }
     }
-}
 
-void apply(const Activation& activation, int64_t group, int64_t row, int64_t left, int64_t count, Pixel* pixels) {
-    uint32_t* record = activation.record + (group * activation.height + row) * activation.width + left;
-    if (activation.replay) return replay(pixels, count, activation.slope, record);
-    activate(pixels, count, activation.slope, activation.clamp, record);
-}
+    Pixel gains, bias{}, styles;
+};
 
-Pixel gather_bias(const Real* bias, int64_t channels, int64_t group) {
-    Pixel pixel{};
-    for (int lane = 0; bias && lane < kLanes; ++lane)
-        pixel.part[lane / kVectorLanes][lane % kVectorLanes] = bias[(group * kLanes + lane) % channels];
-    return pixel;
-}
+// What a tile of the gradient adds up: dy * y, the samples that were clamped, and dx before its gain.
+struct Totals {
+    Pixel products, clamped, results;
+};
+
+// One thread's resamplers and rows.
+class Chain {
+public:
+    Chain(const Images& x, const Scales& scales, const Filter& first, const Activation& activation, const Filter& second,
+          const Images& y, int64_t tile_width)
+        : x_(x),
+          y_(y),
+          scales_(scales),
+          activation_(activation),
+          second_filter_(second),
+          first_(first, x.height, x.width, second.x.max_inputs(tile_width)),
+          second_(second, activation.height, activation.width, tile_width, Resampler::overrun(first)),
+          result_(tile_width + Resampler::overrun(second)) {}
+
+    void forward(Tile tile) {
+        const PlaneScales scales(scales_, x_, tile.group);
+        const PlaneGroup input(x_, tile.group), output(y_, tile.group);
+        const Real slope = activation_.slope, clamp = activation_.clamp;
+        const auto input_row = [&](int64_t row, Pixel* pixels) {
+            input.load(row, first_.input_left, first_.input_width, pixels, scales.gains, scales.bias);
+        };
+        const auto high_row = [&](int64_t row, Pixel* pixels) {
+            const auto curve = [slope, clamp](Vector value) { return clipped(leaky(value, slope), clamp); };
+            if (!activation_.record) return first_.row(row, pixels, input_row, curve);
+            first_.row(row, pixels, input_row);
+            if (activation_.replay) return replay(pixels, second_.input_width, slope, clamp, record(tile, row));
+            activate(pixels, second_.input_width, slope, clamp, record(tile, row));
+        };
+        begin(tile);
+        for (int64_t m = tile.top; m < tile.bottom; ++m) {
+            second_.row(m, result_.data(), high_row);
+            output.store(m, tile.left, tile.width, result_.data(), scales.styles);
+        }
+    }
+
+    // Here x is the gradient of the forward pass's `result`.
+    Totals backward(Tile tile, const Images& result) {
+        const PlaneScales scales(scales_, x_, tile.group);
+        const PlaneGroup input(x_, tile.group), output(y_, tile.group);
+        // Tiles overlap by the second filter's halo. It belongs to the later tile, if there is one.
+        const int64_t right = tile.left + tile.width;
+        const int64_t last_row = tile.bottom < y_.height ? second_filter_.y.first_input(tile.bottom) : INT64_MAX;
+        const int64_t last_column = right < y_.width ? second_filter_.x.first_input(right) : INT64_MAX;
+        Totals totals{};
+        const auto input_row = [&](int64_t row, Pixel* pixels) {
+            input.load(row, first_.input_left, first_.input_width, pixels, scales.styles);
+        };
+        const auto high_row = [&](int64_t row, Pixel* pixels) {
+            first_.row(row, pixels, input_row);
+            const int64_t owned = std::min(second_.input_width, last_column - second_.input_left);
+            if (row < last_row) add_clamped(pixels, owned, record(tile, row), totals.clamped);
+            replay(pixels, second_.input_width, activation_.slope, 0, record(tile, row));
+        };
+        begin(tile);
+        for (int64_t m = tile.top; m < tile.bottom; ++m) {
+            second_.row(m, result_.data(), high_row);
+            output.store(m, tile.left, tile.width, result_.data(), scales.gains);
+            add_row(totals.results, tile.width, [&](int64_t i, int p) { return result_[i].part[p]; });
+            add_products(totals.products, input, PlaneGroup(result, tile.group), m, tile.left, right);
+        }
+        return totals;
+    }
+
+private:
+    void begin(Tile tile) {
+        second_.begin(tile.left, tile.width);
+        first_.begin(second_.input_left, second_.input_width);
+    }
+
+    uint32_t* record(Tile tile, int64_t row) const {
+        return activation_.record + (tile.group * activation_.height + row) * activation_.width + second_.input_left;
+    }
+
+    // A row is summed on its own first, which keeps rounding errors small.
+    template <class Term>
+    static void add_row(Pixel& total, int64_t count, Term term) {
+        for (int p = 0; p < kParts; ++p) {
+            Vector sum{};
+            for (int64_t i = 0; i < count; ++i) sum += term(i, p);
+            total.part[p] += sum;
+        }
+    }
+
+    // Adds a * b over the part of the input that lies where columns [left, right) of row m do in the output.
+    void add_products(Pixel& total, const PlaneGroup& a, const PlaneGroup& b, int64_t m, int64_t left, int64_t right) {
+        const int64_t first = left * x_.width / y_.width, count = right * x_.width / y_.width - first;
+        pair_.resize(2 * count);
+        for (int64_t row = m * x_.height / y_.height; row < (m + 1) * x_.height / y_.height; ++row) {
+            a.load(row, first, count, pair_.data()), b.load(row, first, count, pair_.data() + count);
+            add_row(total, count, [&](int64_t i, int p) { return pair_[i].part[p] * pair_[count + i].part[p]; });
+        }
+    }
+
+    const Images x_, y_;
+    const Scales scales_;
+    const Activation activation_;
+    const Filter second_filter_;
+    Resampler first_, second_;
+    std::vector<Pixel> result_, pair_;
+};
 
 }  // namespace
 
-EXPORT int32_t filtered_lrelu(const Threads* threads, const Images* x, const Real* bias, const Filter* first_filter,
-                              const Activation* activation, const Filter* second_filter, const Images* y) {
+EXPORT int32_t filtered_lrelu(const Threads* threads, const Images* x, const Scales* scales, const Filter* first,
+                              const Activation* activation, const Filter* second, const Images* y) {
     prefer_huge_pages(*y);
-    const Tiling tiles(*y, kTileWidth, *threads);
+    const Tiling tiles(*y, kTileWidth, threads->count);
     return threads->share(tiles.size(), 1, [&](Queue& queue) {
-        Resampler first(*first_filter, x->height, x->width, second_filter->x.max_inputs(tiles.tile_width));
-        Resampler second(*second_filter, activation->height, activation->width, tiles.tile_width,
-                         Resampler::overrun(*first_filter));
-        const auto curve = [slope = Real(activation->slope), clamp = Real(activation->clamp)](Vector value) {
-            return clipped(leaky(value, slope), clamp);
-        };
-        std::vector<Pixel> result(tiles.tile_width + Resampler::overrun(*second_filter));
-        for (int64_t index; queue.take(index);) {
-            const Tile tile = tiles[index];
-            const PlaneGroup input(*x, tile.group), output(*y, tile.group);
-            const Pixel offset = gather_bias(bias, x->channels, tile.group);
-            const auto biased_row = [&](int64_t row, Pixel* pixels) {
-                input.load(row, first.input_left, first.input_width, pixels, offset);
-            };
-            const auto activated_row = [&](int64_t row, Pixel* pixels) {
-                if (!activation->record) return first.row(row, pixels, biased_row, curve);
-                first.row(row, pixels, biased_row);
-                apply(*activation, tile.group, row, second.input_left, second.input_width, pixels);
-            };
-            second.begin(tile.left, tile.width);
-            first.begin(second.input_left, second.input_width);
-            for (int64_t m = tile.top; m < tile.bottom; ++m) {
-                second.row(m, result.data(), activated_row);
-                output.store(m, tile.left, tile.width, result.data());
-            }
-        }
+        Chain chain(*x, *scales, *first, *activation, *second, *y, tiles.tile_width);
+        for (int64_t index; queue.take(index);) chain.forward(tiles[index]);
     });
+}
+
+// The filters are the adjoint ones. `sums` [3, N, C] must hold zeros, and gets the gradients for the gains, the bias and
+// the styles, which torch_utils/ops/_fused.py derives.
+EXPORT int32_t filtered_lrelu_gradient(const Threads* threads, const Images* dy, const Scales* scales, const Filter* first,
+                                       const Activation* activation, const Filter* second, const Images* dx,
+                                       const Images* y, Real* sums) {
+    prefer_huge_pages(*dx);
+    const Tiling tiles(*dx, kTileWidth, 4);  // Always the same tiles, so that the sums do not depend on the threads.
+    std::vector<Totals> totals(tiles.size());
+    const int32_t status = threads->share(tiles.size(), 1, [&](Queue& queue) {
+        Chain chain(*dy, *scales, *first, *activation, *second, *dx, tiles.tile_width);
+        for (int64_t index; queue.take(index);) totals[index] = chain.backward(tiles[index], *y);
+    });
+    const int64_t planes = dx->count * dx->channels;
+    for (int64_t index = 0; index < tiles.size(); ++index) {
+        const int64_t group = tiles[index].group;
+        const PlaneScales factors(*scales, *dx, group);
+        const auto& [products, clamped, results] = totals[index];
+        for (int64_t lane = 0, plane = group * kLanes; lane < kLanes && plane < planes; ++lane, ++plane) {
+            const Real at_limits = clamped[lane] == 0 ? 0 : clamped[lane] * activation->clamp;  // It may be infinite.
+            sums[plane] += (products[lane] - at_limits - factors.bias[lane] * results[lane]) / factors.gains[lane];
+            sums[planes + plane] += results[lane];
+            sums[2 * planes + plane] += products[lane] / factors.styles[lane];
+        }
+    }
+    return status;
 }

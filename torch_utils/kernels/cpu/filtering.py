@@ -1,22 +1,35 @@
 """Calls upfirdn2d.cpp and filtered_lrelu.cpp."""
 
+import struct
+
 import torch
 from torch import Tensor
 
-from torch_utils.kernels.cpu.library import Activation, Filter, call, images, pointer, storable
-from torch_utils.kernels.layout import empty_images, packed, real
+from torch_utils.kernels.cpu.library import call, filter_of, images, pointer, storable
+from torch_utils.kernels.layout import empty_images, in_type, least_style, memory_format, packed, real
+from torch_utils.kernels.plans import Blank, per_shape
 from torch_utils.kernels.resampling import Resampling
 
 LANES = 16
 """Image planes that share a word of `filtered_lrelu`'s record."""
 
+_SCALES, _ACTIVATION = struct.Struct("3Pd"), struct.Struct("P3q2d")  # The structures in filtered_lrelu.cpp.
 
-def _filter(f: Tensor | None, plan: Resampling, dtype: torch.dtype) -> Filter:
-    taps = torch.ones(1, 1, dtype=dtype) if f is None else f.to(dtype).contiguous()
-    x, y = ((axis.up, axis.down, axis.before, axis.taps) for axis in (plan.x, plan.y))
-    result = Filter(taps.data_ptr(), taps.ndim == 1, plan.correlate, x, y, plan.gain)
-    result.owner = taps  # Keeps a converted copy alive until the call is over.
-    return result
+Factors = tuple[Tensor | None, Tensor | None, Tensor | None]
+Filters = tuple[Tensor | None, Tensor | None]
+Plans = tuple[Resampling, Resampling]
+
+
+def _taps(f: Tensor | None, dtype: torch.dtype) -> Tensor:
+    return torch.ones(1, 1, dtype=dtype) if f is None else in_type(f, dtype).contiguous()
+
+
+@per_shape
+def _result_of(x: Tensor, *plans: Resampling) -> Blank:
+    size = x.shape[2], x.shape[3]
+    for plan in plans:
+        size = plan.output_size(size)
+    return Blank.of(empty_images(x, size))
 
 
 def empty_record(x: Tensor, size: tuple[int, int]) -> Tensor:
@@ -26,29 +39,49 @@ def empty_record(x: Tensor, size: tuple[int, int]) -> Tensor:
 
 def upfirdn2d(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
     source = storable(x)
-    y = empty_images(source, plan.output_size(x.shape))
+    y = _result_of(source, plan).empty(source)
     if y.numel():
-        call("upfirdn2d", y.dtype, images(source), _filter(f, plan, real(y.dtype)), images(y))
-    return y.to(x.dtype)
+        taps = _taps(f, real(y.dtype))
+        call("upfirdn2d", y.dtype, images(source), filter_of(taps, plan), images(y))
+    return in_type(y, x.dtype)
 
 
 def filtered_lrelu(
     x: Tensor,
-    b: Tensor | None,
-    filters: tuple[Tensor | None, Tensor | None],
-    plans: tuple[Resampling, Resampling],
+    factors: Factors,
+    filters: Filters,
+    plans: Plans,
     slope: float,
     clamp: float,
     record: Tensor | None,
     replay: bool,
 ) -> Tensor:
-    """Resample, activate, resample. The activation's choices go into `record` or, with `replay`, come from it."""
-    source = storable(x)
-    high_rate = plans[0].output_size(x.shape)
-    y = empty_images(source, plans[1].output_size(high_rate))
+    """Resample, activate, resample. The activation's choices go into `record` or, with `replay`, come from it.
+
+    `factors` are the gains, the bias and the styles.
+    """
+    activation = _ACTIVATION.pack(pointer(record), replay, *plans[0].output_size(x.shape), slope, clamp)
+    return _run_chain("filtered_lrelu", x, factors, filters, plans, activation)
+
+
+def filtered_lrelu_gradient(
+    dy: Tensor, y: Tensor, factors: Factors, filters: Filters, plans: Plans, slope: float, clamp: float, record: Tensor
+) -> tuple[Tensor, Tensor]:
+    """dx, and the gradients [3, N, C] for the `factors`. `filters` and `plans` are those of the adjoint chain."""
+    activation = _ACTIVATION.pack(pointer(record), True, *plans[0].output_size(y.shape), slope, clamp)
+    output, sums = storable(y), y.new_zeros((3, *y.shape[:2]), dtype=real(y.dtype))
+    dy = dy.contiguous(memory_format=memory_format(y))
+    dx = _run_chain("filtered_lrelu_gradient", dy, factors, filters, plans, activation, images(output), sums.data_ptr())
+    return dx, sums
+
+
+def _run_chain(
+    kernel: str, x: Tensor, factors: Factors, filters: Filters, plans: Plans, activation: bytes, *more: object
+) -> Tensor:
+    source, exact = storable(x), real(x.dtype)
+    y = _result_of(source, *plans).empty(source)
     if y.numel():
-        bias = packed(b, real(y.dtype))
-        first, second = (_filter(f, plan, real(y.dtype)) for f, plan in zip(filters, plans, strict=True))
-        activation = Activation(pointer(record), replay, *high_rate, slope, clamp)
-        call("filtered_lrelu", y.dtype, images(source), pointer(bias), first, activation, second, images(y))
-    return y.to(x.dtype)
+        dense, taps = [packed(factor, exact) for factor in factors], [_taps(f, exact) for f in filters]
+        scales, (first, second) = _SCALES.pack(*map(pointer, dense), least_style(x.dtype)), map(filter_of, taps, plans)
+        call(kernel, y.dtype, images(source), scales, first, activation, second, images(y), *more)
+    return in_type(y, x.dtype)

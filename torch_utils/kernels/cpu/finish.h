@@ -1,15 +1,30 @@
-// What follows a modulated convolution: clip(gain * lrelu(x * scale + strength * noise + bias)).
+// What follows a modulated convolution: styles * clip(gain * lrelu(x * scale + strength * noise + bias)).
 #pragma once
 
 #include "pixel.h"
 
-// Mirrored by `Finish` in library.py. Any of the tensors may be null.
+// The next layer's styles [N, C], or null for ones. They are kept away from zero, because gradients divide by them.
+struct Styles {
+    const Real* data;
+    double least;
+
+    Vector at(int64_t plane, int64_t lanes) const {
+        if (!data) return Vector{} + 1;
+        const Vector styles = load(data + plane, lanes);
+        return magnitude(styles) < Real(least) ? Vector{} + Real(least) : styles;
+    }
+};
+
+// Mirrored by `finish` in library.py. Any of the tensors may be null.
 struct Finish {
     const Real* scale;   // [N, C]
     Tensor<Real> noise;  // [N, 1, H, W]
     double strength;
     const Real* bias;  // [C]
     double slope, gain, clamp;
+    Styles styles;
+
+    Vector bias_at(int64_t channel, int64_t lanes) const { return bias ? load(bias + channel, lanes) : Vector{}; }
 
     Real raw_noise_at(int64_t image, int64_t row, int64_t column) const {
         return noise.data ? *noise.at(image, row, column) : 0;
@@ -20,21 +35,20 @@ struct Finish {
     }
 };
 
-// A leaky ReLU whose slope is at least 0, so that its output tells which slope made it. It takes scalars and vectors.
+// A leaky ReLU whose slope is at least 0, so that its output tells which slope made it.
 class Curve {
 public:
     Curve(double slope, double gain, double clamp) : slope_(slope), gain_(gain), clamp_(clamp) {}
     explicit Curve(const Finish& finish) : Curve(finish.slope, finish.gain, finish.clamp) {}
 
-    template <class T>
-    T operator()(T value) const {
-        return clipped(leaky(value, slope_) * gain_, clamp_);
-    }
+    Vector operator()(Vector value) const { return clipped(leaky(value, slope_) * gain_, clamp_); }
 
-    template <class T>
-    T gradient(T dy, T y) const {
-        const T steep = dy * gain_, passed = y * gain_ > 0 ? steep : steep * slope_;
-        return (y < 0 ? -y : y) >= clamp_ ? T{} : passed;
+    Vector gradient(Vector dy, Vector y) const { return gradient(dy, y, Vector{} + clamp_); }
+
+    // For a `y` that has been scaled since, so that it is clamped at `limit`.
+    Vector gradient(Vector dy, Vector y, Vector limit) const {
+        const Vector steep = dy * gain_, passed = y * gain_ > 0 ? steep : steep * slope_;
+        return magnitude(y) >= limit ? Vector{} : passed;
     }
 
 private:

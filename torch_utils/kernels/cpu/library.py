@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from ctypes import POINTER, Structure, c_double, c_int64, c_void_p
+import struct
+from ctypes import c_char_p, c_double, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -11,60 +12,28 @@ from torch import Tensor
 
 from torch_utils.kernels.cpu.compiler import build_library
 from torch_utils.kernels.errors import BuildError
+from torch_utils.kernels.layout import in_type, least_style, packed, real
+from torch_utils.kernels.resampling import Resampling
 
 
-class Threads(Structure):
-    _fields_ = (("pool", c_void_p), ("count", c_int64))
+# The structures of the C++ sources travel as bytes, which take a fraction of the time that ctypes' classes do.
+_THREADS = struct.Struct("Pq")
+_IMAGES = struct.Struct("P8q")
+_FILTER = struct.Struct("P10qd")
+_FINISH = struct.Struct(f"P{_IMAGES.format}dP3dPd")
 
-
-class Images(Structure):
-    _fields_ = (("data", c_void_p), ("shape", c_int64 * 4), ("strides", c_int64 * 4))
-
-
-class Filter(Structure):
-    _fields_ = (
-        ("taps", c_void_p),
-        ("separable", c_int64),
-        ("correlate", c_int64),
-        ("x", c_int64 * 4),
-        ("y", c_int64 * 4),
-        ("gain", c_double),
-    )
-
-
-class Activation(Structure):
-    _fields_ = (
-        ("record", c_void_p),
-        ("replay", c_int64),
-        ("height", c_int64),
-        ("width", c_int64),
-        ("slope", c_double),
-        ("clamp", c_double),
-    )
-
-
-class Finish(Structure):
-    _fields_ = (
-        ("scale", c_void_p),
-        ("noise", Images),
-        ("strength", c_double),
-        ("bias", c_void_p),
-        ("slope", c_double),
-        ("gain", c_double),
-        ("clamp", c_double),
-    )
-
-
-_IMAGES, _FILTER, _FINISH, _CURVE = POINTER(Images), POINTER(Filter), POINTER(Finish), [c_double] * 3
+_CURVE = [c_double] * 3
 _SIGNATURES: dict[str, list[Any]] = {
     "bias_act": [c_int64, c_void_p, c_void_p, c_int64, c_int64, *_CURVE, c_void_p],
     "bias_act_gradient": [c_int64, c_void_p, c_void_p, *_CURVE, c_void_p],
-    "upfirdn2d": [_IMAGES, _FILTER, _IMAGES],
-    "filtered_lrelu": [_IMAGES, c_void_p, _FILTER, POINTER(Activation), _FILTER, _IMAGES],
-    "modulate": [_IMAGES, _FINISH, _IMAGES],
-    "modulate_gradient": [_IMAGES, _IMAGES, _IMAGES, _FINISH, _IMAGES, c_void_p],
-    "convolve": [_IMAGES, c_void_p, _IMAGES, c_int64, _FINISH, _IMAGES],
-    "weight_gradient": [_IMAGES, _IMAGES, c_int64, c_int64, _IMAGES],
+    "upfirdn2d": [c_char_p] * 3,
+    "filtered_lrelu": [c_char_p] * 6,
+    "filtered_lrelu_gradient": [*[c_char_p] * 7, c_void_p],
+    "modulate": [c_char_p] * 3,
+    "modulate_gradient": [*[c_char_p] * 5, c_void_p],
+    "convolve": [c_char_p, c_void_p, c_char_p, c_int64, c_char_p, c_char_p],
+    "weight_gradient": [c_char_p, c_char_p, c_int64, c_int64, c_char_p],
+    **{f"direct_{wanted}": [c_char_p, c_char_p, c_char_p, c_int64, c_int64] for wanted in ("x", "weight", "y")},
 }
 _C_TYPES = {torch.float64: "double", torch.bfloat16: "Brain"}
 _libraries: dict[str, ctypes.CDLL] = {}
@@ -83,7 +52,7 @@ def library(dtype: torch.dtype) -> ctypes.CDLL:
                 "or CXX to a compiler that suits this Python."
             ) from error
         for name, arguments in _SIGNATURES.items():
-            getattr(loaded, name).argtypes = [POINTER(Threads), *arguments]
+            getattr(loaded, name).argtypes = [c_char_p, *arguments]
         _libraries[stored] = loaded
     return _libraries[stored]
 
@@ -98,7 +67,7 @@ def _thread_pool() -> int | None:
 
 
 def call(name: str, dtype: torch.dtype, *arguments: Any) -> None:
-    if getattr(library(dtype), name)(Threads(_thread_pool(), torch.get_num_threads()), *arguments):
+    if getattr(library(dtype), name)(_THREADS.pack(_thread_pool() or 0, torch.get_num_threads()), *arguments):
         raise RuntimeError(f"PyTorch's thread pool failed to run the {name} kernel")
 
 
@@ -112,9 +81,38 @@ def channels_last(x: Tensor) -> Tensor:
     return storable(x).contiguous(memory_format=torch.channels_last)
 
 
-def pointer(x: Tensor | None) -> int | None:
-    return None if x is None else x.data_ptr()
+def pointer(x: Tensor | None) -> int:
+    return 0 if x is None else x.data_ptr()
 
 
-def images(x: Tensor) -> Images:
-    return Images(x.data_ptr(), x.shape, x.stride())
+def images(x: Tensor) -> bytes:
+    """`Tensor` in pixel.h."""
+    return _IMAGES.pack(x.data_ptr(), *x.shape, *x.stride())
+
+
+def filter_of(taps: Tensor, plan: Resampling) -> bytes:
+    """`Filter` in filter.h. The caller keeps `taps` alive until the call is over."""
+    x, y, correlate, gain = plan
+    axes = x.up, x.down, x.before, x.taps, y.up, y.down, y.before, y.taps
+    return _FILTER.pack(taps.data_ptr(), taps.ndim == 1, correlate, *axes, gain)
+
+
+def finish(
+    dtype: torch.dtype,
+    scale: Tensor | None,
+    noise: Tensor | None,
+    strength: Tensor | None,
+    b: Tensor | None,
+    styles: Tensor | None,
+    *curve: float,
+) -> tuple[bytes, object]:
+    """`Finish` in finish.h, for a result of this type, and what the caller keeps alive until the call is over."""
+    exact = real(dtype)
+    scale, b, styles = packed(scale, exact), packed(b, exact), packed(styles, exact)
+    strides: tuple[int, ...] = 0, 0, 0, 0
+    if noise is not None:
+        noise = in_type(noise, exact)
+        strides = noise.stride(0) if noise.ndim == 4 and noise.shape[0] > 1 else 0, 0, *noise.stride()[-2:]
+    grain = pointer(noise), 0, 0, 0, 0, *strides, 1 if strength is None else strength.item()
+    data = _FINISH.pack(pointer(scale), *grain, pointer(b), *curve, pointer(styles), least_style(dtype))
+    return data, (scale, noise, b, styles)

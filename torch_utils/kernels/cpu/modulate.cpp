@@ -3,15 +3,71 @@
 
 namespace {
 
-// Calls body(channel, lanes) for each vector of a pixel.
+int64_t grain_in_rows(const Images& x) { return divide_up(kPointwiseGrain, x.width * x.channels); }
+
+// Calls body(channel, lanes, first, last) to cover a row. A vector of channels goes along a few columns at a time, so
+// its factors and sums stay in registers while memory is still read nearly in order.
 template <class Body>
-inline void for_vectors(int64_t channels, Body body) {
-    int64_t channel = 0;
-    for (; channel + kVectorLanes <= channels; channel += kVectorLanes) body(channel, kVectorLanes);
-    if (channel < channels) body(channel, channels - channel);
+inline void for_runs(const Images& x, Body body) {
+    const int64_t run = std::max<int64_t>(1024 / x.channels, 4);
+    for (int64_t first = 0; first < x.width; first += run)
+        for_vectors(x.channels, [&](int64_t c, int64_t lanes) { body(c, lanes, first, std::min(first + run, x.width)); });
 }
 
-int64_t grain_in_rows(const Images& x) { return divide_up(kPointwiseGrain, x.width * x.channels); }
+// With d the gradient ahead of the curve, dx = d * scale. `sums` [N, kKinds, C] gets the gradients for the scale, the
+// strength, the bias and, if kFromOutput, the styles. They are added up row by row, in one order for any threads.
+template <bool kFromOutput>
+int32_t differentiate(const Threads& threads, const Images& dy, const Images* y, const Images* x, const Finish& finish,
+                      const Images& dx, Real* sums) {
+    constexpr int kKinds = kFromOutput ? 4 : 3;
+    const int64_t channels = dx.channels, vectors = divide_up(channels, kVectorLanes);
+    std::vector<Vector> row_sums(dx.count * dx.height * vectors * kKinds);
+    prefer_huge_pages(dx);
+    const int32_t status = threads.parallel_for(dx.count * dx.height, grain_in_rows(dx), [&](int64_t begin, int64_t end) {
+        const Curve curve(finish);
+        for (int64_t line = begin; line < end; ++line) {
+            const int64_t image = line / dx.height, row = line % dx.height;
+            const Stored *const given = dy.at(image, row, 0), *const output = y ? y->at(image, row, 0) : nullptr;
+            const Stored* const input = kFromOutput ? nullptr : x->at(image, row, 0);
+            Stored* const target = dx.at(image, row, 0);
+            for_runs(dx, [&](int64_t c, int64_t lanes, int64_t first, int64_t last) {
+                const Vector scale = load(finish.scale + image * channels + c, lanes);
+                const Vector style = finish.styles.at(image * channels + c, lanes);
+                const Vector limit = magnitude(style) * Real(finish.clamp);
+                Vector total[kKinds] = {};
+                for (int64_t column = first, at = first * channels + c; column < last; ++column, at += channels) {
+                    const Vector grad = load(given + at, lanes), result = output ? load(output + at, lanes) : Vector{};
+                    const Vector d = output ? curve.gradient(grad * style, style < 0 ? -result : result, limit) : grad;
+                    if constexpr (kFromOutput) {
+                        total[0] += magnitude(result) >= limit ? Vector{} : grad * result;
+                        total[3] += grad * result;
+                    } else {
+                        total[0] += d * load(input + at, lanes);
+                    }
+                    total[1] += d * finish.raw_noise_at(image, row, column), total[2] += d;
+                    store(target + at, d * scale, lanes);
+                }
+                for (int kind = 0; kind < kKinds; ++kind)
+                    row_sums[(line * vectors + c / kVectorLanes) * kKinds + kind] += total[kind];
+            });
+        }
+    });
+    for (int64_t image = 0; image < dx.count; ++image)
+        for_vectors(channels, [&](int64_t c, int64_t lanes) {
+            Vector total[kKinds] = {};
+            for (int64_t line = image * dx.height; line < (image + 1) * dx.height; ++line)
+                for (int kind = 0; kind < kKinds; ++kind)
+                    total[kind] += row_sums[(line * vectors + c / kVectorLanes) * kKinds + kind];
+            if constexpr (kFromOutput) {  // torch_utils/ops/_fused.py derives this.
+                total[0] -= Real(finish.strength) * total[1] + finish.bias_at(c, lanes) * total[2];
+                total[0] /= load(finish.scale + image * channels + c, lanes);
+                total[3] /= finish.styles.at(image * channels + c, lanes);
+            }
+            for (int kind = 0; kind < kKinds; ++kind)
+                store(sums + (image * kKinds + kind) * channels + c, total[kind], lanes);
+        });
+    return status;
+}
 
 }  // namespace
 
@@ -20,55 +76,24 @@ EXPORT int32_t modulate(const Threads* threads, const Images* x, const Finish* f
     return threads->parallel_for(x->count * x->height, grain_in_rows(*x), [&](int64_t begin, int64_t end) {
         const Curve curve(*finish);
         const int64_t channels = x->channels;
-        const Real* const bias = finish->bias;
         for (int64_t line = begin; line < end; ++line) {
             const int64_t image = line / x->height, row = line % x->height;
-            const Real* const scale = finish->scale + image * channels;
-            for (int64_t column = 0; column < x->width; ++column) {
-                const Stored* const source = x->at(image, row, column);
-                Stored* const target = y->at(image, row, column);
-                const Real noise = finish->noise_at(image, row, column);
-                for_vectors(channels, [&](int64_t c, int64_t lanes) {
-                    const Vector offset = (bias ? load(bias + c, lanes) : Vector{}) + noise;
-                    store(target + c, curve(load(source + c, lanes) * load(scale + c, lanes) + offset), lanes);
-                });
-            }
+            const Stored* const source = x->at(image, row, 0);
+            Stored* const target = y->at(image, row, 0);
+            for_runs(*x, [&](int64_t c, int64_t lanes, int64_t first, int64_t last) {
+                const Vector scale = load(finish->scale + image * channels + c, lanes), bias = finish->bias_at(c, lanes);
+                const Vector style = finish->styles.at(image * channels + c, lanes);
+                for (int64_t column = first, at = first * channels + c; column < last; ++column, at += channels) {
+                    const Vector offset = bias + finish->noise_at(image, row, column);
+                    store(target + at, style * curve(load(source + at, lanes) * scale + offset), lanes);
+                }
+            });
         }
     });
 }
 
-// With d the gradient ahead of the curve, dx = d * scale. `sums` [N, H, 3, C] gets each row's sums of d * x, d * noise
-// and d. Without `y`, there is no curve.
+// Without `x`, the sums are found from `y`. Without `y`, there is no curve.
 EXPORT int32_t modulate_gradient(const Threads* threads, const Images* dy, const Images* y, const Images* x,
                                  const Finish* finish, const Images* dx, Real* sums) {
-    prefer_huge_pages(*dx);
-    return threads->parallel_for(x->count * x->height, grain_in_rows(*x), [&](int64_t begin, int64_t end) {
-        const Curve curve(*finish);
-        const int64_t channels = x->channels;
-        std::vector<Vector> totals(3 * divide_up(channels, kVectorLanes));
-        for (int64_t line = begin; line < end; ++line) {
-            const int64_t image = line / x->height, row = line % x->height;
-            const Real* const scale = finish->scale + image * channels;
-            std::fill(totals.begin(), totals.end(), Vector{});
-            for (int64_t column = 0; column < x->width; ++column) {
-                const Stored *const grad = dy->at(image, row, column), *const input = x->at(image, row, column);
-                const Stored* const output = y ? y->at(image, row, column) : nullptr;
-                Stored* const target = dx->at(image, row, column);
-                const Real noise = finish->raw_noise_at(image, row, column);
-                Vector* total = totals.data();
-                for_vectors(channels, [&](int64_t c, int64_t lanes) {
-                    Vector d = load(grad + c, lanes);
-                    if (output) d = curve.gradient(d, load(output + c, lanes));
-                    *total++ += d * load(input + c, lanes);
-                    *total++ += d * noise;
-                    *total++ += d;
-                    store(target + c, d * load(scale + c, lanes), lanes);
-                });
-            }
-            const Vector* total = totals.data();
-            for_vectors(channels, [&](int64_t c, int64_t lanes) {
-                for (int kind = 0; kind < 3; ++kind) store(sums + (line * 3 + kind) * channels + c, *total++, lanes);
-            });
-        }
-    });
+    return (x ? differentiate<false> : differentiate<true>)(*threads, *dy, y, x, *finish, *dx, sums);
 }

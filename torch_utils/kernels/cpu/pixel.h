@@ -3,7 +3,7 @@
 
 #include "vector.h"
 
-// Four axes with any strides. Mirrored by `Images` in library.py.
+// Four axes with any strides. Mirrored by `images` in library.py.
 template <class T>
 struct Tensor {
     T* data;
@@ -31,6 +31,12 @@ inline void prefer_huge_pages(const Images& y) {
                           (&y.at(y.count - 1, y.channels - 1, y.height - 1, y.width - 1) - y.data) * sizeof(Stored));
 }
 
+inline Pixel filled(Real value) {
+    Pixel pixel;
+    for (Vector& part : pixel.part) part = Vector{} + value;
+    return pixel;
+}
+
 // Moves rows between a tensor and Pixel buffers. Planes are numbered n * channels + c and taken 16 at a time, so a
 // batch of RGB images fills the lanes as well as one wide feature map does.
 class PlaneGroup {
@@ -46,14 +52,17 @@ public:
         }
     }
 
-    void load(int64_t row, int64_t column, int64_t count, Pixel* pixels, const Pixel offset = {}) const {
+    // Each value is multiplied by `scale`, and then `offset` is added.
+    void load(int64_t row, int64_t column, int64_t count, Pixel* pixels, const Pixel scale = filled(1),
+              const Pixel offset = {}) const {
         const int64_t step = images_.column_stride, pitch = images_.row_stride, start = row * pitch + column * step;
         if (adjacent_) {
             const Stored* source = planes_[0] + start;
             for (int64_t i = 0; i < count; ++i, source += step) {
                 // Hardware prefetchers lose a stream that takes one cache line from each pixel.
                 __builtin_prefetch(source + pitch);
-                for (int p = 0; p < kParts; ++p) pixels[i].part[p] = ::load(source + p * kVectorLanes) + offset.part[p];
+                for (int p = 0; p < kParts; ++p)
+                    pixels[i].part[p] = ::load(source + p * kVectorLanes) * scale.part[p] + offset.part[p];
             }
             return;
         }
@@ -61,25 +70,26 @@ public:
         for (int lane = 0; lane < lanes_; ++lane) {
             const Stored* source = planes_[lane] + start;
             Real* target = reinterpret_cast<Real*>(pixels) + lane;
-            for (int64_t i = 0; i < count; ++i)
-                target[i * kLanes] = source[i * step] + offset.part[lane / kVectorLanes][lane % kVectorLanes];
+            const Real factor = scale[lane], addend = offset[lane];
+            for (int64_t i = 0; i < count; ++i) target[i * kLanes] = source[i * step] * factor + addend;
         }
     }
 
-    void store(int64_t row, int64_t column, int64_t count, const Pixel* pixels) const {
+    void store(int64_t row, int64_t column, int64_t count, const Pixel* pixels, const Pixel scale = filled(1)) const {
         const int64_t step = images_.column_stride, pitch = images_.row_stride, start = row * pitch + column * step;
         if (adjacent_) {
             Stored* target = planes_[0] + start;
             for (int64_t i = 0; i < count; ++i, target += step) {
                 __builtin_prefetch(target + pitch, 1);
-                for (int p = 0; p < kParts; ++p) ::store(target + p * kVectorLanes, pixels[i].part[p]);
+                for (int p = 0; p < kParts; ++p) ::store(target + p * kVectorLanes, pixels[i].part[p] * scale.part[p]);
             }
             return;
         }
         for (int lane = 0; lane < lanes_; ++lane) {
             const Real* source = reinterpret_cast<const Real*>(pixels) + lane;
             Stored* target = planes_[lane] + start;
-            for (int64_t i = 0; i < count; ++i) target[i * step] = source[i * kLanes];
+            const Real factor = scale[lane];
+            for (int64_t i = 0; i < count; ++i) target[i * step] = source[i * kLanes] * factor;
         }
     }
 

@@ -11,12 +11,12 @@ class Tiling {
 public:
     // Narrow tiles keep a resampler's rows in cache. Rows are split only to feed idle threads, because every cut
     // computes the filter's halo again.
-    Tiling(const Images& output, int64_t max_width, const Threads& threads)
+    Tiling(const Images& output, int64_t max_width, int64_t threads)
         : groups_(output.groups()), height_(output.height), width_(output.width) {
         constexpr int64_t kTilesPerThread = 4, kMinRows = 32, kAlign = 8;
         tile_width = std::min(width_, divide_up(divide_up(width_, divide_up(width_, max_width)), kAlign) * kAlign);
         columns_ = divide_up(width_, tile_width);
-        const int64_t wanted = threads.count > 1 ? divide_up(kTilesPerThread * threads.count, groups_ * columns_) : 1;
+        const int64_t wanted = threads > 1 ? divide_up(kTilesPerThread * threads, groups_ * columns_) : 1;
         bands_ = std::max<int64_t>(1, std::min(wanted, height_ / kMinRows));
     }
 

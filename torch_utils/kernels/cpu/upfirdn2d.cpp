@@ -6,7 +6,7 @@ constexpr int64_t kTileWidth = 72;  // Output pixels. Widths from 24 up ran equa
 
 EXPORT int32_t upfirdn2d(const Threads* threads, const Images* x, const Filter* filter, const Images* y) {
     prefer_huge_pages(*y);
-    const Tiling tiles(*y, kTileWidth, *threads);
+    const Tiling tiles(*y, kTileWidth, threads->count);
     return threads->share(tiles.size(), tiles.grain(), [&](Queue& queue) {
         Resampler resampler(*filter, x->height, x->width, tiles.tile_width);
         std::vector<Pixel> result(tiles.tile_width + Resampler::overrun(*filter));

@@ -1,6 +1,10 @@
 // Vectors as wide as this CPU's, and the way between them and tensors.
 #pragma once
 
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
 #include "common.h"
 
 #ifndef VECTOR_BYTES
@@ -22,6 +26,8 @@ constexpr int kParts = kLanes / kVectorLanes;
 // One position of 16 image planes. Filters treat every plane alike, so with planes in the lanes none needs a shuffle.
 struct alignas(64) Pixel {
     Vector part[kParts];
+
+    Real operator[](int lane) const { return part[lane / kVectorLanes][lane % kVectorLanes]; }
 };
 
 inline Vector load(const Real* source) {
@@ -46,10 +52,15 @@ inline void store(Brain* target, Vector value) {
     std::memcpy(static_cast<void*>(target), &bits, sizeof bits);
 }
 
+inline uint16_t first_lanes(int64_t lanes) { return (1 << std::max<int64_t>(lanes, 0)) - 1; }
+
 // For the end of a pixel whose channels do not fill the last vector. The other lanes read as zero.
 template <class T>
 inline Vector load(const T* source, int64_t lanes) {
     if (lanes == kVectorLanes) return load(source);
+#if defined(__AVX512F__) && VECTOR_BYTES == 64
+    if constexpr (std::is_same_v<T, float>) return (Vector)_mm512_maskz_loadu_ps(first_lanes(lanes), source);
+#endif
     Real values[kVectorLanes] = {};
     for (int lane = 0; lane < kVectorLanes; ++lane)
         if (lane < lanes) values[lane] = source[lane];
@@ -59,6 +70,19 @@ inline Vector load(const T* source, int64_t lanes) {
 template <class T>
 inline void store(T* target, Vector value, int64_t lanes) {
     if (lanes == kVectorLanes) return store(target, value);
+#if defined(__AVX512F__) && VECTOR_BYTES == 64
+    if constexpr (std::is_same_v<T, float>) return _mm512_mask_storeu_ps(target, first_lanes(lanes), (__m512)value);
+#endif
     for (int lane = 0; lane < kVectorLanes; ++lane)
         if (lane < lanes) target[lane] = value[lane];
 }
+
+// Calls body(index, lanes) for each vector of `count` elements.
+template <class Body>
+inline void for_vectors(int64_t count, Body body) {
+    int64_t index = 0;
+    for (; index + kVectorLanes <= count; index += kVectorLanes) body(index, kVectorLanes);
+    if (index < count) body(index, count - index);
+}
+
+inline Vector magnitude(Vector value) { return value < 0 ? -value : value; }

@@ -1,14 +1,13 @@
 """Launches bias_act.cu."""
 
-import functools
-
 import torch
 from torch import Tensor
 
-from torch_utils.kernels.cuda import launcher
-from torch_utils.kernels.cuda.operands import PACKET_BYTES, aligned, divide_up
+from torch_utils.kernels.cuda.launcher import Launch
+from torch_utils.kernels.cuda.operands import PACKET_BYTES, aligned, arranged, divide_up
 from torch_utils.kernels.cuda.variant import Variant
-from torch_utils.kernels.layout import as_stored, bias_indexing, like, real
+from torch_utils.kernels.layout import as_stored, bias_indexing, packed, real
+from torch_utils.kernels.plans import Blank, per_shape
 
 _THREADS = 256
 _ORDERS = ("kValue", "kFirstDerivative", "kSecondDerivative")
@@ -28,26 +27,24 @@ def curved_bias_act(
     return _run(_ORDERS[order], x, b, dy, dim, act, *numbers)
 
 
-@functools.cache
 def _variant(dtype: torch.dtype, act: str, mode: str) -> Variant:
     curve = "kLeaky" if act == "lrelu" else f"k{act.title()}"
     return Variant.of("bias_act", real(dtype), _THREADS, T=dtype, curve=curve, mode=mode)
 
 
-def _run(mode: str, x: Tensor, b: Tensor | None, dy: Tensor | None, dim: int, act: str, *numbers: float) -> Tensor:
+@per_shape
+def _plan(
+    x: Tensor, mode: str, bias_dim: int | None, act: str, alpha: float, gain: float, clamp: float
+) -> tuple[Launch, Blank]:
     y = torch.empty_like(x)
-    channels, stride = bias_indexing(y, b, dim)
-    launcher.launch(
-        _variant(x.dtype, act, mode),
-        x.device,
-        divide_up(y.nbytes, PACKET_BYTES * _THREADS),
-        x=aligned(like(x, y)),
-        bias=None if b is None else aligned(b.to(real(x.dtype)).contiguous()),
-        dy=None if dy is None else aligned(like(dy, y)),
-        y=y,
-        size=y.numel(),
-        channels=channels,
-        stride=stride,
-        **dict(zip(("alpha", "gain", "clamp"), numbers, strict=True)),
-    )
+    channels, stride = bias_indexing(y, bias_dim)
+    blocks = divide_up(y.nbytes, PACKET_BYTES * _THREADS)
+    numbers = {"size": y.numel(), "channels": channels, "stride": stride, "alpha": alpha, "gain": gain, "clamp": clamp}
+    return Launch(_variant(x.dtype, act, mode), x.device, blocks, **numbers), Blank.of(y)
+
+
+def _run(mode: str, x: Tensor, b: Tensor | None, dy: Tensor | None, dim: int, act: str, *numbers: float) -> Tensor:
+    launch, blank = _plan(x, mode, None if b is None else dim, act, *numbers)
+    y = blank.empty(x)
+    launch(arranged(x, blank), aligned(packed(b, launch.real)), None if dy is None else arranged(dy, blank), y)
     return y

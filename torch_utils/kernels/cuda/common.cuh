@@ -60,6 +60,12 @@ __device__ __forceinline__ Real leaky_gradient(Real dy, Real y, Real slope, Real
     return fabs(y) >= clamp ? 0 : dy * gain * ((gain < 0 ? -y : y) > 0 ? 1 : slope);
 }
 
+// The next layer's style for one plane, or 1 if there are none. It is kept away from zero, because gradients divide by it.
+__device__ __forceinline__ Real style_at(const Real* styles, Index plane, Real least) {
+    const Real style = styles ? styles[plane] : 1;
+    return fabs(style) < least ? least : style;
+}
+
 // One axis of a resampling, for a run of outputs that starts at a known phase:
 //     out[m] = sum over i of taps[i * up + phase - m * down] * in[i]
 // Input 0 is the first that output 0 touches, so 0 <= phase < up. With all of this constant, the loops below unroll

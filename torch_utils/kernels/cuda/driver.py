@@ -4,12 +4,14 @@ import ctypes
 import functools
 import struct
 import sys
+import threading
+from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
 from typing import Any, NamedTuple
 
 from torch_utils.kernels.errors import BuildError
 
-_OUT_OF_MEMORY = 2
+_OUT_OF_MEMORY, _STUB_LIBRARY, _NO_DEVICE = 2, 34, 100
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 _INT, _HANDLE = POINTER(c_int), POINTER(c_void_p)
@@ -22,6 +24,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuDeviceGetName": [c_char_p, c_int, c_int],
     "cuDeviceGetAttribute": [_INT, c_int, c_int],
     "cuDevicePrimaryCtxRetain": [_HANDLE, c_int],
+    "cuCtxGetCurrent": [_HANDLE],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [_HANDLE],
     "cuModuleLoadData": [_HANDLE, c_void_p],
@@ -36,6 +39,7 @@ class DriverError(RuntimeError):
         library().cuGetErrorString(code, byref(text))
         super().__init__(f"CUDA error in {function}: {(text.value or b'unknown').decode()} ({code})")
         self.is_out_of_memory = code == _OUT_OF_MEMORY
+        self.means_no_card = code in (_STUB_LIBRARY, _NO_DEVICE)
 
 
 class Card(NamedTuple):
@@ -107,21 +111,40 @@ def _call_on(index: int, function: str, *arguments: Any) -> None:
         call("cuCtxPopCurrent_v2", c_void_p())
 
 
-class Kernel:
-    """A kernel of a cubin or PTX text, loaded on one device for good. `codes` are its parameters, as for `struct`."""
+class Arguments:
+    """A kernel's arguments as the driver takes them: a pointer to each, and then the arguments themselves.
 
-    def __init__(self, index: int, image: bytes, name: str, codes: str) -> None:
+    `codes` are its parameters, as for `struct`. The tensors come first, and are the only part that changes.
+    """
+
+    def __init__(self, codes: str, numbers: Sequence[float]) -> None:
+        pointers, self.addresses = "P" * len(codes), struct.Struct("P" * codes.count("P"))
+        layout = struct.Struct(pointers + codes)
+        offsets = [struct.calcsize(f"{pointers}{codes[:i]}0{code}") for i, code in enumerate(codes)]
+        self.buffer, self.start, self.lock = (c_void_p * (layout.size // 8 + 1))(), offsets[0], threading.Lock()
+        places = [ctypes.addressof(self.buffer) + offset for offset in offsets]
+        layout.pack_into(self.buffer, 0, *places, *[0] * codes.count("P"), *numbers)
+        self.stream, self.context = c_void_p(), c_void_p()
+        self.context_pointer = byref(self.context)
+
+
+class Kernel:
+    """A kernel of a cubin or PTX text, loaded on one device for good."""
+
+    def __init__(self, index: int, image: bytes, name: str) -> None:
         module, self._function, self._index = c_void_p(), c_void_p(), index
         _call_on(index, "cuModuleLoadData", module, image)
         _call_on(index, "cuModuleGetFunction", self._function, module, name.encode())
-        # The driver takes a pointer to each argument. One buffer holds those pointers, and then the arguments.
-        pointers = "P" * len(codes)
-        self._layout = struct.Struct(pointers + codes)
-        self._offsets = [struct.calcsize(f"{pointers}{codes[:i]}0{code}") for i, code in enumerate(codes)]
-        self._buffer_type = c_void_p * (self._layout.size // 8 + 1)
+        self._context = _primary_context(index)
+        # Copies without `argtypes`, whose conversions would take longer than the driver does.
+        self._get_context, self._launch = library()["cuCtxGetCurrent"], library()["cuLaunchKernel"]
 
-    def launch(self, blocks: int, threads: int, stream: int, values: list[Any]) -> None:
-        buffer = self._buffer_type()
-        base = ctypes.addressof(buffer)
-        self._layout.pack_into(buffer, 0, *[base + offset for offset in self._offsets], *values)
-        _call_on(self._index, "cuLaunchKernel", self._function, blocks, 1, 1, threads, 1, 1, 0, stream, buffer, None)
+    def launch(self, blocks: int, threads: int, stream: int, arguments: Arguments, addresses: Sequence[int]) -> None:
+        with arguments.lock:  # The driver has copied them by the time it returns.
+            arguments.addresses.pack_into(arguments.buffer, arguments.start, *addresses)
+            arguments.stream.value = stream
+            given = self._function, blocks, 1, 1, threads, 1, 1, 0, arguments.stream, arguments.buffer, None
+            if self._get_context(arguments.context_pointer) or arguments.context.value != self._context:
+                _call_on(self._index, "cuLaunchKernel", *given)
+            elif code := self._launch(*given):
+                raise DriverError("cuLaunchKernel", code)

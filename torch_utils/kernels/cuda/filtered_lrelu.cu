@@ -1,4 +1,4 @@
-// y = down(activation(up(x + bias))). A block makes one tile of kLanes image planes, in three steps:
+// y = styles * down(activation(up(x * gains + bias))). A block makes one tile of kLanes image planes, in three steps:
 //
 //   1. A thread per column filters the input upwards in height, from global into shared memory.
 //   2. A thread per high-rate row filters it upwards in width, activates it, and filters it down again, in registers.
@@ -18,7 +18,12 @@
 // Constants: T, kUpSeparable, kDownSeparable, the fields of `Tiling` in tiling.py, and the macros MODE, UP_X, UP_Y,
 // DOWN_X and DOWN_Y.
 
-enum Mode { kForget, kRecord, kReplay };
+enum Mode {
+    kForget,
+    kRecord,
+    kReplay,    // Takes the activation's choices from the record. Clamped samples become +-clamp, so 0 makes it linear.
+    kGradient,  // The linear replay, with the sums for gains, bias and styles that torch_utils/ops/_fused.py derives.
+};
 
 using UpX = UP_X;
 using UpY = UP_Y;
@@ -66,10 +71,9 @@ __device__ __forceinline__ int by_phase(int j) {
 }
 
 // Step 1. (top, left) is the first input that the tile reads.
-__device__ __forceinline__ void raise_columns(Real* tile, const T* x, const Real* bias, const Real* taps, Planes planes,
-                                              unsigned plane, Size size, int top, int left) {
+__device__ __forceinline__ void raise_columns(Real* tile, const T* x, Real scale, Real offset, const Real* taps,
+                                              Planes planes, unsigned plane, Size size, int top, int left) {
     constexpr int kFilled = kUpSeparable ? kHighRows : kInRows, kAcross = kInColumns * kLanes;
-    const Real offset = bias ? bias[plane % planes.channels] : 0;
     const Index row_stride = size.width * planes.column_stride();
 #pragma unroll 1
     for (int item = threadIdx.x; item < (kFilled + kUpStrip - 1) / kUpStrip * kUpSpan; item += kThreads) {
@@ -78,7 +82,9 @@ __device__ __forceinline__ void raise_columns(Real* tile, const T* x, const Real
         const int row = top + (kUpSeparable ? start / UpY::up : start), column = left + across / kLanes;
         const int height = plane < planes.count && within(column, size.width) ? size.height : 0;
         const T* source = x + planes.offset(plane, size, row, column);
-        const auto load = [&](int i) { return within(row + i, height) ? widen(source[i * row_stride]) + offset : 0; };
+        const auto load = [&](int i) {
+            return within(row + i, height) ? widen(source[i * row_stride]) * scale + offset : 0;
+        };
 
         Real samples[kUpStrip] = {};
         if constexpr (kUpSeparable) {
@@ -115,8 +121,9 @@ __device__ __forceinline__ void activate(Real (&samples)[kHighColumns], unsigned
     for (int j = 0; j < kHighColumns; ++j) {
         const unsigned positive = 1u << 2 * (j % 16), clamped = positive << 1;
         unsigned& word = words[j / 16];
-        if (MODE == kReplay) {
-            samples[j] = word & clamped ? 0 : word & positive ? samples[j] : samples[j] * slope;
+        if (MODE == kReplay || MODE == kGradient) {
+            const Real limit = MODE == kGradient ? 0 : word & positive ? clamp : -clamp;
+            samples[j] = word & clamped ? limit : word & positive ? samples[j] : samples[j] * slope;
             continue;
         }
         if (samples[j] > 0) word |= positive;
@@ -139,6 +146,22 @@ __device__ __forceinline__ void recall(unsigned (&words)[kWords], const unsigned
     }
 }
 
+// The sum of the row's first `count` samples, each times what the forward pass clamped it to, if it did.
+__device__ __forceinline__ Real sum_at_limits(const Real (&samples)[kHighColumns], const unsigned (&words)[kWords],
+                                              int count, Real clamp) {
+    unsigned any = 0;
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) any |= words[w];
+    if (!(any & 0xaaaaaaaa)) return 0;  // Nearly always.
+    Real sum = 0;
+#pragma unroll
+    for (int j = 0; j < kHighColumns; ++j) {
+        const unsigned bits = words[j / 16] >> 2 * (j % 16);
+        if (bits & 2 && j < count) sum += bits & 1 ? samples[j] : -samples[j];
+    }
+    return sum == 0 ? 0 : sum * clamp;  // Outside the image, bits may be set although the clamp is infinite.
+}
+
 // The last part of step 2.
 __device__ __forceinline__ void lower_row(Real* line, const Real (&samples)[kHighColumns], const Real* taps) {
     if constexpr (kDownSeparable) {
@@ -153,11 +176,12 @@ __device__ __forceinline__ void lower_row(Real* line, const Real (&samples)[kHig
     }
 }
 
-// Step 3. (top, left) is the tile's first output.
-__device__ __forceinline__ void lower_columns(T* y, const Real* tile, const Real* taps, Real gain, Planes planes,
+// Step 3. (top, left) is the tile's first output. Returns the sum of this thread's outputs, before their gain.
+__device__ __forceinline__ Real lower_columns(T* y, const Real* tile, const Real* taps, Real gain, Planes planes,
                                               unsigned plane, Size size, int top, int left) {
     const Index row_stride = size.width * planes.column_stride();
     const int rows = size.height - top < kRows ? size.height - top : kRows;
+    Real total = 0;
 #pragma unroll 1
     for (int item = threadIdx.x; item < (kRows + kDownStrip - 1) / kDownStrip * kDownSpan; item += kThreads) {
         const int start = item / kDownSpan * kDownStrip, across = item % kDownSpan, column = left + across / kLanes;
@@ -174,18 +198,58 @@ __device__ __forceinline__ void lower_columns(T* y, const Real* tile, const Real
         T* target = y + planes.offset(plane, size, top + start, column);
 #pragma unroll
         for (int i = 0; i < kDownStrip; ++i)
-            if (start + i < rows) store(target[i * row_stride], gain * sums[i]);
+            if (start + i < rows) store(target[i * row_stride], gain * sums[i]), total += sums[i];
     }
+    return total;
 }
 
-// `bias`, the filters and, in kForget, `record` may be null. Only a gradient pads before its second filter, and there
-// the first one yields zeros by itself.
+// This thread's share of the sum of a * b over one of `tiles` equal parts of a plane. Step 1 has just read about the
+// same part of `a`, so it is in the cache.
+__device__ __forceinline__ Real sum_of_products(const T* a, const T* b, Planes planes, unsigned plane, Size size,
+                                                Size tiles, int tile_row, int tile_column) {
+    const auto edge = [](int part, int parts, int length) { return int(Index(part) * length / parts); };
+    const int bottom = edge(tile_row + 1, tiles.height, size.height), right = edge(tile_column + 1, tiles.width, size.width);
+    const int thread = threadIdx.x / kLanes, left = edge(tile_column, tiles.width, size.width) + thread % 32;
+    Real sum = 0;
+#pragma unroll 1
+    for (int column = left; column < right; column += 32) {
+#pragma unroll 4
+        for (int row = edge(tile_row, tiles.height, size.height) + thread / 32; row < bottom; row += kThreads / kLanes / 32) {
+            const Index at = planes.offset(plane, size, row, column);
+            sum += widen(a[at]) * widen(b[at]);
+        }
+    }
+    return sum;
+}
+
+// Adds up three values over the threads of each lane, in a fixed order. Thread k * kLanes + l gets value k of lane l.
+__device__ __forceinline__ Real add_up_lanes(Real* scratch, const Real (&values)[3]) {
+    static_assert(kTileRows * kPitch >= 3 * kThreads, "the tile serves as scratch space");
+    __syncthreads();  // Step 3 has finished with the tile.
+#pragma unroll
+    for (int k = 0; k < 3; ++k) scratch[(threadIdx.x / kLanes * 3 + k) * kLanes + threadIdx.x % kLanes] = values[k];
+    __syncthreads();  // All values are in place.
+    Real sum = 0;
+    if (threadIdx.x < 3 * kLanes) {
+#pragma unroll 8
+        for (int row = 0; row < kThreads / kLanes; ++row) sum += scratch[row * 3 * kLanes + threadIdx.x];
+    }
+    return sum;
+}
+
+// `gains`, `bias`, `styles`, the filters and, in kForget, `record` may be null. Only a gradient pads before its second
+// filter, and there the first one yields zeros by itself.
+//
+// In kGradient, x is the gradient of the forward pass's `output`, and `sums` [tiles, 3, planes] gets each tile's share
+// of the gradients for the gains, the bias and the styles.
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    filtered_lrelu(const T* __restrict__ x, const Real* __restrict__ bias, const Real* __restrict__ up_filter,
+    filtered_lrelu(const T* __restrict__ x, const T* __restrict__ output, const Real* __restrict__ gains,
+                   const Real* __restrict__ bias, const Real* __restrict__ styles, const Real* __restrict__ up_filter,
                    const Real* __restrict__ down_filter, unsigned* __restrict__ record, T* __restrict__ y,
+                   Real* __restrict__ sums,
                    int plane_count, int channels, int in_height, int in_width, int high_height, int high_width,
                    int out_height, int out_width, int up_pad_top, int up_pad_left, int down_pad_top, int down_pad_left,
-                   int correlate, Real up_gain, Real down_gain, Real slope, Real clamp) {
+                   int correlate, Real up_gain, Real down_gain, Real slope, Real clamp, Real least_style) {
     __shared__ Real tile[kTileRows * kPitch], up_taps[kUpTaps], down_taps[kDownTaps];
 #pragma unroll 1
     for (int k = threadIdx.x; k < kUpTaps; k += kThreads) up_taps[k] = tap(up_filter, kUpTaps, correlate, k);
@@ -203,28 +267,38 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     const unsigned plane = group * kLanes + lane;
     const Planes planes{unsigned(plane_count), unsigned(channels)};
     const Size high{high_height, high_width};
+    // These are read where they are needed, which keeps them out of step 2's registers.
+    const unsigned nearest_plane = plane < planes.count ? plane : 0;
+    const auto gain = [&] { return gains ? gains[nearest_plane] : 1; };
+    const auto offset = [&] { return bias ? bias[plane % planes.channels] : 0; };
+    const auto style = [&] { return style_at(styles, nearest_plane, least_style); };
     __syncthreads();  // The taps are in place.
 
-    raise_columns(tile, x, bias, up_taps, planes, plane, {in_height, in_width}, UpY::first_input(high_top, up_pad_top),
-                  UpX::first_input(high_left, up_pad_left));
+    raise_columns(tile, x, MODE == kGradient ? style() : gain(), MODE == kGradient ? 0 : offset(), up_taps, planes, plane,
+                  {in_height, in_width}, UpY::first_input(high_top, up_pad_top), UpX::first_input(high_left, up_pad_left));
     __syncthreads();  // From columns to rows.
 
     const int rows_to_go = (out_height - top - 1) * DownY::down + DownY::taps;
     const bool has_row = row < kHighRows && row < rows_to_go && plane < planes.count;
-    Real samples[kHighColumns] = {};
+    Real samples[kHighColumns] = {}, at_limits = 0;
     if (has_row) raise_row(samples, tile + lane, up_taps, up_gain, row);
     if (!kUpSeparable) __syncthreads();  // A 2-D filter has read other threads' rows, which are about to be replaced.
     if (has_row) {
         const int words_across = (high_width + 15) / 16;
         const Index first_word = Index(plane) * words_across * high_height + high_top + row;
         unsigned words[kWords] = {};
-        if (MODE == kReplay && within(high_top + row, high_height)) recall(words, record + first_word, high, high_left);
-        activate(samples, words, slope, clamp);
+        if ((MODE == kReplay || MODE == kGradient) && within(high_top + row, high_height))
+            recall(words, record + first_word, high, high_left);
         // Tiles overlap by the second filter's halo. It belongs to the later tile, if there is one.
-        if (MODE == kRecord && (row < kRows * DownY::down || top + kRows >= out_height)) {
+        const bool owns_row = row < kRows * DownY::down || top + kRows >= out_height;
+        const bool owns_halo = left + kColumns >= out_width;
+        if (MODE == kGradient && owns_row)
+            at_limits = sum_at_limits(samples, words, owns_halo ? kHighColumns : kColumns * DownX::down, clamp);
+        activate(samples, words, slope, clamp);
+        if (MODE == kRecord && owns_row) {
 #pragma unroll
             for (int w = 0; w < kWords; ++w) {
-                const bool owned = w < kColumns * DownX::down / 16 || left + kColumns >= out_width;
+                const bool owned = w < kColumns * DownX::down / 16 || owns_halo;
                 const Index word = high_left / 16 + w;
                 if (owned && word < words_across) record[first_word + word * high_height] = words[w];
             }
@@ -233,5 +307,14 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     }
     __syncthreads();  // From rows to columns.
 
-    lower_columns(y, tile, down_taps, down_gain, planes, plane, {out_height, out_width}, top, left);
+    const Real last_gain = down_gain * (MODE == kGradient ? gain() : style());
+    const Real total = lower_columns(y, tile, down_taps, last_gain, planes, plane, {out_height, out_width}, top, left);
+    if constexpr (MODE == kGradient) {
+        const Real for_bias = down_gain * total;
+        const Real products = sum_of_products(x, output, planes, nearest_plane, {in_height, in_width},
+                                              {int(down), int(across)}, place / across, place % across);
+        const Real for_gain = (products - at_limits - offset() * for_bias) / gain();
+        const Real sum = add_up_lanes(tile, {for_gain, for_bias, products / style()});
+        if (row < 3 && plane < planes.count) sums[(Index(place) * 3 + row) * plane_count + plane] = sum;
+    }
 }

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_utils.kernels.cuda import launcher, tiling
-from torch_utils.kernels.cuda.operands import PACKET_BYTES, aligned, divide_up
+from torch_utils.kernels.cuda import tiling
+from torch_utils.kernels.cuda.launcher import Launch
+from torch_utils.kernels.cuda.operands import PACKET_BYTES, arranged, divide_up
 from torch_utils.kernels.cuda.tiling import Run, Stage, Tiling
 from torch_utils.kernels.cuda.variant import Variant
-from torch_utils.kernels.layout import empty_images, is_channels_last, memory_format, packed, packet_channels, real
-from torch_utils.kernels.resampling import UNTOUCHED, Axis, Resampling
+from torch_utils.kernels.layout import empty_images, is_channels_last, least_style, packed, packet_channels, real
+from torch_utils.kernels.plans import Blank, per_shape
+from torch_utils.kernels.resampling import Axis, Resampling
 
 _THREADS = 128
 _MAX_TILED_TAPS, _MAX_TILED_FACTOR = 25, 4
@@ -23,19 +25,18 @@ def upfirdn2d(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
     if f is None or f.ndim == 2:
         return _resample(x, taps, plan, x.dtype)
     # Two passes, with nothing rounded between them.
-    wide = _resample(x, taps, plan._replace(y=UNTOUCHED, gain=1), real(x.dtype))
-    return _resample(wide, taps, plan._replace(x=UNTOUCHED), x.dtype)
+    across, down = plan.passes()
+    return _resample(_resample(x, taps, across, real(x.dtype)), taps, down, x.dtype)
 
 
 def _run_of(axis: Axis, shift: int = 0) -> Run:
     return Run(axis.up, axis.down, axis.taps, (axis.before + shift) % axis.up)
 
 
-def _dense(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=memory_format(x))
+def _dense(x: Tensor) -> Blank:
+    return Blank.of(empty_images(x, (x.shape[2], x.shape[3])))
 
 
-@functools.cache
 def _resampler(
     x: Run, y: Run, source: torch.dtype, target: torch.dtype, channels: int
 ) -> tuple[Variant, int, int, int]:
@@ -53,17 +54,22 @@ def _resampler(
 
 def _resample(x: Tensor, taps: Tensor | None, plan: Resampling, dtype: torch.dtype) -> Tensor:
     """One pass with a 2-D filter."""
+    launch, source, target = _plan_resampling(x, plan, dtype)
+    y = target.empty(x)
+    launch(arranged(x, source), taps, y)
+    return y
+
+
+@per_shape
+def _plan_resampling(x: Tensor, plan: Resampling, dtype: torch.dtype) -> tuple[Launch, Blank, Blank]:
     y = empty_images(x, plan.output_size(x.shape), dtype)
     variant, rows, columns, count = _resampler(_run_of(plan.x), _run_of(plan.y), x.dtype, dtype, packet_channels(x))
     images, depth = (len(x), x.shape[1] // count) if is_channels_last(x) else (len(x) * x.shape[1], 1)
     tiles = images * depth * divide_up(y.shape[2], rows) * divide_up(y.shape[3], columns)
-    launcher.launch(
+    launch = Launch(
         variant,
         x.device,
         divide_up(tiles, _THREADS),
-        x=aligned(_dense(x)),
-        taps=taps,
-        y=y,
         images=images,
         depth=depth,
         **_sizes(x, y),
@@ -78,7 +84,7 @@ def _resample(x: Tensor, taps: Tensor | None, plan: Resampling, dtype: torch.dty
         down_x=plan.x.down,
         taps_x=plan.x.taps,
     )
-    return y
+    return launch, _dense(x), Blank.of(y)
 
 
 def _sizes(x: Tensor, y: Tensor) -> dict[str, int]:
@@ -105,7 +111,7 @@ def fused_variant(up: Stage, down: Stage, dtype: torch.dtype, channels_last: boo
 
 def filtered_lrelu(
     x: Tensor,
-    b: Tensor | None,
+    factors: tuple[Tensor | None, Tensor | None, Tensor | None],
     filters: tuple[Tensor | None, Tensor | None],
     plans: tuple[Resampling, Resampling],
     slope: float,
@@ -113,26 +119,57 @@ def filtered_lrelu(
     record: Tensor | None,
     replay: bool,
 ) -> Tensor:
-    """Upsample, activate, downsample. The activation's choices go into `record` or, with `replay`, come from it."""
-    (first, second), (up_separable, down_separable) = plans, (f is None or f.ndim == 1 for f in filters)
-    up = Stage(_run_of(first.x, second.x.before), _run_of(first.y, second.y.before), up_separable)
-    down = Stage(_run_of(second.x), _run_of(second.y), down_separable)
+    """Upsample, activate, downsample. The activation's choices go into `record` or, with `replay`, come from it.
+
+    `factors` are the gains, the bias and the styles.
+    """
     mode = "kForget" if record is None else "kReplay" if replay else "kRecord"
+    launch, source, target, _ = _plan_chain(x, mode, _are_separable(filters), plans, slope, clamp)
+    y = target.empty(x)
+    launch(arranged(x, source), None, *[packed(tensor, launch.real) for tensor in factors + filters], record, y, None)
+    return y
+
+
+def filtered_lrelu_gradient(
+    dy: Tensor,
+    y: Tensor,
+    factors: tuple[Tensor | None, Tensor | None, Tensor | None],
+    filters: tuple[Tensor | None, Tensor | None],
+    plans: tuple[Resampling, Resampling],
+    slope: float,
+    clamp: float,
+    record: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """dx, and the gradients [3, N, C] for the `factors`. `filters` and `plans` are those of the adjoint chain."""
+    launch, source, target, blank_sums = _plan_chain(y, "kGradient", _are_separable(filters), plans, slope, clamp)
+    dx, sums = target.empty(y), blank_sums.empty(y)
+    small = [packed(tensor, launch.real) for tensor in factors + filters]
+    launch(arranged(dy, source), arranged(y, source), *small, record, dx, sums)
+    return dx, sums.sum(0)
+
+
+def _are_separable(filters: tuple[Tensor | None, Tensor | None]) -> tuple[bool, bool]:
+    first, second = filters
+    return first is None or first.ndim == 1, second is None or second.ndim == 1
+
+
+@per_shape
+def _plan_chain(
+    x: Tensor, mode: str, separable: tuple[bool, bool], plans: tuple[Resampling, Resampling], slope: float, clamp: float
+) -> tuple[Launch, Blank, Blank, Blank]:
+    """The launch, its input, its output and its sums."""
+    first, second = plans
+    up = Stage(_run_of(first.x, second.x.before), _run_of(first.y, second.y.before), separable[0])
+    down = Stage(_run_of(second.x), _run_of(second.y), separable[1])
     variant, tiles = fused_variant(up, down, x.dtype, is_channels_last(x), mode)
 
     high_height, high_width = first.output_size(x.shape)
     y = empty_images(x, second.output_size((high_height, high_width)))
-    planes = len(x) * x.shape[1]
-    launcher.launch(
+    planes, places = len(x) * x.shape[1], divide_up(y.shape[2], tiles.rows) * divide_up(y.shape[3], tiles.columns)
+    launch = Launch(
         variant,
         x.device,
-        divide_up(planes, tiles.lanes) * divide_up(y.shape[2], tiles.rows) * divide_up(y.shape[3], tiles.columns),
-        x=_dense(x),
-        bias=packed(b, variant.real),
-        up_filter=packed(filters[0], variant.real),
-        down_filter=packed(filters[1], variant.real),
-        record=record,
-        y=y,
+        divide_up(planes, tiles.lanes) * places,
         plane_count=planes,
         channels=x.shape[1],
         **_sizes(x, y),
@@ -147,5 +184,6 @@ def filtered_lrelu(
         down_gain=second.gain,
         slope=slope,
         clamp=clamp,
+        least_style=least_style(x.dtype),
     )
-    return y
+    return launch, _dense(x), Blank.of(y), Blank.of(x.new_empty((places, 3, *x.shape[:2]), dtype=variant.real))

@@ -3,9 +3,10 @@
 import functools
 import os
 import struct
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from dnnlib.errors import UserError
 from torch_utils.kernels import build, cache
@@ -14,6 +15,7 @@ from torch_utils.kernels.cuda.variant import Variant
 from torch_utils.kernels.errors import BuildError
 
 _MAX_BLOCKS = 2**31 - 1
+_STREAMS_HAVE_HANDLES = hasattr(torch, "accelerator") and hasattr(torch.Stream, "native_handle")
 
 
 class Compiler(Protocol):
@@ -51,7 +53,7 @@ def binary(variant: Variant, capability: int) -> bytes:
 def _kernel(variant: Variant, index: int) -> driver.Kernel:
     try:
         image = binary(variant, driver.card(index).capability)
-        return driver.Kernel(index, image, variant.name, "".join(variant.parameters.values()))
+        return driver.Kernel(index, image, variant.name)
     except driver.DriverError as error:
         if error.is_out_of_memory:
             raise torch.cuda.OutOfMemoryError(str(error)) from error
@@ -60,19 +62,31 @@ def _kernel(variant: Variant, index: int) -> driver.Kernel:
         ) from error
 
 
-def launch(variant: Variant, device: torch.device, blocks: int, **arguments: Any) -> None:
-    """Queue the kernel on the device's current stream. Arguments are named as in its source, and `None` is null."""
-    if blocks == 0:
-        return
-    given = [arguments[name] for name in variant.parameters]
-    values = [
-        value if code != "P" else 0 if value is None else value.data_ptr()
-        for value, code in zip(given, variant.parameters.values(), strict=True)
-    ]
-    if blocks > _MAX_BLOCKS:
-        raise ValueError(f"{variant.name} cannot take a tensor that needs {blocks} blocks; split it")
-    kernel = _kernel(variant, device.index or 0)
-    try:
-        kernel.launch(blocks, variant.threads, torch.cuda.current_stream(device).cuda_stream, values)
-    except struct.error as error:
-        raise ValueError(f"{variant.name} cannot take a tensor with an axis this long ({error}); split it") from error
+def current_stream(index: int) -> int:
+    """The driver's handle. The first way takes a fifth of the time, but older releases of PyTorch lack it."""
+    if _STREAMS_HAVE_HANDLES:
+        return torch.accelerator.current_stream(index).native_handle
+    return torch.cuda.current_stream(index).cuda_stream
+
+
+class Launch:
+    """A kernel with its device, its grid and its numbers, which are named as in its source. Only tensors are missing."""
+
+    def __init__(self, variant: Variant, device: torch.device, blocks: int, **numbers: float) -> None:
+        if blocks > _MAX_BLOCKS:
+            raise ValueError(f"{variant.name} cannot take a tensor that needs {blocks} blocks; split it")
+        self.variant, self.real, self._index, self._blocks = variant, variant.real, device.index or 0, blocks
+        given = [numbers[name] for name, code in variant.parameters.items() if code != "P"]
+        try:
+            self._arguments = driver.Arguments("".join(variant.parameters.values()), given)
+        except struct.error as error:
+            raise ValueError(
+                f"{variant.name} cannot take a tensor with an axis this long ({error}); split it"
+            ) from error
+
+    def __call__(self, *tensors: Tensor | None) -> None:
+        """Queue the kernel on the device's current stream. Tensors come in its source's order, and `None` is null."""
+        if self._blocks:
+            addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+            kernel, stream = _kernel(self.variant, self._index), current_stream(self._index)
+            kernel.launch(self._blocks, self.variant.threads, stream, self._arguments, addresses)

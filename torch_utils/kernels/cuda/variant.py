@@ -13,9 +13,12 @@ FOLDER = Path(__file__).parent
 _STORAGE = {torch.float32: "float", torch.float64: "double", torch.float16: "Half", torch.bfloat16: "Brain"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variant:
-    """`name` is that of the kernel and of its `.cu` file, whose head lists the constants that it needs."""
+    """`name` is that of the kernel and of its `.cu` file, whose head lists the constants that it needs.
+
+    `of` makes each variant once, so they compare by identity, which is quick.
+    """
 
     name: str
     real: torch.dtype
@@ -23,6 +26,7 @@ class Variant:
     definitions: str
 
     @classmethod
+    @functools.cache
     def of(cls, name: str, real: torch.dtype, threads: int, **constants: Any) -> "Variant":
         """A dtype becomes a type, a number a constant (`tile_rows` is `kTileRows`), and text a macro."""
         lines = []

@@ -1,0 +1,122 @@
+"""Finding how many images a device can take at once."""
+
+import dataclasses
+import gc
+import math
+import os
+from collections.abc import Callable, Sequence
+
+import psutil
+import torch
+from torch import Tensor
+
+from stylegan.data.dataset import Dataset
+from stylegan.devices import free_memory, is_out_of_memory
+from stylegan.networks.discriminator import MinibatchStdLayer, fitting_group
+from torch_utils import distributed, training_stats
+from training.options import TrainingOptions
+from training.trainer import Trainer
+
+SPARE = 0.15
+"""The share of memory that is left for sampling, for other programs, and for what a trial does not show."""
+
+_ALWAYS_FITS = 4096  # Images times their side. A CPU or MPS takes this many without a trial.
+_COPIES_OF_THE_WEIGHTS = 4  # That a trial lacks: Adam's two moments, and the gradients flattened twice.
+
+
+def fit_micro_batch(options: TrainingOptions, dataset: Dataset, device: torch.device) -> int:
+    """The most images that every rank can take at once. It is found with networks that are then thrown away."""
+    if device.type != "cuda" and options.batch_gpu * dataset.resolution <= _ALWAYS_FITS:
+        return options.batch_gpu
+    own = _fit(dataclasses.replace(options, resume_pkl=None), dataset, device)
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+    return -distributed.largest(-own, "the ranks' trials of their memory")
+
+
+def largest_that_fits(sizes: Sequence[int], room: float, need: Callable[[int], float]) -> int:
+    """The largest of the ascending `sizes` that is known to fit in `room`, or else the first.
+
+    A pass needs some memory for any batch, and some for each image. So scaling up what a smaller batch has needed never
+    gives too little. Each trial is as large as that bound allows, and then gives a tighter one.
+    """
+    size = sizes[0]
+    while size < sizes[-1]:
+        per_image = need(size) / size
+        larger = [other for other in sizes if other > size and other * per_image <= room]
+        if not larger:
+            break
+        size = larger[-1]
+    return size
+
+
+def _fit(options: TrainingOptions, dataset: Dataset, device: torch.device) -> int:
+    trainer = Trainer(options, dataset, device)
+    sizes = _whole_groups(trainer)
+    weights = sum(parameter.nbytes for network in (trainer.G, trainer.D) for parameter in network.parameters())
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        taken = torch.cuda.memory_reserved(device)
+        room = (1 - SPARE) * (taken + free_memory(device)) - taken - _COPIES_OF_THE_WEIGHTS * weights
+        return largest_that_fits(sizes, room, lambda size: _peak_for(trainer, size) - taken)
+
+    # Running out of main memory kills a process instead of raising, so the trial has a single image.
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", options.num_gpus))
+    room = (1 - SPARE) * psutil.virtual_memory().available / neighbours - _COPIES_OF_THE_WEIGHTS * weights
+    per_image = _estimate_for_one_image(trainer)
+    return largest_that_fits([size for size in sizes if size <= options.batch_gpu], room, lambda size: size * per_image)
+
+
+def _whole_groups(trainer: Trainer) -> list[int]:
+    """The sizes that divide a rank's share of the batch, and leave the groups of D's minibatch-std layer as they are."""
+    share, stated = trainer.options.batch_per_rank, trainer.options.batch_gpu
+    layer = next((module for module in trainer.D.modules() if isinstance(module, MinibatchStdLayer)), None)
+    sizes = [size for size in range(1, share + 1) if share % size == 0]
+    if layer is None:  # A discriminator of the user's own. Most have groups of 4.
+        return [size for size in sizes if size <= stated and size % math.gcd(4, stated) == 0]
+    return [size for size in sizes if fitting_group(layer.group_size, size) == fitting_group(layer.group_size, stated)]
+
+
+def _run_phases(trainer: Trainer, size: int, after_each: Callable[[], None] = lambda: None) -> None:
+    z, c = trainer.draw_inputs(size)
+    inputs = torch.zeros(size, *trainer.dataset.image_shape, device=trainer.device), c, z, c
+    trainer.micro_batch = size
+    for phase in trainer.phases:
+        with phase.taking_gradients(), training_stats.withheld():
+            trainer._run_rounds(phase, inputs)
+        after_each()
+
+
+def _peak_for(trainer: Trainer, size: int) -> float:
+    """CUDA graphs lose little in gaps between tensors. Ordinary steps lose more, so for them the gaps count."""
+    try:
+        for _ in range(2):  # The first time, cuDNN tries its algorithms in whatever memory there is.
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats(trainer.device)
+            _run_phases(trainer, size)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return math.inf
+    return (torch.cuda.max_memory_allocated if trainer.graphs else torch.cuda.max_memory_reserved)(trainer.device)
+
+
+def _estimate_for_one_image(trainer: Trainer) -> int:
+    """The feature maps that a phase keeps for its backward passes, and as much again for what lives only briefly."""
+    kept: dict[int, int] = {}
+    totals = []
+
+    def note(tensor: Tensor) -> Tensor:
+        if tensor.ndim == 4 and len(tensor) == 1 or not tensor.is_floating_point():
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    def end_phase() -> None:
+        totals.append(sum(kept.values()))
+        kept.clear()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        _run_phases(trainer, 1, end_phase)
+    return 2 * max(totals)
