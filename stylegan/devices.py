@@ -111,4 +111,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA's allocator has an exception of its own for this."""
-    return isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or any(part in str(error) for part in _OUT_OF_MEMORY)
+    return isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or any(
+        part in str(error) for part in _OUT_OF_MEMORY
+    )

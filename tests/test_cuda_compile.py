@@ -17,6 +17,7 @@ from stylegan.networks.precision import use_precision
 from torch_utils.kernels import cuda, registry
 from torch_utils.kernels.cuda import activation, driver, filtering, launcher, nvrtc, tiling
 from torch_utils.kernels.errors import BuildError
+from torch_utils.kernels.layout import is_channels_last
 
 RESOLUTIONS = (32, 64, 128, 256, 512, 1024)
 
@@ -28,7 +29,10 @@ class Launching(TorchDispatchMode):
         if op.namespace == "stylegan":
             name = op.__name__.partition(".")[0]
             (getattr(registry, f"_{name}", None) or getattr(cuda, name))(*args)
-        return op(*args, **kwargs or {})
+        result = op(*args, **kwargs or {})
+        if op is torch.ops.aten.convolution.default and is_channels_last(args[0]):
+            return result.contiguous(memory_format=torch.channels_last)  # As cuDNN does. The meta device forgets.
+        return result
 
 
 @functools.cache
@@ -37,7 +41,7 @@ def variants_of(preset, resolution, precision="fp16", **flags):
     found = set()
     trainer, batch = meta_trainer(preset, resolution, **flags)
     with pytest.MonkeyPatch.context() as patch, use_precision(precision), Launching():
-        patch.setattr(launcher, "launch", lambda variant, *_, **__: found.add(variant))
+        patch.setattr(launcher.Launch, "__call__", lambda launch, *_: found.add(launch.variant))
         trainer.step(*batch)
     return frozenset(found)
 
@@ -45,10 +49,7 @@ def variants_of(preset, resolution, precision="fp16", **flags):
 @functools.cache
 def default_variants():
     groups = [variants_of(preset, side) for preset in ("stylegan3-t", "stylegan3-r") for side in RESOLUTIONS]
-    groups += [variants_of("stylegan2", 256), variants_of("stylegan2", 256, nhwc=True)]
-    # Convolutions on the meta device forget the layout, so --nhwc's filter between two of them has to be added.
-    blur = tiling.Run(up=1, down=1, taps=4, phase=0)
-    groups += [{filtering._resampler(blur, blur, torch.float16, torch.float16, 8)[0]}]
+    groups += [variants_of("stylegan2", 256)]
     return sorted(frozenset().union(*groups), key=repr)
 
 
@@ -140,7 +141,7 @@ def test_a_card_newer_than_nvrtc_gets_ptx_and_an_older_one_advice(compiler):
 def test_every_layer_is_fused(preset, resolution):
     # A layer that did not fit would have raised `Unsupported` on its way to the launch.
     fused = [variant for variant in variants_of(preset, resolution) if variant.name == "filtered_lrelu"]
-    assert {re.search(r"MODE (\w+)", v.definitions)[1] for v in fused} == {"kForget", "kRecord", "kReplay"}
+    assert {re.search(r"MODE (\w+)", v.definitions)[1] for v in fused} == {"kForget", "kRecord", "kGradient"}
 
 
 def c_type(kind):
@@ -175,6 +176,8 @@ def check_signatures(name, signatures, extra=""):
 def test_bindings_match_the_headers():
     constants = {
         "CUDA_ERROR_OUT_OF_MEMORY": driver._OUT_OF_MEMORY,
+        "CUDA_ERROR_STUB_LIBRARY": driver._STUB_LIBRARY,
+        "CUDA_ERROR_NO_DEVICE": driver._NO_DEVICE,
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": driver._CAPABILITY_MAJOR,
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": driver._CAPABILITY_MINOR,
     }

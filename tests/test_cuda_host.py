@@ -7,12 +7,13 @@ import types
 
 import pytest
 import torch
+from conformance import error
 from cuda_host import emulate, require
 from helpers import python
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_ops import cases, check
-from twins import CHECKS, LAYOUTS, assert_same, eighths, noise
+from twins import CHECKS, LAYOUTS, assert_same, eighths, fused_filter, fused_finish, fused_operands, noise
 
 from torch_utils.kernels.cuda import activation, driver, launcher
 from torch_utils.kernels.errors import KernelError
@@ -79,6 +80,40 @@ def test_conformance_in_both_thread_orders(host, operation, case):
 def test_tiles_join_without_seams(host, name):
     shape = (1, 2, 70, 45) if "up" in name else (1, 2, 125, 70)
     assert_same(layer(name), [eighths(shape), eighths(2, 5)], torch.float32, "contiguous", "channels_last")
+
+
+def fused_layer(name):
+    up_taps, down_taps, up, padding = LAYERS[name]
+    return fused_filter(
+        up_taps, down_taps, up, 2, padding, 41.337
+    )  # Many samples pass this clamp, and none lands on it.
+
+
+@quick
+@pytest.mark.parametrize(("name", "layout"), [("t", "contiguous"), ("t", "channels_last"), ("r-up", "channels_last")])
+def test_fused_sums_count_every_sample_once(host, name, layout):
+    inputs = fused_operands((1, 2, 70, 45) if "up" in name else (1, 2, 125, 70))
+    host.reverse_order = layout == "contiguous"
+    assert_same(fused_layer(name), inputs, torch.float32, layout, layout)
+
+
+@quick
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("op", [fused_layer("t"), fused_finish(clamp=None)], ids=["filter", "finish"])
+def test_fused_layers_pass_their_self_check_in_half_precision(host, op, dtype):
+    x, *factors = fused_operands((2, 8, 12, 12))
+    inputs = [LAYOUTS["channels_last"](x).to(dtype), *factors]
+    got = torch.autograd.grad(op(*[t.requires_grad_() for t in inputs]).sum(), inputs)
+    expected = torch.autograd.grad(op(inputs[0].float(), *factors, impl="ref").sum(), inputs)
+    assert max(map(error, got, expected)) < 4 * torch.finfo(dtype).eps
+
+
+@quick
+@pytest.mark.parametrize("barrier", ["Step 3 has finished", "All values are in place"])
+def test_the_barriers_of_the_fused_sums_are_needed(monkeypatch, barrier):
+    emulate(monkeypatch, edit={f"__syncthreads();  // {barrier}": ";  //"})
+    with pytest.raises(KernelError, match="filtered_lrelu kernel failed its self-check"):
+        fused_layer("t")(*[tensor.requires_grad_() for tensor in fused_operands((1, 1, 12, 12))])
 
 
 @quick
@@ -155,6 +190,8 @@ def test_modulation_sums_over_many_blocks(host, layout):
     inputs = [eighths((2, 36, 96, 100)), eighths((2, 36), 4), torch.tensor(0.5), eighths(36, 5)]
     for host.reverse_order in (0, 1):
         assert_same(op, inputs, torch.float32, layout, layout)
+    inputs = [*fused_operands((2, 36, 96, 100)), torch.tensor(0.5)]
+    assert_same(fused_finish(eighths((2, 1, 96, 100), 7)), inputs, torch.float32, layout, layout)
 
 
 @quick
@@ -193,6 +230,8 @@ def run_under_sanitiser(edit):
         for op in (*map(layer, LAYERS), blur, long_blur, activate, scale):
             for layout, channels in (("contiguous", 2), ("channels_last", 5), ("misaligned", 4)):
                 assert_same(op, [eighths((1, channels, 67, 37))], torch.float32, layout, layout)
+        for op in (fused_layer("t-up"), fused_finish()):
+            assert_same(op, fused_operands((1, 5, 67, 37)), torch.float32, "channels_last", "channels_last")
 
 
 @slow

@@ -1,6 +1,10 @@
-"""`--cuda-graphs`, on a stand-in that treats operators as a graph treats kernels. `test_gpu.py` has the real thing."""
+"""`--cuda-graphs`, on a stand-in that treats operators as a graph treats kernels.
+
+`test_null_gpu.py` has PyTorch's real capture, and `test_gpu.py` the real thing.
+"""
 
 import contextlib
+import random
 
 import pytest
 import torch
@@ -8,10 +12,12 @@ from helpers import fail
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from dnnlib.errors import UserError
 from stylegan.augment import geometry
 from stylegan.data.dataset import Dataset
+from stylegan.networks.discriminator import Discriminator
 from torch_utils import training_stats
+from torch_utils._optimisations import switched_off
+from training import graphs
 from training.config.translation import options_for_shape
 from training.trainer import Trainer
 
@@ -31,7 +37,7 @@ class Graph(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.steps, self.overwritten = [], []
+        self.steps, self.overwritten, self.kept = [], [], []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op is torch.ops.aten._local_scalar_dense.default:
@@ -40,7 +46,9 @@ class Graph(TorchDispatchMode):
             self.overwritten += [(tensor.detach(), tensor.clone()) for tensor in tensors(args[0])]
         result = op(*args, **kwargs or {})
         read = set(map(address, tensors(args)))
-        if op._schema.is_mutable or not read.issuperset(map(address, tensors(result))):
+        if "empty" in op.name():
+            self.kept.append(result.data)
+        elif op._schema.is_mutable or not read.issuperset(map(address, tensors(result))):
             # `data` holds on to the memory without a reference that would change what autograd does.
             fixed = [part.data if isinstance(part, torch.Tensor) else part for part in args]
             self.steps.append((op, fixed, kwargs or {}, [tensor.data for tensor in tensors(result)]))
@@ -57,18 +65,25 @@ class Graph(TorchDispatchMode):
         return 0, 1
 
 
-@contextlib.contextmanager
-def capture(graph, pool, capture_error_mode):
-    with torch.random.fork_rng([]), graph:
-        yield
-    for tensor, before in reversed(graph.overwritten):
-        tensor.data.copy_(before)
+class Recorder:
+    """Stands in for `graphs._Recorder`."""
+
+    on_own_stream = refusing_waits = measuring_memory = staticmethod(contextlib.nullcontext)
+
+    def __init__(self, device):
+        pass
+
+    @contextlib.contextmanager
+    def recording(self, pool):
+        with switched_off("direct_calls"), Graph() as graph:
+            yield graph
+        for tensor, before in reversed(graph.overwritten):
+            tensor.data.copy_(before)
 
 
 @pytest.fixture
 def stand_in(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
-    monkeypatch.setattr(torch.cuda, "graph", capture)
+    monkeypatch.setattr(graphs, "_Recorder", Recorder)
     monkeypatch.setattr(geometry, "can_read_freely", lambda tensor: False)
     monkeypatch.setattr(Graph, "replays", 0)
 
@@ -80,35 +95,92 @@ def trainer_for(preset, device="cpu", **flags):
     )
 
 
-def train(preset, steps=5, device="cpu", **flags):
-    """The weights, the running averages and the statistics after some steps."""
+def train(preset, steps=5, device="cpu", meddle=lambda trainer: None, **flags):
+    """The weights, the running averages and the statistics after some steps. `meddle` is called before each."""
     collector, trainer = training_stats.Collector(), trainer_for(preset, device, **flags)
     for _ in range(steps):
+        meddle(trainer)
         trainer.step(torch.rand(4, 3, 16, 16, device=device), torch.zeros(4, 0, device=device))
     collector.update()
     return [tensor.cpu() for tensor in tensors(trainer.state_dict())], collector.as_dict()
 
 
-@pytest.mark.parametrize(
-    ("preset", "flags", "replays"),
-    [
-        ("stylegan2", {"g_reg_interval": 2}, 12),
-        ("stylegan3-r", {"g_layers": 3, "blur_init_sigma": 2, "blur_fade_kimg": 0.008}, 5),  # Once the blur is gone.
-    ],
-)
-def test_replayed_steps_equal_ordinary_ones(stand_in, preset, flags, replays):
-    (got, got_statistics), (expected, statistics) = (train(preset, cuda_graphs=on, **flags) for on in (True, False))
-    assert Graph.replays == replays
+def assert_same_course(preset, **options):
+    def run(on):
+        random.seed(0)
+        return train(preset, cuda_graphs=on, **options)
+
+    (got, got_statistics), (expected, statistics) = run(True), run(False)
     assert all(torch.equal(a, b) for a, b in zip(got, expected, strict=True))
     assert got_statistics == statistics
 
 
-def test_a_network_that_waits_for_the_device_is_named(stand_in):
-    trainer, batch = trainer_for("stylegan2", cuda_graphs=True), (torch.rand(4, 3, 16, 16), torch.zeros(4, 0))
-    trainer.D.register_forward_hook(lambda D, _, scores: scores * scores.max().item())
-    trainer.step(*batch)
-    with pytest.raises(UserError, match=r"(?s)Cannot record Gmain .* --cuda-graphs=0"):
-        trainer.step(*batch)
+@pytest.mark.parametrize(
+    ("preset", "flags", "replays"),
+    [
+        ("stylegan2", {"g_reg_interval": 2}, 4 + 16),  # The rehearsals, and every phase of five steps.
+        ("stylegan3-r", {"g_layers": 3, "blur_init_sigma": 2, "blur_fade_kimg": 0.012}, 2 * 3 + 13),  # And again.
+    ],
+)
+def test_replayed_steps_equal_ordinary_ones(stand_in, preset, flags, replays, capsys):
+    assert_same_course(preset, **flags)
+    assert Graph.replays == replays
+    assert "Note" not in capsys.readouterr().err
+
+
+class Moody(Discriminator):
+    def __init__(self, habit, **shapes):
+        super().__init__(**shapes, channel_max=4)
+        self.habit, self.calls = habit, 0
+
+    def forward(self, img, c):
+        scores = super().forward(img, c)
+        if self.habit == "counts":
+            self.calls += 1
+            return scores + self.calls
+        return scores * (scores.max().item() if self.habit == "reads" else random.random())
+
+
+def add_hook(trainer):
+    if trainer.iteration == 0:
+        trainer.D.b8.register_forward_hook(lambda *_: None)
+
+
+def change_gamma(trainer):
+    if trainer.iteration == 2:
+        trainer.loss.r1_gamma = 100.0
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"d_class": "test_graphs.Moody", "d_args": {"habit": "reads"}}, "operation not permitted"),
+        ({"d_class": "test_graphs.Moody", "d_args": {"habit": "counts"}}, "keeps state"),
+        ({"d_class": "test_graphs.Moody", "d_args": {"habit": "draws"}}, "draws random numbers"),
+        ({"meddle": add_hook}, "has hooks"),
+        ({"meddle": change_gamma}, "changed between two steps"),
+    ],
+)
+def test_what_cannot_be_replayed_takes_ordinary_steps_after_one_note(stand_in, options, reason, capsys):
+    assert_same_course("stylegan2", steps=4, **options)
+    (note,) = [line for line in capsys.readouterr().err.splitlines() if "CUDA graphs" in line]
+    assert reason in note
+
+
+@pytest.mark.parametrize("lost", ["stylegan::bias_act_gradient", "aten::lerp_.Scalar", "aten::softplus"])
+def test_a_replay_that_differs_is_never_used(stand_in, lost, monkeypatch, capsys):
+    """The recording loses an operator that only the gradients, a running average or the reports depend on."""
+    replay = Graph.replay
+
+    def lossy(graph):
+        for _, _, _, results in (step for step in graph.steps if step[0].name() == lost and "lerp" not in lost):
+            results[0].zero_()
+        graph.steps = [step for step in graph.steps if step[0].name() != lost]
+        replay(graph)
+
+    monkeypatch.setattr(Graph, "replay", lossy)
+    assert_same_course("stylegan2", steps=2)
+    assert capsys.readouterr().err.count("gave other values than an ordinary step") == 1
 
 
 def test_the_flag_needs_a_gpu(tmp_path):

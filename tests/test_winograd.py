@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from twins import LAYOUTS, assert_same, derivatives, dtypes, layouts, noise
 
-from stylegan.networks import stylegan2, stylegan3
+from stylegan.networks import modulation, stylegan2, stylegan3
 from stylegan.networks.discriminator import Discriminator
 from torch_utils.kernels.cpu import library
 from torch_utils.ops import conv2d_gradfix, winograd
@@ -43,6 +43,20 @@ def test_values_and_two_derivatives(name, stride, count, inputs, outputs, height
     assert ("stylegan::convolve" in ran) == (stride == 1)
 
 
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+@pytest.mark.parametrize("stride", [1, 2])
+@settings(max_examples=25)
+@given(st.data(), st.sampled_from([1, 3, 2, 4]), st.integers(0, 2), dtypes, layouts)
+def test_small_convolutions_are_direct(name, stride, data, taps, padding, dtype, dy_layout):
+    inputs, outputs = (data.draw(st.sampled_from(choices)) for choices in ([3, 2, 17, 33], [16, 1, 5, 35]))
+    height, width = data.draw(st.tuples(st.integers(5, 9), st.integers(5, 9)))
+    weight = noise((outputs, inputs, taps, taps), 4)
+    operands = [noise((3, inputs, height, width)), weight if name == "conv2d" else weight.transpose(0, 1)]
+    with operators_run() as ran:
+        assert_same(convolution(padding, stride, name), operands, dtype, "misaligned", dy_layout)
+    assert "stylegan::convolve_directly" in ran
+
+
 def test_weights_of_several_slabs():
     assert_same(
         convolution(), [noise((1, 200, 16, 16)), noise((300, 200, 3, 3))], torch.float32, "channels_last", "sliced"
@@ -53,7 +67,9 @@ def test_weights_of_several_slabs():
 def test_result_does_not_depend_on_threading(own_threads, monkeypatch):
     def run(threads):
         monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-        return derivatives(convolution(), [last(noise((2, 20, 50, 41))), noise((35, 20, 3, 3))], "contiguous")
+        cases = [(20, 35, 1), (40, 35, 1), (16, 16, 2)]  # Narrow and wide weight gradients, and the direct form.
+        operands = [([last(noise((2, i, 50, 41))), noise((o, i, 3, 3))], stride) for i, o, stride in cases]
+        return [d for inputs, stride in operands for d in derivatives(convolution(1, stride), inputs, "contiguous")]
 
     if own_threads:
         monkeypatch.setattr(library, "_thread_pool", lambda: None)
@@ -63,8 +79,9 @@ def test_result_does_not_depend_on_threading(own_threads, monkeypatch):
 @pytest.mark.parametrize("outputs", [3, 16, 37])
 @pytest.mark.parametrize(("taps", "up", "flip"), [(3, 1, True), (1, 1, True), (3, 2, False), (3, 2, True)])
 @pytest.mark.parametrize("noise_batch", [(), (2, 1)])
-def test_sampling_takes_one_pass(outputs, taps, up, flip, noise_batch):
+def test_sampling_takes_one_pass(outputs, taps, up, flip, noise_batch, monkeypatch):
     operands = noise((2, 21, 13, 18)), noise((outputs, 21, taps, taps), 1), noise((2, 21), 2)
+    monkeypatch.setattr(modulation, "_LEAST_FOR_PHASES", 0)
     x, *rest = *operands, noise((*noise_batch, 13 * up, 18 * up), 3)
     options = {
         "up": up,

@@ -5,6 +5,7 @@ import torch
 from hypothesis import assume
 from hypothesis import strategies as st
 
+from torch_utils.ops import _fused
 from torch_utils.ops.bias_act import bias_act
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
 from torch_utils.ops.modulate import Finish, modulate
@@ -125,7 +126,53 @@ def check_modulate(draw, device="cpu"):
     assert_same(op, inputs, dtype, x_layout, dy_layout, device)
 
 
-CHECKS = [check_upfirdn2d, check_filtered_lrelu, check_bias_act, check_modulate]
+def fused_operands(shape):
+    """Gains that are not zero, a bias, and styles of both signs, some of them zero."""
+    return [eighths(shape), eighths(shape[:2], 4).abs() + 0.5, eighths(shape[1], 5), eighths(shape[:2], 6)]
+
+
+def fused_finish(grain=None, act="lrelu", gain=2, clamp=1.13, has_styles=True):
+    def op(x, gains, b, styles, strength=None, impl=None):
+        finish = Finish(None if grain is None else grain.to(x), strength, b, act, gain, clamp)
+        if impl:
+            y = modulate(x, gains, finish, impl) * (styles[:, :, None, None] if has_styles else 1)
+        else:
+            y = _fused.finish_layer(x, gains, finish, styles if has_styles else None)
+        return y if has_styles else y + 0 * styles.sum()
+
+    return op
+
+
+def fused_filter(up_taps, down_taps, up, down, padding, clamp):
+    def op(x, gains, b, styles, impl=None):
+        filters = eighths(up_taps, 3, x.device), noise(down_taps, 4, x.device)
+        if impl:
+            y = filtered_lrelu(x * gains[:, :, None, None], *filters, b, up, down, padding, 2, clamp=clamp, impl=impl)
+            return y * styles[:, :, None, None]
+        return _fused.filter_layer(x, gains, b, filters, up, down, padding, 2, clamp, styles)
+
+    return op
+
+
+def check_fused_finish(draw, device="cpu"):
+    shape, act = draw(shapes), draw(st.sampled_from(["lrelu", "linear", "relu", "swish"]))
+    gain, clamp = draw(st.sampled_from([1, -0.5, 2])), draw(st.sampled_from([None, 0.93]))
+    grain = eighths(draw(st.sampled_from([shape[2:], (shape[0], 1, *shape[2:]), None])), 7)
+    inputs = fused_operands(shape) + [torch.tensor(0.75)] * (grain is not None and draw(st.booleans()))
+    op, x_layout = fused_finish(grain, act, gain, clamp, draw(st.booleans())), st.just("channels_last") | layouts
+    assert_same(op, inputs, draw(dtypes), draw(x_layout), draw(layouts), device)
+
+
+def check_fused_filter(draw, device="cpu"):
+    geometry = draw(filters), draw(filters), draw(factors), draw(factors), draw(paddings)
+    op = fused_filter(*geometry, draw(st.sampled_from([1.1037, None])))
+    shape = draw(shapes)
+    # With one channel, the bias's gradient is a lone sum. If its terms cancel, nothing sets a scale for its error.
+    dtype = torch.float64 if shape[1] == 1 else draw(dtypes)
+    assert_same(op, fused_operands(shape), dtype, draw(layouts), draw(layouts), device)
+
+
+CHECKS = [check_upfirdn2d, check_filtered_lrelu, check_bias_act, check_modulate, check_fused_finish, check_fused_filter]
 
 
 def chain(x, **impl):

@@ -172,8 +172,9 @@ def average_gradients(
     flat = torch.cat([*(grad.flatten() for _, grad in reached), last])
     if is_active():
         sum_(flat, what).div_(world_size())
-    is_finite = flat.abs() < torch.inf
-    is_spoilt = ~is_finite[-1] | (2 * is_finite.count_nonzero() < len(flat))
+    is_finite = flat.abs().lt_(torch.inf)  # As floats. Counting booleans would copy them into 8 bytes each.
+    is_spoilt = is_finite[-1] * is_finite.mean() < 0.5
+    del is_finite
     flat.nan_to_num_(nan=0, posinf=limit, neginf=-limit).mul_(~is_spoilt)
     start = 0
     for parameter, grad in reached:

@@ -171,7 +171,13 @@ class _Stage:
             if not all(map(_agrees, got, expected, repeated)):
                 raise _Unrecordable(f"a replay of {phase.name} gave other values than an ordinary step")
             recordings[phase.name] = graph, outputs
+        self._gradients.new_empty(self._needed_for_updates())  # Raises now, while giving up the graphs still helps.
         return recordings
+
+    def _needed_for_updates(self) -> int:
+        """Numbers that steps keep outside the graphs: two copies of the gradients, and moments that Adam has yet to make."""
+        unborn = {phase.optimizer: phase.parameters for phase in self._phases if not phase.optimizer.state}
+        return 2 * (len(self._gradients) + sum(p.numel() for parameters in unborn.values() for p in parameters))
 
     def _sample(self, phase: Phase) -> list[Tensor]:
         with self._rehearsal() as updated:

@@ -113,7 +113,12 @@ def _run_directory(plan: Plan, run_dir: Path) -> Iterator[dict[str, Any]]:
             describe(run_dir)
         append_line(run_dir / run_files.LOG, _overview(plan, run_dir))
         try:
-            yield {**plan.options, "run_dir": str(run_dir), "carry_on": plan.run_dir is not None, "fit_batch_gpu": plan.fit_batch_gpu}
+            yield {
+                **plan.options,
+                "run_dir": str(run_dir),
+                "carry_on": plan.run_dir is not None,
+                "fit_batch_gpu": plan.fit_batch_gpu,
+            }
         except Exception as error:
             with contextlib.suppress(OSError):
                 append_line(run_dir / run_files.LOG, str(error) if isinstance(error, UserError) else repr(error))

@@ -180,7 +180,9 @@ class StyleGAN2Loss(Loss):
     def _path_length_penalty(self, z: Tensor, c: Tensor) -> Tensor:
         """The squared deviation of |J^T y| from its running mean (Eq. 4), on a part of the batch."""
         count = max(len(z) // self.pl_batch_shrink, 1)
-        with _optimisations.switched_off("fusion"):  # Its second derivatives would first have to recover what it does not keep.
+        with _optimisations.switched_off(
+            "fusion"
+        ):  # Its second derivatives would first have to recover what it does not keep.
             images, ws = self.run_G(z[:count], c[:count], needs_slopes=True)
         direction = torch.randn_like(images) / math.sqrt(math.prod(images.shape[2:]))
         with no_weight_gradients(self.pl_no_weight_grad):

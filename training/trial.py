@@ -4,7 +4,7 @@ import contextlib
 import gc
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -60,37 +60,42 @@ def try_all(device: torch.device, deadline: float) -> Iterator[tuple[Configurati
         yield configuration, outcome or ("time" if time.monotonic() > limit else "memory")
 
 
-def try_training(configuration: Configuration, device: torch.device, deadline: float) -> Outcome | None:
-    """`None` if even one image does not fit, or if `time.monotonic` passes `deadline` first."""
+def try_training(
+    configuration: Configuration, device: torch.device, deadline: float, **settings: Any
+) -> Outcome | None:
+    """`None` if even one image does not fit, or if `time.monotonic` passes `deadline` first. `settings` are flags."""
     batch = configuration.batch
     while batch and time.monotonic() < deadline:
         with contextlib.suppress(torch.cuda.OutOfMemoryError, OutOfMemory):
-            return _train(configuration._replace(batch=batch), device, deadline)
+            return _train(configuration._replace(batch=batch), device, deadline, settings)
         batch //= 2
     return None
 
 
-def _train(configuration: Configuration, device: torch.device, deadline: float) -> Outcome | None:
-    preset, side, batch, cbase, cuda_graphs = configuration
+@contextlib.contextmanager
+def _warmed_up(
+    configuration: Configuration, device: torch.device, **more: Any
+) -> Iterator[tuple[Trainer, Callable[[], None]]]:
+    """A trainer that has run every phase, and so has built its kernels and let cuDNN choose; and its step."""
+    flags: dict[str, Any] = configuration._asdict() | more
+    side, preset = flags.pop("resolution"), flags.pop("preset")
     # With the blur gone, as it is for nearly all of a run.
-    flags: dict[str, Any] = {
-        "batch": batch,
-        "cbase": cbase,
-        "map_depth": 2,
-        "blur_init_sigma": 0,
-        "device": str(device),
-        "cuda_graphs": cuda_graphs,
-    }
-    options = options_for_shape(side, cfg=preset, **flags)
+    options = options_for_shape(side, cfg=preset, **flags, map_depth=2, blur_init_sigma=0, device=str(device))
+    dataset = Dataset("noise", [1, 3, side, side])
     gc.collect()
     with prepared_device(options) as device:
-        trainer = Trainer(options, Dataset("noise", [1, 3, side, side]), device)
+        trainer, batch = Trainer(options, dataset, device), configuration.batch
         reals = torch.rand(batch, 3, side, side, device=device) * 2 - 1, torch.zeros(batch, 0, device=device)
-        trainer.step(*reals)  # Runs every phase, so it builds every kernel and lets cuDNN choose.
-        if cuda_graphs:
-            trainer.iteration = 0
-            trainer.step(*reals)  # Records them.
-        if device.type == "cuda":
+        trainer.step(*reals)
+        yield trainer, lambda: trainer.step(*reals)
+
+
+def _train(
+    configuration: Configuration, device: torch.device, deadline: float, settings: dict[str, Any]
+) -> Outcome | None:
+    with _warmed_up(configuration, device, **settings) as (trainer, step):
+        device, is_replayed = trainer.device, bool(trainer.graphs and trainer.graphs.is_replaying)
+        if device.type == "cuda" and not is_replayed:  # A replay allocates nothing, so there the recording counts.
             torch.cuda.reset_peak_memory_stats(device)
         synchronize(device)
         start = time.perf_counter()
@@ -98,10 +103,11 @@ def _train(configuration: Configuration, device: torch.device, deadline: float) 
             for _ in range(_STEPS):
                 if time.monotonic() > deadline:
                     return None
-                trainer.step(*reals)
+                step()
         synchronize(device)
-        sec_per_kimg = 1000 * (time.perf_counter() - start) / (_STEPS * batch)
+        sec_per_kimg = 1000 * (time.perf_counter() - start) / (_STEPS * configuration.batch)
         peak = torch.cuda.max_memory_allocated(device) / 2**30 if device.type == "cuda" else 0.0
+        trainer.release_memory()
         with torch.no_grad():
             z, c = trainer.draw_inputs(trainer.micro_batch)
             is_finite = bool(trainer.D(trainer.G(z, c), c).isfinite().all())

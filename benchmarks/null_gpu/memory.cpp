@@ -116,6 +116,17 @@ cudaError_t cudaMemcpy(void* target, const void* source, size_t bytes, cudaMemcp
     return cudaMemcpyAsync(target, source, bytes, kind, nullptr);
 }
 
+// What another rank sends is not known here. The sender forgets it too, so that the ranks agree.
+int ncclBcast(void* tensor, size_t, int, int, void*, cudaStream_t stream) {
+    null_gpu_queue(stream);
+    const std::lock_guard guard(lock);
+    return forget_uploads(tensor, 1), 0;
+}
+
+int ncclBroadcast(const void*, void* tensor, size_t count, int type, int root, void* group, cudaStream_t stream) {
+    return ncclBcast(tensor, count, type, root, group, stream);
+}
+
 cudaError_t cudaMemsetAsync(void* target, int, size_t bytes, cudaStream_t stream) {
     null_gpu_queue(stream);
     const std::lock_guard guard(lock);

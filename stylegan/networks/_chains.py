@@ -95,7 +95,7 @@ def run_alias_free(
             break
         weight, styles, gains = operands(index + 1, x.shape[1])
         resampling = (layer.up_filter, layer.down_filter), layer.up_factor, layer.down_factor, layer.padding
-        x = _fused.filter_layer(x, factors, bias, *resampling, layer.conv_clamp, styles)
+        x = _fused.filter_layer(x, factors, bias, *resampling, math.sqrt(2), layer.conv_clamp, styles)
         if update_emas:
             norms = _fused.true_norms(x.detach(), styles.detach())
             layers[index + 1]._track_power(norms.square().sum() / x[:, : layer.out_channels].numel())

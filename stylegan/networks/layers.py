@@ -79,7 +79,9 @@ class FullyConnectedLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
             y = torch.addmm(bias, x, weight.T, beta=gain * self.bias_gain, alpha=gain * self.weight_gain)
             return y if self.activation == "linear" else F.leaky_relu(y, 0.2)
         # The gain goes on the input, which is far smaller than the weight.
-        y = F.linear(x * self.weight_gain, weight, bias if bias is None or self.bias_gain == 1 else bias * self.bias_gain)
+        y = F.linear(
+            x * self.weight_gain, weight, bias if bias is None or self.bias_gain == 1 else bias * self.bias_gain
+        )
         return y if self.activation == "linear" else bias_act(y, act=self.activation)
 
     def extra_repr(self) -> str:

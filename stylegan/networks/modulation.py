@@ -13,6 +13,8 @@ from torch_utils.ops import winograd
 from torch_utils.ops.conv2d_resample import conv2d_resample
 from torch_utils.ops.modulate import NOTHING, Finish, modulate
 
+_LEAST_FOR_PHASES = 2**16  # Elements of the input. With fewer, preparing the four weights takes too much of the time.
+
 
 class Geometry(NamedTuple):
     """The arguments of `conv2d_resample` after its two operands."""
@@ -79,7 +81,7 @@ def _in_one_pass(
         and weight.shape[2] == 3
         and f is not None
         and f.shape == (4, 4)
-        and x.numel() > weight.numel() // 2
+        and x.numel() > max(weight.numel() // 2, _LEAST_FOR_PHASES)
     ):
         return winograd.convolve(x, weight, padding, styles, gains, finish, _phases(geometry, weight.dtype))
     return None

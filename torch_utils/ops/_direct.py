@@ -14,7 +14,7 @@ from torch_utils.kernels.layout import is_channels_last
 from torch_utils.kernels.selfcheck import exact_noise
 
 # Beyond these, PyTorch's blocking for the caches wins. They were chosen on a Zen 5 with two cores.
-_MOST_PRODUCTS, _MOST_WEIGHTS = 2**24, 2**15
+_MOST_PRODUCTS, _MOST_WEIGHTS = 2**25, 2**15
 
 
 def suits(images: Tensor, weight: Tensor, pixels: int) -> bool:

@@ -41,7 +41,12 @@ def is_wanted() -> bool:
 def finish_layer(x: Tensor, gains: Tensor, finish: Finish, styles: Tensor | None) -> Tensor:
     """`styles * finish(x * gains)`, for gains and styles [N, C]. It follows a convolution of StyleGAN2."""
     count, _, height, width = x.shape
-    if is_wanted() and finish.can_fuse(count, height, width) and not kernels.is_differentiated(finish.noise):
+    if (
+        is_wanted()
+        and x.numel()
+        and finish.can_fuse(count, height, width)
+        and not kernels.is_differentiated(finish.noise)
+    ):
         operands = x, gains, finish.bias, finish.strength, styles
         learning = next((tensor for tensor in operands if tensor is not None and tensor.requires_grad), None)
         if kernels.use_native("modulate", x, learning, "cuda", _finish_trial, math.gcd(height * width, 8)):
@@ -60,16 +65,17 @@ def filter_layer(
     up: int,
     down: int,
     padding: Padding,
+    gain: float,
     clamp: float | None,
     styles: Tensor,
 ) -> Tensor:
     """`styles * filtered_lrelu(x * gains, ...)`, for gains and styles [N, C]. It follows a convolution of StyleGAN3."""
-    plans = _stages.plan(filters, up, down, padding, math.sqrt(2), False)
+    plans = _stages.plan(filters, up, down, padding, gain, False)
     learning = next((tensor for tensor in (gains, b, styles) if tensor.requires_grad), None)
     typical = _stages.typical(filters, plans)
     if is_wanted() and kernels.use_native("filtered_lrelu", x, learning, "cuda", _filter_trial, *typical):
         return _filtered(x, gains, b, styles, filters, plans, 0.2, math.inf if clamp is None else float(clamp))
-    return modulate(filtered_lrelu(modulate(x, gains), *filters, b, up, down, padding, clamp=clamp), styles)
+    return modulate(filtered_lrelu(modulate(x, gains), *filters, b, up, down, padding, gain, clamp=clamp), styles)
 
 
 def true_norms(result: Tensor, styles: Tensor) -> Tensor:

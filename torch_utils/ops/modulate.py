@@ -91,19 +91,51 @@ class _Modulate(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         y, x, scale, noise, strength = ctx.saved_tensors
         _, _, for_noise, for_strength, for_bias, _ = ctx.needs_input_grad
+        dnoise = None
         if not (torch.is_grad_enabled() or for_noise):
             dx, sums = registry.modulate_gradient(dy, y, x, scale, noise, *ctx.curve)
-            dstrength = sums[:, 1].sum().reshape(strength.shape) if for_strength else None
-            return dx, sums[:, 0], None, dstrength, sums[:, 2].sum(0) if for_bias else None, None
+            dscale, dstrength, db = sums.unbind(1)
+        else:  # The same in two steps, which can be differentiated again.
+            d = dy if y is None else Slopes.apply(dy, y if ctx.curve[0] != 1 else y.detach(), ctx.curve)
+            dx, dscale, dstrength, db = _ScaleAndSum.apply(d, x, scale, None if for_noise else noise)
+            if for_noise:
+                across = d.sum(1, keepdim=True, dtype=real(d.dtype))
+                dnoise = (across if strength is None else across * strength).sum_to_size(noise.shape)
+                dstrength = across * noise
+        dstrength = dstrength.sum().reshape(strength.shape) if for_strength else None
+        return dx, dscale, dnoise, dstrength, db.sum(0) if for_bias else None, None
 
-        # The same in steps, which can be differentiated again.
-        d = dy if y is None else Slopes.apply(dy, y if ctx.curve[0] != 1 else y.detach(), ctx.curve)
-        dnoise = dstrength = None
-        if for_noise or for_strength:
-            across = d.sum(1, keepdim=True, dtype=real(d.dtype))
-            dnoise = (across if strength is None else across * strength).sum_to_size(noise.shape) if for_noise else None
-            dstrength = (across * noise).sum().reshape(strength.shape) if for_strength else None
-        db = d.sum((0, 2, 3), dtype=real(d.dtype)) if for_bias else None
-        # Only the layout of x has been through the self-check.
-        dx = _Modulate.apply(d.contiguous(memory_format=memory_format(x)), scale, None, None, None, _IDENTITY)
-        return dx, (d * x).sum((2, 3), dtype=real(d.dtype)), dnoise, dstrength, db, None
+
+class _ScaleAndSum(torch.autograd.Function):
+    """`d * scale`, and each plane's sums of `d * x`, `d * noise` and `d`, in one pass and in the layout of `x`."""
+
+    @staticmethod
+    def forward(ctx: Any, d: Tensor, x: Tensor, scale: Tensor, noise: Tensor | None) -> tuple[Tensor, ...]:
+        scaled, sums = registry.modulate_gradient(d, None, x, scale, noise, *_IDENTITY)
+        ctx.save_for_backward(d, x, scale, noise)
+        ctx.set_materialize_grads(False)
+        return scaled, *sums.unbind(1)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        d, x, scale, noise = ctx.saved_tensors
+        of_scaled, of_products, of_noise_products, of_sums = grads
+        d = d.contiguous(memory_format=memory_format(x))  # Only that layout has been through the self-check.
+        terms, dx, dscale = [], None, None
+        if of_scaled is not None:
+            term, dscale, _, _ = _ScaleAndSum.apply(of_scaled, d, scale, None)
+            terms.append(term)
+        if of_products is not None:
+            terms.append(_scaled(x, of_products))
+            dx = _scaled(d, of_products)
+        if of_noise_products is not None and noise is not None:
+            terms.append((of_noise_products[:, :, None, None] * noise).to(d.dtype))
+        if of_sums is not None:
+            terms.append(of_sums[:, :, None, None].to(d.dtype).expand_as(d))
+        return sum(terms[1:], terms[0]) if terms else None, dx, dscale, None
+
+
+def _scaled(x: Tensor, scale: Tensor) -> Tensor:
+    if kernels.is_differentiated(x, scale):
+        return _Modulate.apply(x, scale, None, None, None, _IDENTITY)
+    return registry.modulate(x, scale, None, None, None, None, *_IDENTITY)

@@ -82,17 +82,16 @@ struct Threads {
     template <class Body>
     int32_t parallel_for(int64_t total, int64_t grain, Body body) const {
         const int64_t parts = std::min(count, (total + grain - 1) / grain);
+        // Every way runs this one copy of the body. Inlined copies might round differently from each other.
+        const volatile Work work = [](int64_t begin, int64_t end, void* body) { (*static_cast<Body*>(body))(begin, end); };
         if (parts <= 1) {
-            if (total > 0) body(0, total);
+            if (total > 0) work(0, total, &body);
             return 0;
         }
-        if (pool) {
-            Work work = [](int64_t begin, int64_t end, void* context) { (*static_cast<Body*>(context))(begin, end); };
-            return pool(0, total, grain, work, &body);
-        }
+        if (pool) return pool(0, total, grain, work, &body);
         std::vector<std::thread> helpers;
-        for (int64_t i = 1; i < parts; ++i) helpers.emplace_back(body, total * i / parts, total * (i + 1) / parts);
-        body(0, total / parts);
+        for (int64_t i = 1; i < parts; ++i) helpers.emplace_back(Work(work), total * i / parts, total * (i + 1) / parts, &body);
+        work(0, total / parts, &body);
         for (auto& helper : helpers) helper.join();
         return 0;
     }

@@ -33,10 +33,18 @@ public:
           columns(columns),
           depth(rows.taps.size() * columns.taps.size() * x.channels),
           pixels(x.count * rows.length * columns.length),
-          x_(x) {}
+          x_(x),
+          zeros_(x.channels) {}
 
     Patch operator[](int64_t pixel) const {
         return {pixel / columns.length / rows.length, pixel / columns.length % rows.length, pixel % columns.length};
+    }
+
+    // The pixel after this one, found without dividing.
+    void advance(Patch& pixel) const {
+        if (++pixel.left < columns.length) return;
+        pixel.left = 0;
+        if (++pixel.top == rows.length) pixel.top = 0, ++pixel.image;
     }
 
     // Writes the `depth` inputs of one output pixel.
@@ -46,10 +54,8 @@ public:
             for (const int64_t across : columns.offsets) {
                 const int64_t y = pixel.top * rows.in_step + down, x = pixel.left * columns.in_step + across;
                 const bool is_inside = y >= 0 && y < x_.height && x >= 0 && x < x_.width;
-                const Stored* const source = x_.at(pixel.image, y, x);
-                for_vectors(channels, [&](int64_t c, int64_t lanes) {
-                    store(target + c, is_inside ? load(source + c, lanes) : Vector{}, lanes);
-                });
+                const Stored* const source = is_inside ? x_.at(pixel.image, y, x) : zeros_.data();
+                for_vectors(channels, [&](int64_t c, int64_t lanes) { store(target + c, load(source + c, lanes), lanes); });
                 target += channels;
             }
     }
@@ -68,6 +74,7 @@ public:
 
 private:
     const Images x_;
+    const std::vector<Stored> zeros_;
 };
 
 constexpr int64_t kGrain = 1 << 20;  // Multiply-adds that make it worth waking another thread.
@@ -81,14 +88,14 @@ int32_t apply(const Threads& threads, const Gather& gather, const Weights& weigh
             reinterpret_cast<Real*>(&weights[output / kLanes * depth + k])[output % kLanes] =
                 taps[output * weight.count_stride];
     });
-    const int64_t grain = divide_up(kGrain, kRows * kLanes * panels * std::max<int64_t>(depth, 1));
+    const int64_t grain = divide_up(kGrain, kRows * kLanes * panels * (depth + kLanes));
     return threads.parallel_for(divide_up(gather.pixels, kRows), grain, [&](int64_t begin, int64_t end) {
         std::vector<Real> inputs(kRows * depth);
+        Patch pixel = gather[begin * kRows];
         for (int64_t first = begin * kRows; first < end * kRows; first += kRows) {
             const int64_t count = std::min<int64_t>(kRows, gather.pixels - first);
             Stored* targets[kRows];
-            for (int64_t i = 0; i < count; ++i) {
-                const Patch pixel = gather[first + i];
+            for (int64_t i = 0; i < count; ++i, gather.advance(pixel)) {
                 gather.read(pixel, inputs.data() + i * depth);
                 targets[i] = y.at(pixel.image, pixel.top * gather.rows.out_step + gather.rows.out_start,
                                   pixel.left * gather.columns.out_step + gather.columns.out_start);
@@ -141,10 +148,10 @@ EXPORT int32_t direct_weight(const Threads*, const Images* x, const Weights* wei
     const int64_t outputs = y->channels, panels = divide_up(outputs, kLanes), rows = divide_up(gather.depth, kRows) * kRows;
     std::vector<Real> inputs(kChunk * rows);
     std::vector<Pixel> gradients(kChunk * panels), sums(panels * rows);
+    Patch pixel{};
     for (int64_t first = 0; first < gather.pixels; first += kChunk) {
         const int64_t count = std::min(kChunk, gather.pixels - first);
-        for (int64_t i = 0; i < count; ++i) {
-            const Patch pixel = gather[first + i];
+        for (int64_t i = 0; i < count; ++i, gather.advance(pixel)) {
             gather.read(pixel, &inputs[i * rows]);
             const Stored* const source = y->at(pixel.image, pixel.top, pixel.left);
             Real* const target = reinterpret_cast<Real*>(&gradients[i * panels]);
