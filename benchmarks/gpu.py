@@ -87,9 +87,8 @@ class Session:
                 with kernels.portable():
                     expected = trainer.G_ema.cpu()(z.cpu(), c.cpu(), noise_mode="const")
             is_close = bool((got - expected).abs().max() <= 0.02 * expected.abs().max())
-            click.echo(
-                f"{preset}: replays equal ordinary steps: {_yes(is_replaying)}. Pictures equal the CPU's: {_yes(is_close)}"
-            )
+            click.echo(f"{preset}: do replays equal ordinary steps? {_yes(is_replaying)}")
+            click.echo(f"{preset}: do pictures equal the CPU's? {_yes(is_close)}")
             is_sound = is_sound and is_replaying and is_close
         return is_sound
 
@@ -119,8 +118,8 @@ class Session:
             key = configuration.preset, configuration.resolution
             (v100, a100), memory = PUBLISHED.get(key, ("", "")), THEIR_MEMORY.get(key, "")
             if isinstance(outcome := self._try(configuration, VARIANTS[0], deadline), Outcome):
-                cells = f"{outcome.batch} | {outcome.sec_per_kimg:.1f} | {v100} | {a100} | {outcome.peak_gib:.1f} | {memory}"
-                cells += f" | {outcome.waits}{'' if outcome.is_finite else ', and NOT FINITE'}"
+                cells = f"{outcome.batch} | {outcome.sec_per_kimg:.1f} | {v100} | {a100} | {outcome.peak_gib:.1f}"
+                cells += f" | {memory} | {outcome.waits}{'' if outcome.is_finite else ', and NOT FINITE'}"
                 is_sound = is_sound and outcome.is_finite and not outcome.waits
             else:
                 cells = f"{outcome} | | {v100} | {a100} | | {memory} |"

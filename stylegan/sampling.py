@@ -79,7 +79,7 @@ def can_move(G: Any) -> bool:
 def batch_size(G: Any, device: torch.device | None = None) -> int:
     """Images per call: enough to hide its overhead, few enough for the feature maps to fit in a GPU's free memory."""
     device = device or next(G.parameters()).device
-    if device.type == "cuda" and (count := images_at_once(G, device)):
+    if device.type == "cuda" and isinstance(G, torch.nn.Module) and (count := images_at_once(G, device)):
         return count
     side = G.img_resolution * (2 if can_move(G) else 1)  # StyleGAN3 has many more maps near the full size.
     return min(max(((256 if device.type == "cpu" else 1024) // side) ** 2, 1), 32)

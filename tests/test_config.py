@@ -97,8 +97,9 @@ def test_every_preset_needs_only_data(preset):
 
 def test_batch_and_gamma_follow_the_resolution_and_are_printed():
     output = succeed("train", "-n", "--data=datasets/rgb256.zip", "--cfg=stylegan3-t")
-    assert re.search(r"Batch size: +16 \(chosen for 256 px", output)
-    assert re.search(r"R1 gamma: +4 \(chosen for 256 px", output)
+    assert re.search(r"Batch size: +32 \(chosen as in the paper", output)
+    assert re.search(r"R1 gamma: +2 \(chosen for 256 px", output)
+    assert re.search(r"Batch size: +16 \(chosen for 256 px", succeed("train", "-n", "--data=datasets/rgb256.zip"))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Shortcuts that change how the networks compute: they give the plain results, and step aside when they could be seen."""
+"""Shortcuts in how the networks compute. They give the plain results, and step aside when they could be seen."""
 
 import functools
 
@@ -8,6 +8,7 @@ from conformance import error
 from helpers import operators_run
 from test_winograd import wide_networks
 from torch.nn.modules.module import register_module_forward_hook
+from torch.utils.checkpoint import checkpoint
 from twins import noise
 
 import stylegan
@@ -165,3 +166,27 @@ def test_augmenting_in_turns_changes_nothing(monkeypatch):
     expected = warped()
     monkeypatch.setattr(geometry, "_MOST_FINE_SAMPLES", 1)
     assert torch.equal(warped(), expected)
+
+
+@families
+def test_large_styles_survive_autocast_and_half_precision_weights(family):
+    G, z = generator(family, clamp=256).float(), noise((3, 8))
+    for layer in G.modules():
+        if isinstance(layer, family.SynthesisLayer) and not getattr(layer, "is_torgb", False):
+            layer.affine.bias.data += 30 if family is stylegan3 else 3
+    expected = G(z, None, noise_mode="const")
+    with torch.autocast("cpu", torch.float16):
+        assert error(G(z, None, noise_mode="const"), expected) < 0.03
+    assert error(G.half()(z, None, noise_mode="const"), expected) < 0.03
+
+
+def test_path_length_works_through_gradient_checkpointing():
+    def gradients(checkpointed):
+        G = generator_from_seed(stylegan2)
+        if checkpointed:
+            G.synthesis.b16.forward = functools.partial(checkpoint, G.synthesis.b16.forward, use_reentrant=False)
+        loss = StyleGAN2Loss("cpu", G, None, pl_weight=2)
+        loss.accumulate_gradients("Greg", None, None, noise((4, 8)).double(), torch.zeros(4, 0), 1, 0)
+        return [parameter.grad for parameter in G.parameters() if parameter.grad is not None]
+
+    assert max(map(error, gradients(True), gradients(False))) < 1e-9

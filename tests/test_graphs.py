@@ -6,6 +6,7 @@
 import contextlib
 import random
 
+import numpy as np
 import pytest
 import torch
 from helpers import fail
@@ -73,6 +74,9 @@ class Recorder:
     def __init__(self, device):
         pass
 
+    def check_usable(self, reason):
+        pass
+
     @contextlib.contextmanager
     def recording(self, pool):
         with switched_off("direct_calls"), Graph() as graph:
@@ -131,19 +135,26 @@ def test_replayed_steps_equal_ordinary_ones(stand_in, preset, flags, replays, ca
 class Moody(Discriminator):
     def __init__(self, habit, **shapes):
         super().__init__(**shapes, channel_max=4)
-        self.habit, self.calls = habit, 0
+        self.habit, self.calls, self.generator = habit, 0, np.random.default_rng(0)
 
     def forward(self, img, c):
         scores = super().forward(img, c)
         if self.habit == "counts":
             self.calls += 1
             return scores + self.calls
+        if self.habit == "has a generator":
+            return scores + self.generator.random() / 1000
         return scores * (scores.max().item() if self.habit == "reads" else random.random())
 
 
 def add_hook(trainer):
     if trainer.iteration == 0:
         trainer.D.b8.register_forward_hook(lambda *_: None)
+
+
+def move_a_weight(trainer):
+    if trainer.iteration == 2:
+        trainer.D.b4.fc.weight.data = trainer.D.b4.fc.weight.data / 2
 
 
 def change_gamma(trainer):
@@ -157,6 +168,8 @@ def change_gamma(trainer):
         ({"d_class": "test_graphs.Moody", "d_args": {"habit": "reads"}}, "operation not permitted"),
         ({"d_class": "test_graphs.Moody", "d_args": {"habit": "counts"}}, "keeps state"),
         ({"d_class": "test_graphs.Moody", "d_args": {"habit": "draws"}}, "draws random numbers"),
+        ({"d_class": "test_graphs.Moody", "d_args": {"habit": "has a generator"}}, "draws random numbers"),
+        ({"meddle": move_a_weight}, "changed between two steps"),
         ({"meddle": add_hook}, "has hooks"),
         ({"meddle": change_gamma}, "changed between two steps"),
     ],
@@ -181,6 +194,14 @@ def test_a_replay_that_differs_is_never_used(stand_in, lost, monkeypatch, capsys
     monkeypatch.setattr(Graph, "replay", lossy)
     assert_same_course("stylegan2", steps=2)
     assert capsys.readouterr().err.count("gave other values than an ordinary step") == 1
+
+
+def test_steps_that_follow_no_seed_are_not_recorded(stand_in, monkeypatch, capsys):
+    hidden, forward = random.Random(0), Discriminator.forward
+    monkeypatch.setattr(Discriminator, "forward", lambda D, *inputs, **named: forward(D, *inputs) * hidden.random())
+    train("stylegan2", steps=2, cuda_graphs=True)
+    assert capsys.readouterr().err.count("two ordinary steps from the same state differ") == 1
+    assert Graph.replays == 0
 
 
 def test_the_flag_needs_a_gpu(tmp_path):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from twins import CHECKS, assert_same, chain, derivatives, eighths, noise
+from twins import CHECKS, assert_same, chain, derivatives, eighths, fused_filter, fused_operands, noise
 
 from torch_utils.kernels.cpu import library
 from torch_utils.ops import conv2d_gradfix
@@ -33,6 +33,13 @@ def test_filters_of_low_rank(rank, dtype):
     for up, down in ((1, 2), (2, 1), (3, 2)):
         op = functools.partial(upfirdn2d, f=f, up=up, down=down, padding=[7, 3, 14, 2])
         assert_same(op, [noise((1, 17, 21, 90))], dtype, "channels_last", "contiguous")
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize(("up_taps", "down_taps", "up"), [((12,), (12,), 2), ((24,), (12, 12), 4)])
+def test_fused_sums_count_every_sample_once(up_taps, down_taps, up, layout):
+    op = fused_filter(up_taps, down_taps, up, 2, [9, 8, 9, 8], 41.337)  # Many samples pass this clamp.
+    assert_same(op, fused_operands((2, 17, 70, 140)), torch.float32, layout, layout)
 
 
 def test_a_filter_that_is_nearly_of_low_rank_keeps_its_remainder():

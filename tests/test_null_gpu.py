@@ -142,7 +142,7 @@ def test_a_network_that_cannot_be_recorded_takes_ordinary_steps():
         flags = {**SMALL, "d_class": "test_null_gpu.Unruly", "d_args": {"habit": habit}}
         with notes() as said, training("stylegan2", 16, **flags) as (trainer, steps):
             with (
-                mock.patch("training.graphs._agrees", lambda *_: False)
+                mock.patch("training.graphs._agrees", return_value=False)
                 if habit == "differs"
                 else contextlib.nullcontext()
             ):
@@ -164,7 +164,7 @@ def test_a_network_that_cannot_be_recorded_takes_ordinary_steps():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("megabytes", "preset", "side", "expected"),
-    [(12000, "stylegan3-t", 256, 16), (15000, "stylegan3-r", 1024, 4), (81000, "stylegan3-t", 1024, 32)],
+    [(12000, "stylegan3-t", 256, 16), (15000, "stylegan3-r", 1024, 4), (81000, "stylegan3-t", 1024, 16)],
 )
 def test_defaults_fit_the_card(megabytes, preset, side, expected):
     succeed("-c", f"import test_null_gpu as t; t.fits({preset!r}, {side}, {expected})", card=Card(megabytes))
@@ -185,7 +185,7 @@ def test_under_wsl_a_card_that_would_spill_runs_out_of_memory_instead():
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     with (
-        mock.patch.object(platform, "release", lambda: "5.15.167.4-microsoft-standard-WSL2"),
+        mock.patch.object(platform, "release", return_value="5.15.167.4-microsoft-standard-WSL2"),
         notes() as said,
         training("stylegan2", 256, batch=16, cbase=16384) as (trainer, steps),
     ):

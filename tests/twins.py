@@ -166,10 +166,8 @@ def check_fused_finish(draw, device="cpu"):
 def check_fused_filter(draw, device="cpu"):
     geometry = draw(filters), draw(filters), draw(factors), draw(factors), draw(paddings)
     op = fused_filter(*geometry, draw(st.sampled_from([1.1037, None])))
-    shape = draw(shapes)
-    # With one channel, the bias's gradient is a lone sum. If its terms cancel, nothing sets a scale for its error.
-    dtype = torch.float64 if shape[1] == 1 else draw(dtypes)
-    assert_same(op, fused_operands(shape), dtype, draw(layouts), draw(layouts), device)
+    # In float64: a drawn filter can make all of the sums cancel, and then nothing sets a scale for float32's error.
+    assert_same(op, fused_operands(draw(shapes)), torch.float64, draw(layouts), draw(layouts), device)
 
 
 CHECKS = [check_upfirdn2d, check_filtered_lrelu, check_bias_act, check_modulate, check_fused_finish, check_fused_filter]

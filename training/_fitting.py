@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from stylegan.data.dataset import Dataset
-from stylegan.devices import free_memory, is_out_of_memory
+from stylegan.devices import _MOST_ELEMENTS, free_memory, is_out_of_memory
 from stylegan.networks.discriminator import MinibatchStdLayer, fitting_group
 from torch_utils import distributed, training_stats
 from training.options import TrainingOptions
@@ -37,19 +37,20 @@ def fit_micro_batch(options: TrainingOptions, dataset: Dataset, device: torch.de
 
 
 def largest_that_fits(sizes: Sequence[int], room: float, need: Callable[[int], float]) -> int:
-    """The largest of the ascending `sizes` that is known to fit in `room`, or else the first.
+    """The largest of the ascending `sizes` that has been seen to fit in `room`, or else the first.
 
-    A pass needs some memory for any batch, and some for each image. So scaling up what a smaller batch has needed never
+    A pass needs some memory for any batch, and some for each image. So scaling up what a smaller batch has needed rarely
     gives too little. Each trial is as large as that bound allows, and then gives a tighter one.
     """
-    size = sizes[0]
-    while size < sizes[-1]:
-        per_image = need(size) / size
-        larger = [other for other in sizes if other > size and other * per_image <= room]
-        if not larger:
-            break
-        size = larger[-1]
-    return size
+    best, candidates = sizes[0], list(sizes[1:])
+    per_image = need(best) / best if candidates else math.inf
+    while allowed := [size for size in candidates if size > best and size * per_image <= room]:
+        size = allowed[-1]
+        if (needed := need(size)) <= room:
+            best, per_image = size, needed / size
+        else:  # cuDNN's workspace follows no rule.
+            candidates = allowed[:-1]
+    return best
 
 
 def _fit(options: TrainingOptions, dataset: Dataset, device: torch.device) -> int:
@@ -60,7 +61,12 @@ def _fit(options: TrainingOptions, dataset: Dataset, device: torch.device) -> in
         torch.cuda.empty_cache()
         taken = torch.cuda.memory_reserved(device)
         room = (1 - SPARE) * (taken + free_memory(device)) - taken - _COPIES_OF_THE_WEIGHTS * weights
-        return largest_that_fits(sizes, room, lambda size: _peak_for(trainer, size) - taken)
+
+        def share_of_the_limits(size: int) -> float:
+            peak, elements = _trial(trainer, size)
+            return max((peak - taken) / max(room, 1), elements / _MOST_ELEMENTS)
+
+        return largest_that_fits(sizes, 1, share_of_the_limits)
 
     # Running out of main memory kills a process instead of raising, so the trial has a single image.
     neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", options.num_gpus))
@@ -70,7 +76,7 @@ def _fit(options: TrainingOptions, dataset: Dataset, device: torch.device) -> in
 
 
 def _whole_groups(trainer: Trainer) -> list[int]:
-    """The sizes that divide a rank's share of the batch, and leave the groups of D's minibatch-std layer as they are."""
+    """The sizes that divide a rank's share of the batch, and keep the size of D's minibatch-std groups."""
     share, stated = trainer.options.batch_per_rank, trainer.options.batch_gpu
     layer = next((module for module in trainer.D.modules() if isinstance(module, MinibatchStdLayer)), None)
     sizes = [size for size in range(1, share + 1) if share % size == 0]
@@ -89,18 +95,29 @@ def _run_phases(trainer: Trainer, size: int, after_each: Callable[[], None] = la
         after_each()
 
 
-def _peak_for(trainer: Trainer, size: int) -> float:
-    """CUDA graphs lose little in gaps between tensors. Ordinary steps lose more, so for them the gaps count."""
+def _trial(trainer: Trainer, size: int) -> tuple[float, int]:
+    """The peak of memory, and the most elements in a feature map.
+
+    CUDA graphs lose little in gaps between tensors. Ordinary steps lose more, so for them the gaps count.
+    """
+    elements = [0]
+
+    def note(tensor: Tensor) -> Tensor:
+        elements.append(tensor.numel())
+        return tensor.detach()
+
     try:
         for _ in range(2):  # The first time, cuDNN tries its algorithms in whatever memory there is.
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats(trainer.device)
-            _run_phases(trainer, size)
+            with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+                _run_phases(trainer, size)
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
-        return math.inf
-    return (torch.cuda.max_memory_allocated if trainer.graphs else torch.cuda.max_memory_reserved)(trainer.device)
+        return math.inf, 0
+    peak = torch.cuda.max_memory_allocated if trainer.graphs else torch.cuda.max_memory_reserved
+    return peak(trainer.device), max(elements)
 
 
 def _estimate_for_one_image(trainer: Trainer) -> int:
@@ -109,7 +126,7 @@ def _estimate_for_one_image(trainer: Trainer) -> int:
     totals = []
 
     def note(tensor: Tensor) -> Tensor:
-        if tensor.ndim == 4 and len(tensor) == 1 or not tensor.is_floating_point():
+        if (tensor.ndim == 4 and len(tensor) == 1) or not tensor.is_floating_point():
             kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor.detach()
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dnnlib.errors import first_line
+from dnnlib.errors import UserError, first_line
 from dnnlib.notices import notify
 from stylegan.devices import is_out_of_memory
 from torch_utils import training_stats
@@ -27,6 +27,7 @@ Accumulate = Callable[[Phase, Inputs], None]
 _MOST_COMPARED = 2**20  # Of a phase's gradients. They are taken at even steps.
 # Atomic additions make even two ordinary passes differ. A replay may differ a few times as much, plus this share.
 _NOISE_FACTOR, _TOLERANCE = 4, 0.01
+_MOST_NOISE = 0.05  # If two ordinary passes differ by a larger share, something in them follows no seed.
 
 
 class _Unrecordable(Exception):
@@ -98,6 +99,7 @@ class PhaseGraphs:
         except RuntimeError as error:
             self._has_lacked_memory = is_out_of_memory(error)
             reason = "they do not fit in memory" if self._has_lacked_memory else f"of this error: {first_line(error)}"
+        self._recorder.check_usable(reason)
         untouched.restore()
         self._give_up(reason)
 
@@ -116,7 +118,7 @@ class PhaseGraphs:
             training_stats.report(name, values)
 
     def clear(self) -> None:
-        """Free the graphs' memory. Call this too when shapes or addresses have changed. They are then recorded again."""
+        """Free the graphs, so that they are recorded again. Call this when shapes or addresses have changed."""
         self._recordings, self._inputs, self._host_state = {}, (), None
 
     def retry_with_less(self) -> None:
@@ -159,6 +161,8 @@ class _Stage:
             second = [self._sample(phase) for phase in self._phases]
         if host_state.has_changed() or host_state.has_drawn():
             raise _Unrecordable("a network keeps state or draws random numbers in Python, which a replay would not do")
+        if not all(map(_is_repeatable, itertools.chain(*first), itertools.chain(*second))):
+            raise _Unrecordable("two ordinary steps from the same state differ, so a replay cannot be checked")
 
         recordings: dict[str, tuple[Any, _Outputs]] = {}
         for phase, expected, repeated in zip(self._phases, first, second, strict=True):
@@ -175,7 +179,7 @@ class _Stage:
         return recordings
 
     def _needed_for_updates(self) -> int:
-        """Numbers that steps keep outside the graphs: two copies of the gradients, and moments that Adam has yet to make."""
+        """How many numbers steps need outside the graphs: the gradients twice, and moments that Adam still lacks."""
         unborn = {phase.optimizer: phase.parameters for phase in self._phases if not phase.optimizer.state}
         return 2 * (len(self._gradients) + sum(p.numel() for parameters in unborn.values() for p in parameters))
 
@@ -206,12 +210,15 @@ def _sample_of(outputs: _Outputs, updated: list[Tensor]) -> list[Tensor]:
     flat = outputs.flat_gradients
     reports = [values for name, values in outputs.reports.items() if "/signs/" not in name]
     groups = [flat[:: len(flat) // _MOST_COMPARED + 1]], reports, updated
-    return [torch.cat([flat.new_zeros(1), *(tensor.flatten() for tensor in group)]) for group in groups]
+    vectors = (torch.cat([flat.new_zeros(1), *(tensor.flatten() for tensor in group)]) for group in groups)
+    return [vector.nan_to_num_(0, 0, 0) for vector in vectors]  # Half precision overflows now and then, in any pass.
+
+
+def _is_repeatable(expected: Tensor, repeated: Tensor) -> bool:
+    return bool((repeated - expected).norm() <= _MOST_NOISE * expected.norm())
 
 
 def _agrees(got: Tensor, expected: Tensor, repeated: Tensor) -> bool:
-    """What is not finite counts as zero. Half precision overflows now and then, in a replay as in any pass."""
-    got, expected, repeated = (vector.nan_to_num(0, 0, 0) for vector in (got, expected, repeated))
     allowed = _NOISE_FACTOR * (repeated - expected).norm() + _TOLERANCE * expected.norm()
     return bool((got - expected).norm() <= allowed)
 
@@ -233,6 +240,18 @@ class _Recorder:
         finally:
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
+
+    def check_usable(self, reason: str) -> None:
+        """Older releases of PyTorch leave their random generator and their allocator unusable if a recording fails."""
+        try:
+            with torch.random.fork_rng([self._stream.device]):
+                torch.rand(1, device=self._stream.device)
+            torch.cuda.empty_cache()
+        except RuntimeError as error:
+            raise UserError(
+                f"Cannot record a step as a CUDA graph, because {reason.rstrip('.')}. PyTorch {torch.__version__} "
+                "cannot go on after that. Run the command again with --cuda-graphs=0."
+            ) from error
 
     @contextlib.contextmanager
     def refusing_waits(self) -> Iterator[None]:
@@ -263,7 +282,7 @@ class _Recorder:
         # The data loader's thread goes on pinning memory meanwhile, and NCCL's goes on watching its events.
         with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
             if pool is None:
-                # The graphs' memory cannot be given back and cut anew. If it starts as one piece, freed neighbours join,
-                # and far less is lost in gaps. The piece is freed at once, and stays with the graphs.
+                # The graphs' memory cannot be given back and cut anew. If it starts as one piece, freed neighbours
+                # join, and far less is lost in gaps. The piece is freed at once, and stays with the graphs.
                 torch.empty(self._needed_bytes, dtype=torch.uint8, device=self._stream.device)
             yield graph

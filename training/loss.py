@@ -79,7 +79,10 @@ class StyleGAN2Loss(Loss):
                 fakes, _ = self.run_G(gen_z, gen_c)
                 descend(report("Loss/G/loss", F.softplus(-self._score("fake", fakes, gen_c, sigma))))
             if regularise and self.pl_weight:
-                descend(report("Loss/G/reg", self.pl_weight * self._path_length_penalty(gen_z, gen_c)))
+                # Second derivatives of fused layers would first have to recover what those do not keep. The backward
+                # passes are inside the block too, since gradient checkpointing runs layers again there.
+                with _optimisations.switched_off("fusion"):
+                    descend(report("Loss/G/reg", self.pl_weight * self._path_length_penalty(gen_z, gen_c)))
             return
 
         if main:
@@ -180,10 +183,7 @@ class StyleGAN2Loss(Loss):
     def _path_length_penalty(self, z: Tensor, c: Tensor) -> Tensor:
         """The squared deviation of |J^T y| from its running mean (Eq. 4), on a part of the batch."""
         count = max(len(z) // self.pl_batch_shrink, 1)
-        with _optimisations.switched_off(
-            "fusion"
-        ):  # Its second derivatives would first have to recover what it does not keep.
-            images, ws = self.run_G(z[:count], c[:count], needs_slopes=True)
+        images, ws = self.run_G(z[:count], c[:count], needs_slopes=True)
         direction = torch.randn_like(images) / math.sqrt(math.prod(images.shape[2:]))
         with no_weight_gradients(self.pl_no_weight_grad):
             (pulled_back,) = torch.autograd.grad(images, ws, direction, create_graph=True)

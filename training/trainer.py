@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from dnnlib.errors import UserError
+from dnnlib.errors import UserError, first_line
 from dnnlib.names import construct_class_by_name, import_from_working_directory
 from dnnlib.notices import notify, notify_once
 from stylegan.data.dataset import Dataset
@@ -64,6 +64,7 @@ class Trainer:
         self, options: TrainingOptions, dataset: Dataset, device: torch.device, will_be_restored: bool = False
     ) -> None:
         self.options, self.dataset, self.device = options, dataset, device
+        self._last_shortage = ""  # cuDNN has the same words for other faults, so the user may need to see them.
         self.iteration, self.nimg = 0, round(1000 * options.resume_kimg)
         self.micro_batch = options.batch_gpu  # Images taken at once. Any number gives the gradient the same scale.
         torch.manual_seed(options.random_seed * options.num_gpus + options.rank)
@@ -185,6 +186,7 @@ class Trainer:
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
+            self._last_shortage = first_line(error)
             return None
         return torch.cat(losses).sum()
 
@@ -206,7 +208,7 @@ class Trainer:
         if self.micro_batch == 1:
             raise OutOfMemory(
                 f"Out of memory in {phase.name}, even with one image at a time. Close other programs that use the "
-                "device, or start again with a lower --resolution or --cbase."
+                f"device, or start again with a lower --resolution or --cbase. PyTorch said: {self._last_shortage[:200]}"
             )
         self.micro_batch = (self.micro_batch + 1) // 2
         if self.graphs:
@@ -227,7 +229,7 @@ class Trainer:
             self._set_random_state(random)
 
     def release_memory(self) -> None:
-        """Give back what CUDA graphs hold between steps, before other work needs it. The next step records them again."""
+        """Give back what CUDA graphs hold between steps, for other work. The next step records them again."""
         if self.graphs:
             self.graphs.clear()
 

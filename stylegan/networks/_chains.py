@@ -33,8 +33,14 @@ def can_chain(layers: Sequence[nn.Module], forward: Callable[..., Tensor], x: Te
 
 
 def is_worthwhile(layer: Any, x: Tensor, w: Tensor) -> bool:
-    """On a CPU and without gradients it is not: there the convolution itself does all the modulation."""
-    return _fused.is_wanted() and (not x.is_cpu or kernels.is_differentiated(x, w, layer.weight))
+    """On a CPU and without gradients it is not: there the convolution itself does all the modulation.
+
+    Under autocast, or with half-precision weights, only the plain layers keep every sum within range.
+    """
+    if not _fused.is_wanted() or torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+        return False
+    has_kernels = kernels.is_differentiated(x, w, layer.weight) if x.is_cpu else x.is_cuda or x.is_meta
+    return has_kernels and layer.weight.itemsize >= 4
 
 
 class Convolution(NamedTuple):
@@ -78,7 +84,8 @@ def run_alias_free(
     dtypes = [compute_dtype(layer.weight, layer.use_fp16 and not force_fp32) for layer in layers]
 
     def operands(index: int, inputs: int) -> tuple[Tensor, Tensor, Tensor]:
-        weight, styles, gains = in_range(*layers[index]._modulation(ws[index]), dtypes[index])
+        weight, styles, gains = layers[index]._modulation(ws[index])
+        weight, styles, gains = in_range(weight, styles, gains, dtypes[index])
         outputs = padded_width(weight.shape[0], x)
         return widened_weight(weight, outputs, inputs), widened(styles, inputs, 1), widened(gains, outputs, 1)
 

@@ -64,8 +64,8 @@ def compute_dtype(weight: Tensor, half: bool) -> torch.dtype:
     name = "fp16" if _setting == "auto" and weight.is_cuda else _setting
     if half and name == "bf16" and weight.is_cuda and _generation(weight) in range(1, 8):
         notify_once(
-            f"Warning: {torch.cuda.get_device_name(weight.device)} has no instructions for bfloat16, so --precision=bf16 "
-            "will be slow, or fail. --precision=auto uses float16 instead."
+            f"Warning: {torch.cuda.get_device_name(weight.device)} has no instructions for bfloat16, so "
+            "--precision=bf16 will be slow, or fail. --precision=auto uses float16 instead."
         )
     return _HALF_TYPES.get(name, weight.dtype) if half else weight.dtype
 

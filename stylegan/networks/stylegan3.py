@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from stylegan.networks import _chains, bands, generator, layers, mapping, sources
 from stylegan.networks.generator import check_noise_mode
 from stylegan.networks.layers import gaussian
-from stylegan.networks.modulation import Geometry, channel_energy, modulated
+from stylegan.networks.modulation import Geometry, channel_energy, demodulation, modulated
 from stylegan.networks.precision import as_features, compute_dtype
 from torch_utils.misc import assert_shape
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
@@ -39,19 +39,15 @@ def modulated_conv2d(
     Demodulation does not undo `input_gain`.
     """
     assert_shape(s, [x.shape[0], w.shape[1]])
-    gains = _demodulation(w, s) if demodulate else None
+    gains = None
+    if demodulate:
+        # Both factors are brought to unit mean square first (appendix D). The weight's share of that goes in the gains.
+        energy = channel_energy(w)
+        mean_square = energy.mean(1) / (w.shape[2] * w.shape[3])
+        s = s * torch.rsqrt(torch.mean(s * s))
+        gains = demodulation(energy / mean_square[:, None], s) * mean_square.rsqrt()
     geometry = Geometry(padding=padding if isinstance(padding, int) else np.flip(padding).tolist())
     return modulated(x, w, s if input_gain is None else s * input_gain, gains, geometry)
-
-
-def _demodulation(weight: Tensor, styles: Tensor) -> Tensor:
-    """Per-sample gains [N, O]. Appendix D first brings weights and styles to unit mean square.
-
-    Demodulation undoes that, so all that remains of it is that the guard against zero scales with both.
-    """
-    power = styles * styles
-    guarded = power.add(power.mean(), alpha=1e-8 / math.prod(weight.shape[1:]))
-    return F.linear(guarded, channel_energy(weight)).rsqrt()
 
 
 class FullyConnectedLayer(layers.FullyConnectedLayer, source=sources.STYLEGAN3):
@@ -229,7 +225,11 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN3):
         styles = self.affine(w)
         if self.is_torgb:
             return self.weight, styles, styles.new_full((len(w), self.out_channels), 1 / math.sqrt(self.in_channels))
-        return self.weight, styles, _demodulation(self.weight, styles)
+        # Demodulation undoes the normalising in `modulated_conv2d`. In float32, all that remains of it is that the
+        # guard against zero scales with the weights and the styles.
+        power = styles * styles
+        guarded = power.add(power.mean(), alpha=1e-8 / math.prod(self.weight.shape[1:]))
+        return self.weight, styles, F.linear(guarded, channel_energy(self.weight)).rsqrt()
 
     def _track_magnitude(self, x: Tensor) -> None:
         # Norms along the axis that is dense in memory take one pass, and no temporary of the image's size.

@@ -52,8 +52,8 @@ def _compare(case: Case) -> None:
             if not error <= tolerance:
                 raise KernelError(
                     f"The native {case.operator} kernel failed its self-check on {case.device}: its {name} in "
-                    f"{case.dtype} is off by {error.item():.2g}. The compiler or the driver may be at fault. Update them, and "
-                    "report this with the output of `stylegan doctor`."
+                    f"{case.dtype} is off by {error.item():.2g}. The compiler or the driver may be at fault. "
+                    "Update them, and report this with the output of `stylegan doctor`."
                 )
 
 

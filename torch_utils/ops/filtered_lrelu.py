@@ -9,7 +9,8 @@ from torch_utils.kernels.resampling import Padding, sides
 from torch_utils.kernels.selfcheck import exact_noise
 from torch_utils.ops import _stages, bias_act, upfirdn2d
 
-Filters, Plans = _stages.Filters, _stages.Plans
+Filters = _stages.Filters
+Plans = _stages.Plans
 
 
 def filtered_lrelu(

@@ -7,8 +7,12 @@ from metrics.catalogue import QUICK
 from training.config.settings import Settings
 
 
+def _takes_papers_batch(settings: Settings) -> bool:
+    return settings.generator != "stylegan2" and settings.edition == "stylegan3"
+
+
 def _images_per_device(settings: Settings, resolution: int) -> int:
-    if settings.generator != "stylegan2" and settings.edition == "stylegan3":
+    if _takes_papers_batch(settings):
         share = math.ceil(32 / settings.gpus)  # The paper's batch, in whole groups of 4 where a device has that many.
         return share if share < 4 else share + -share % 4
     # The older edition's rule: what fitted a GPU of its day, up to 64 in all. Larger batches learn less per image.

@@ -18,8 +18,9 @@ from stylegan.data.dataset import Dataset
 from stylegan.devices import check_gpus, parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
 from training.config.data import open_data
-from training.config.derived import complete
+from training.config.derived import _takes_papers_batch, complete
 from training.config.origin import Origin
+from training.config.presets import _is_left_to_the_preset
 from training.config.settings import Settings
 from training.config.stored import StoredRun, record_of
 from training.config.translation import loop_options
@@ -89,7 +90,8 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         notes.append(f"Note: --mbstd-group={full.mbstd_group} does not divide {full.batch_gpu} images; using {group}.")
 
     def chosen(name: str) -> str:
-        return f" (chosen for {dataset.resolution} px; --{name} sets it)" if getattr(settings, name) is None else ""
+        basis = "as in the paper" if name == "batch" and _takes_papers_batch(full) else f"for {dataset.resolution} px"
+        return f" (chosen {basis}; --{name} sets it)" if getattr(settings, name) is None else ""
 
     summary = {
         **data_summary,
@@ -106,9 +108,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
     if stored:
         record["asked"] = stored.record["asked"]
         record["settings"]["device"] = asked.stated.get("device", stored.record["settings"]["device"])
-    # Settings that were not layered by `load_settings` have nothing stated, and any number in them is the caller's.
-    is_left_open = "batch_gpu" not in asked.stated and (asked.batch_gpu is None or bool(asked.stated))
-    fits = is_left_open and (stored is None or stored.record.get("fit_batch_gpu", False))
+    fits = _is_left_to_the_preset(asked, "batch_gpu") and (stored is None or stored.record.get("fit_batch_gpu", False))
     record["fit_batch_gpu"] = fits
     return Plan(full.outdir, description, options, summary, notes, record, stored.path if stored else None, fits)
 

@@ -44,6 +44,12 @@ def for_family(settings: Settings, generator: str) -> Settings:
     return _layered(dict(settings.stated), generator)
 
 
+def _is_left_to_the_preset(settings: Settings, name: str) -> bool:
+    """Whether the value was neither stated, nor set afterwards in Python."""
+    preset = _layered(dict(settings.stated), "auto")
+    return name not in settings.stated and getattr(settings, name) in (None, getattr(preset, name))
+
+
 def _layered(given: dict[str, Any], in_place_of_auto: str) -> Settings:
     name = given.get("cfg", Settings.cfg)
     if name == "stylegan2" and (not {"gpus", "batch", "gamma"} <= given.keys() or _OLDER_EDITION_ONLY & given.keys()):

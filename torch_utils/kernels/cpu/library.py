@@ -15,7 +15,6 @@ from torch_utils.kernels.errors import BuildError
 from torch_utils.kernels.layout import in_type, least_style, packed, real
 from torch_utils.kernels.resampling import Resampling
 
-
 # The structures of the C++ sources travel as bytes, which take a fraction of the time that ctypes' classes do.
 _THREADS = struct.Struct("Pq")
 _IMAGES = struct.Struct("P8q")

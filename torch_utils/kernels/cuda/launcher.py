@@ -65,12 +65,12 @@ def _kernel(variant: Variant, index: int) -> driver.Kernel:
 def current_stream(index: int) -> int:
     """The driver's handle. The first way takes a fifth of the time, but older releases of PyTorch lack it."""
     if _STREAMS_HAVE_HANDLES:
-        return torch.accelerator.current_stream(index).native_handle
+        return torch.accelerator.current_stream(index).native_handle  # type: ignore[attr-defined]
     return torch.cuda.current_stream(index).cuda_stream
 
 
 class Launch:
-    """A kernel with its device, its grid and its numbers, which are named as in its source. Only tensors are missing."""
+    """A kernel with its device, its grid and its numbers, named as in its source. Only the tensors are missing."""
 
     def __init__(self, variant: Variant, device: torch.device, blocks: int, **numbers: float) -> None:
         if blocks > _MAX_BLOCKS:
