@@ -70,17 +70,21 @@ def test_padded_widths_change_nothing(family, monkeypatch):
 @families
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_half_precision_gradients_are_as_good_as_the_plain_ones(family, precision):
-    G = generator(family, clamp=256).float()
+    """Over several networks, since a few values that are rounded across a kink decide the error of each."""
 
-    def gradient():
+    def gradient(G):
         return torch.cat([part.flatten() for part in results(G)[-len(list(G.parameters())) :]])
 
-    exact = gradient()
-    with stylegan.use_precision(precision):
-        fused = gradient()
-        with switched_off("fusion"):
-            plain = gradient()
-    assert 0 < (fused - exact).norm() < 1.5 * (plain - exact).norm()
+    fused = plain = 0
+    for seed in range(6):
+        torch.manual_seed(seed)
+        G = generator(family, clamp=256).float()
+        exact = gradient(G)
+        with stylegan.use_precision(precision):
+            fused += (gradient(G) - exact).norm() / exact.norm()
+            with switched_off("fusion"):
+                plain += (gradient(G) - exact).norm() / exact.norm()
+    assert 0 < fused < 1.5 * plain
 
 
 @pytest.mark.parametrize(("family", "layers", "plainly"), [(stylegan2, 3, 7), (stylegan3, 1, 3)])

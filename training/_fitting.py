@@ -39,8 +39,8 @@ def fit_micro_batch(options: TrainingOptions, dataset: Dataset, device: torch.de
 def largest_that_fits(sizes: Sequence[int], room: float, need: Callable[[int], float]) -> int:
     """The largest of the ascending `sizes` that has been seen to fit in `room`, or else the first.
 
-    A pass needs some memory for any batch, and some for each image. So scaling up what a smaller batch has needed rarely
-    gives too little. Each trial is as large as that bound allows, and then gives a tighter one.
+    A pass needs some memory for any batch, and some for each image. So scaling up what a smaller batch has needed
+    rarely gives too little. Each trial is as large as that bound allows, and then gives a tighter one.
     """
     best, candidates = sizes[0], list(sizes[1:])
     per_image = need(best) / best if candidates else math.inf

@@ -186,7 +186,7 @@ class Trainer:
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            self._last_shortage = first_line(error)
+            self._last_shortage = first_line(error)[:200]
             return None
         return torch.cat(losses).sum()
 
@@ -208,7 +208,7 @@ class Trainer:
         if self.micro_batch == 1:
             raise OutOfMemory(
                 f"Out of memory in {phase.name}, even with one image at a time. Close other programs that use the "
-                f"device, or start again with a lower --resolution or --cbase. PyTorch said: {self._last_shortage[:200]}"
+                f"device, or start again with a lower --resolution or --cbase. PyTorch said: {self._last_shortage}"
             )
         self.micro_batch = (self.micro_batch + 1) // 2
         if self.graphs:
