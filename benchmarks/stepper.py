@@ -37,7 +37,7 @@ def costs(resolution: int, **settings: Any) -> Iterator[dict[str, float]]:
             result = {"ms": 1000 * (time.perf_counter() - start) / _STEPS}
             if before:
                 result |= {name: count / _STEPS for name, count in before.since()._asdict().items()}
-                result["allocated"] = torch.cuda.max_memory_allocated() / 2**30
+                result["allocated"] = getattr(trainer, "peak_bytes", torch.cuda.max_memory_allocated)() / 2**30
                 result["reserved"] = torch.cuda.memory_reserved() / 2**30
             yield result
 

@@ -26,6 +26,7 @@ from training import checkpoint, checkpoint_file
 from training._fitting import SPARE, fit_micro_batch
 from training.config.translation import options_for_shape
 from training.device import prepared_device
+from training.ticks import Ticks
 from training.trainer import Trainer
 
 GIB = 2**30
@@ -92,8 +93,12 @@ def test_what_a_step_asks_of_a_card(preset, side, batch, cbase, most_gib):
         assert (counts.waits, counts.recordings, counts.own_launches) == (0, 0, 0)
         assert counts.launches < 16 * 100
         assert counts.replayed_launches < 16 * 3100
-        assert torch.cuda.max_memory_allocated() < most_gib * GIB
-        assert torch.cuda.memory_reserved() < torch.cuda.max_memory_allocated() + 1.25 * GIB
+        assert trainer.peak_bytes() < most_gib * GIB
+        assert torch.cuda.memory_reserved() < trainer.peak_bytes() + 1.25 * GIB
+        peak, ticks = torch.cuda.max_memory_allocated(), Ticks(trainer, 0)
+        torch.cuda.reset_peak_memory_stats()
+        steps(1)
+        assert ticks.end()["Resources/peak_gpu_mem_gb"]["mean"] > 0.95 * peak / GIB  # Although a replay allocates none.
 
         trainer.release_memory()
         torch.cuda.empty_cache()

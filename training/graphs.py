@@ -24,6 +24,7 @@ from training.phases import Phase
 Inputs = tuple[Tensor, ...]
 Accumulate = Callable[[Phase, Inputs], None]
 
+_ROOM_FOR_GAPS = 1.05  # The graphs start with this many times the memory that their tensors take.
 _MOST_COMPARED = 2**20  # Of a phase's gradients. They are taken at even steps.
 # Atomic additions make even two ordinary passes differ. A replay may differ a few times as much, plus this share.
 _NOISE_FACTOR, _TOLERANCE = 4, 0.01
@@ -58,6 +59,14 @@ class PhaseGraphs:
     @property
     def is_replaying(self) -> bool:
         return bool(self._recordings)
+
+    @property
+    def working_bytes(self) -> int:
+        """The memory that a replay uses, beyond what PyTorch counts as allocated."""
+        if not (self._recorder and self._recordings):
+            return 0
+        _, outputs = next(iter(self._recordings.values()))
+        return self._recorder.needed_bytes - outputs.flat_gradients.untyped_storage().nbytes()
 
     @property
     def is_wanted(self) -> bool:
@@ -149,14 +158,14 @@ class _Stage:
     ) -> None:
         self._recorder, self._phases, self._inputs = recorder, phases, inputs
         self._accumulate, self._rehearsal = accumulate, rehearsal
-        # Gradients that stayed in the graphs' own memory would keep other graphs from using it.
-        most = max(sum(parameter.numel() for parameter in phase.parameters) for phase in phases)
-        self._gradients = phases[0].parameters[0].new_zeros(most)
+        # All phases leave their gradients in one tensor. It is made when the first has freed its feature maps.
+        self._gradients: Tensor | None = None
+        self._most_gradients = max(sum(parameter.numel() for parameter in phase.parameters) for phase in phases)
 
     def record_all(self, players: Sequence[object]) -> dict[str, tuple[Any, _Outputs]]:
         """All ordinary passes come first. Afterwards, their memory would be needed beside that of the graphs."""
         first = [self._sample(phase) for phase in self._phases]  # Builds the kernels, and lets cuDNN choose.
-        host_state = HostState(players)
+        host_state, self._gradients = HostState(players), None
         with self._recorder.refusing_waits(), self._recorder.measuring_memory():
             second = [self._sample(phase) for phase in self._phases]
         if host_state.has_changed() or host_state.has_drawn():
@@ -165,6 +174,7 @@ class _Stage:
             raise _Unrecordable("two ordinary steps from the same state differ, so a replay cannot be checked")
 
         recordings: dict[str, tuple[Any, _Outputs]] = {}
+        self._gradients = None
         for phase, expected, repeated in zip(self._phases, first, second, strict=True):
             pool = next((graph.pool() for graph, _ in recordings.values()), None)
             with self._rehearsal(), self._recorder.recording(pool) as graph:
@@ -175,13 +185,13 @@ class _Stage:
             if not all(map(_agrees, got, expected, repeated)):
                 raise _Unrecordable(f"a replay of {phase.name} gave other values than an ordinary step")
             recordings[phase.name] = graph, outputs
-        self._gradients.new_empty(self._needed_for_updates())  # Raises now, while giving up the graphs still helps.
+        self._phases[0].parameters[0].new_empty(self._needed_for_updates())  # Raises while giving up still helps.
         return recordings
 
     def _needed_for_updates(self) -> int:
         """How many numbers steps need outside the graphs: the gradients twice, and moments that Adam still lacks."""
         unborn = {phase.optimizer: phase.parameters for phase in self._phases if not phase.optimizer.state}
-        return 2 * (len(self._gradients) + sum(p.numel() for parameters in unborn.values() for p in parameters))
+        return 2 * (self._most_gradients + sum(p.numel() for parameters in unborn.values() for p in parameters))
 
     def _sample(self, phase: Phase) -> list[Tensor]:
         with self._rehearsal() as updated:
@@ -196,6 +206,8 @@ class _Stage:
             self._accumulate(phase, self._inputs)
             made = [parameter.grad for parameter in phase.parameters]
             in_memory_order = [grad.as_strided((grad.numel(),), (1,)) for grad in made if grad is not None]
+            if self._gradients is None:
+                self._gradients = phase.parameters[0].new_empty(self._most_gradients)
             flat = self._gradients[: sum(map(len, in_memory_order))]
             if in_memory_order:
                 torch.cat(in_memory_order, out=flat)
@@ -227,7 +239,7 @@ class _Recorder:
     """All that graphs ask of CUDA."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream, self._needed_bytes = torch.cuda.Stream(device), 0
+        self._stream, self.needed_bytes = torch.cuda.Stream(device), 0
 
     @contextlib.contextmanager
     def on_own_stream(self) -> Iterator[None]:
@@ -274,7 +286,7 @@ class _Recorder:
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         yield
-        self._needed_bytes = torch.cuda.max_memory_allocated() - before
+        self.needed_bytes = torch.cuda.max_memory_allocated() - before
 
     @contextlib.contextmanager
     def recording(self, pool: Any) -> Iterator[Any]:
@@ -284,5 +296,6 @@ class _Recorder:
             if pool is None:
                 # The graphs' memory cannot be given back and cut anew. If it starts as one piece, freed neighbours
                 # join, and far less is lost in gaps. The piece is freed at once, and stays with the graphs.
-                torch.empty(self._needed_bytes, dtype=torch.uint8, device=self._stream.device)
+                torch.empty(int(_ROOM_FOR_GAPS * self.needed_bytes), dtype=torch.uint8, device=self._stream.device)
+                torch.cuda.reset_peak_memory_stats()  # It counts as reserved, and the passes count what they allocate.
             yield graph

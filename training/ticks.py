@@ -70,7 +70,7 @@ class Ticks:
         phases = {f"Timing/{phase.name}": phase.stopwatch.milliseconds() for phase in trainer.phases}
         allocated = reserved = 0
         if device.type == "cuda":
-            allocated, reserved = torch.cuda.max_memory_allocated(device), torch.cuda.max_memory_reserved(device)
+            allocated, reserved = trainer.peak_bytes(), torch.cuda.max_memory_reserved(device)
             torch.cuda.reset_peak_memory_stats(device)
         now = time.perf_counter()
         total, maintenance, self._last_ended = now - self._run_started, self._began - self._last_ended, now

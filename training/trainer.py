@@ -228,6 +228,13 @@ class Trainer:
             self.D.train(was_training)
             self._set_random_state(random)
 
+    def peak_bytes(self) -> int:
+        """The most GPU memory in use since PyTorch's peak was reset. Replays count, although they allocate nothing."""
+        if self.device.type != "cuda":
+            return 0
+        replaying = torch.cuda.memory_allocated(self.device) + (self.graphs.working_bytes if self.graphs else 0)
+        return max(torch.cuda.max_memory_allocated(self.device), replaying)
+
     def release_memory(self) -> None:
         """Give back what CUDA graphs hold between steps, for other work. The next step records them again."""
         if self.graphs:

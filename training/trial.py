@@ -94,8 +94,8 @@ def _train(
     configuration: Configuration, device: torch.device, deadline: float, settings: dict[str, Any]
 ) -> Outcome | None:
     with _warmed_up(configuration, device, **settings) as (trainer, step):
-        device, is_replayed = trainer.device, bool(trainer.graphs and trainer.graphs.is_replaying)
-        if device.type == "cuda" and not is_replayed:  # A replay allocates nothing, so there the recording counts.
+        device = trainer.device
+        if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
         synchronize(device)
         start = time.perf_counter()
@@ -106,7 +106,7 @@ def _train(
                 step()
         synchronize(device)
         sec_per_kimg = 1000 * (time.perf_counter() - start) / (_STEPS * configuration.batch)
-        peak = torch.cuda.max_memory_allocated(device) / 2**30 if device.type == "cuda" else 0.0
+        peak = trainer.peak_bytes() / 2**30
         trainer.release_memory()
         with torch.no_grad():
             z, c = trainer.draw_inputs(trainer.micro_batch)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_utils.misc import constant
-from torch_utils.ops.grid_sample_gradfix import grid_sample
+from torch_utils.ops.grid_sample_gradfix import _SampleOnMadeGrid, grid_sample
 from torch_utils.ops.upfirdn2d import downsample2d, upsample2d
 
 # The extended image at the doubled rate has up to 36 times the samples. Large batches take turns, within this limit.
@@ -61,16 +61,24 @@ def resample(images: Tensor, warp: Warp, taps: Tensor) -> Tensor:
         torch.arange(1 - half, 1 + half, dtype=origin.dtype, device=images.device)
         for half in (width + halo, height + halo)
     )
-    grid = torch.addcmul(torch.addcmul(origin[:, None, None], ys[:, None, None], per_y), xs[:, None], per_x)
 
-    def warped(part: Tensor, positions: Tensor) -> Tensor:
+    def warped(part: Tensor, origin: Tensor, per_x: Tensor, per_y: Tensor) -> Tensor:
+        def grid() -> Tensor:
+            rows = torch.addcmul(origin[:, None, None], ys[:, None, None], per_y)
+            return torch.addcmul(rows, xs[:, None], per_x).to(part.dtype)
+
         fine = upsample2d(F.pad(part, (left, right, top, bottom), mode="reflect"), taps)
-        return downsample2d(grid_sample(fine, positions.to(fine.dtype)), taps, padding=-halo, flip_filter=True)
+        is_remade = not (
+            can_read_freely(part) or origin.requires_grad or per_x.requires_grad
+        )  # To save a GPU's memory.
+        sampled = _SampleOnMadeGrid.apply(fine, grid) if is_remade else grid_sample(fine, grid())
+        return downsample2d(sampled, taps, padding=-halo, flip_filter=True)
 
+    operands = images, origin, per_x, per_y
     at_once = max(_MOST_FINE_SAMPLES // (images.shape[1] * fine_height * fine_width), 1)
     if at_once >= len(images):
-        return warped(images, grid)
-    return torch.cat(list(map(warped, images.split(at_once), grid.split(at_once))))
+        return warped(*operands)
+    return torch.cat(list(map(warped, *(operand.split(at_once) for operand in operands))))
 
 
 def _margins(warp: Warp, width: int, height: int, halo: int) -> list[int]:

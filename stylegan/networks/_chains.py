@@ -97,13 +97,17 @@ def run_alias_free(
         x = as_features(x, dtypes[index])
         x = conv2d_gradfix.conv2d(x, as_weight(weight, x), padding=layer.conv_kernel - 1)
         # The input's gain is one number, so it can follow the convolution. It is known only once the input is.
-        factors, bias = gains * layer.magnitude_ema.rsqrt(), widened(layer.bias, x.shape[1], 0)
+        factors = gains * layer.magnitude_ema.rsqrt()
         if layer.is_torgb:
             break
         weight, styles, gains = operands(index + 1, x.shape[1])
+        bias = widened(layer.bias, x.shape[1], 0)
         resampling = (layer.up_filter, layer.down_filter), layer.up_factor, layer.down_factor, layer.padding
         x = _fused.filter_layer(x, factors, bias, *resampling, math.sqrt(2), layer.conv_clamp, styles)
         if update_emas:
             norms = _fused.true_norms(x.detach(), styles.detach())
             layers[index + 1]._track_power(norms.square().sum() / x[:, : layer.out_channels].numel())
-    return modulate(x, factors, Finish(bias=bias, clamp=layer.conv_clamp))[:, : layer.out_channels]
+    colours = layer.out_channels
+    return _fused.finish_layer(
+        x[:, :colours], factors[:, :colours], Finish(bias=layer.bias, clamp=layer.conv_clamp), None
+    )

@@ -1,7 +1,7 @@
 """Bilinear sampling that can be differentiated twice, as R1 needs when it passes through augmentation."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -53,6 +53,19 @@ class _Sample(torch.autograd.Function):
                 leaf = grid.detach().requires_grad_()
                 (dgrid,) = torch.autograd.grad(_sample(images.detach(), leaf), leaf, dy)
         return _Scatter.apply(dy, grid.detach(), ctx.shape), dgrid
+
+
+class _SampleOnMadeGrid(torch.autograd.Function):
+    """Sampling on the constant grid `make_grid()`, which is made again for the backward pass instead of being kept."""
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, make_grid: Callable[[], Tensor]) -> Tensor:
+        ctx.make_grid, ctx.shape = make_grid, images.shape
+        return _sample(images, make_grid())
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return _Scatter.apply(dy, ctx.make_grid(), ctx.shape), None
 
 
 class _Scatter(torch.autograd.Function):

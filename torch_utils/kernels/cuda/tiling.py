@@ -12,6 +12,7 @@ SHARED_BYTES = 48 * 1024
 
 _BANKS = 32
 _ROW_BYTES = 400  # A thread may hold its high-rate row in 100 registers.
+_CROWDED_ROW_BYTES = 288  # With 256 threads and more than 24 taps, a longer row spills on sm_120.
 _MAX_TAPS, _MAX_STRIP = 32, 48  # Both live in registers too.
 
 
@@ -67,7 +68,10 @@ def plan(up: Stage, down: Stage, channels_last: bool, itemsize: int) -> Tiling:
         heights = [n for n in range(128, 0, -1) if n * down.y.down % up.y.up == 0]
         heights = [n for n in heights if down.y.inputs(n) * lanes <= threads]
         widths = [n for n in range(32, 0, -1) if n * down.x.down % math.lcm(16, up.x.up) == 0]
-        widths = [n for n in widths if down.x.inputs(n) * itemsize <= _ROW_BYTES]
+        is_crowded = channels_last and up.x.taps + down.x.taps > 24
+        widths = [
+            n for n in widths if down.x.inputs(n) * itemsize <= (_CROWDED_ROW_BYTES if is_crowded else _ROW_BYTES)
+        ]
         for rows, columns in sorted(
             itertools.product(heights, widths), key=lambda t: down.x.inputs(t[1]) / math.prod(t)
         ):
