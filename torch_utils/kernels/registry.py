@@ -43,7 +43,7 @@ def _backend(x: Tensor) -> ModuleType:
 
 def arrange_gradient(dy: Tensor, layout: torch.memory_format) -> Tensor:
     """CUDA kernels are compiled for a layout, and only that of the forward pass has been through the self-check."""
-    return dy if _backend(dy) is cpu else dy.contiguous(memory_format=layout)
+    return dy if BACKENDS[dy.device.type] is cpu else dy.contiguous(memory_format=layout)
 
 
 def _register(
