@@ -67,7 +67,7 @@ class Graph(TorchDispatchMode):
 
 
 class Recorder:
-    """Stands in for `graphs._Recorder`."""
+    """Stands in for `training._capture.Recorder`."""
 
     on_own_stream = refusing_waits = measuring_memory = staticmethod(contextlib.nullcontext)
 
@@ -87,7 +87,7 @@ class Recorder:
 
 @pytest.fixture
 def stand_in(monkeypatch):
-    monkeypatch.setattr(graphs, "_Recorder", Recorder)
+    monkeypatch.setattr(graphs, "Recorder", Recorder)
     monkeypatch.setattr(geometry, "can_read_freely", lambda tensor: False)
     monkeypatch.setattr(Graph, "replays", 0)
 

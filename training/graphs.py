@@ -7,32 +7,27 @@ trace, so a run takes the same course with graphs as without.
 
 import contextlib
 import itertools
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from dnnlib.errors import UserError, first_line
+from dnnlib.errors import first_line
 from dnnlib.notices import notify
 from stylegan.devices import is_out_of_memory
 from torch_utils import training_stats
+from training._capture import Recorder, Unrecordable
 from training._host_state import HostState
 from training.phases import Phase
 
 Inputs = tuple[Tensor, ...]
 Accumulate = Callable[[Phase, Inputs], None]
 
-_ROOM_FOR_GAPS = 1.05  # The graphs start with this many times the memory that their tensors take.
 _MOST_COMPARED = 2**20  # Of a phase's gradients. They are taken at even steps.
 # Atomic additions make even two ordinary passes differ. A replay may differ a few times as much, plus this share.
 _NOISE_FACTOR, _TOLERANCE = 4, 0.01
 _MOST_NOISE = 0.05  # If two ordinary passes differ by a larger share, something in them follows no seed.
-
-
-class _Unrecordable(Exception):
-    """Says why graphs cannot serve, in words that follow "because"."""
 
 
 class _Outputs(NamedTuple):
@@ -53,7 +48,7 @@ class PhaseGraphs:
         self._recordings: dict[str, tuple[Any, _Outputs]] = {}
         self._inputs: Inputs = ()
         self._host_state: HostState | None = None
-        self._recorder: _Recorder | None = None
+        self._recorder: Recorder | None = None
         self._has_given_up = self._has_lacked_memory = False
 
     @property
@@ -93,17 +88,17 @@ class PhaseGraphs:
         tensors that a pass may update, and puts them and the random state back when it ends.
         """
         untouched = HostState(players)
-        self._recorder = self._recorder or _Recorder(inputs[0].device)
+        self._recorder = self._recorder or Recorder(inputs[0].device)
         try:
             if untouched.has_hooks():
-                raise _Unrecordable("a network has hooks, which a replay would not call")
+                raise Unrecordable("a network has hooks, which a replay would not call")
             with self._recorder.on_own_stream():
                 self._inputs = tuple(tensor.clone() for tensor in inputs)
                 stage = _Stage(self._recorder, phases, self._inputs, accumulate, rehearsal)
                 self._recordings = stage.record_all(players)
             self._host_state = HostState(players)
             return
-        except _Unrecordable as error:
+        except Unrecordable as error:
             reason = str(error)
         except RuntimeError as error:
             self._has_lacked_memory = is_out_of_memory(error)
@@ -150,7 +145,7 @@ class _Stage:
 
     def __init__(
         self,
-        recorder: "_Recorder",
+        recorder: Recorder,
         phases: Sequence[Phase],
         inputs: Inputs,
         accumulate: Accumulate,
@@ -169,9 +164,9 @@ class _Stage:
         with self._recorder.refusing_waits(), self._recorder.measuring_memory():
             second = [self._sample(phase) for phase in self._phases]
         if host_state.has_changed() or host_state.has_drawn():
-            raise _Unrecordable("a network keeps state or draws random numbers in Python, which a replay would not do")
+            raise Unrecordable("a network keeps state or draws random numbers in Python, which a replay would not do")
         if not all(map(_is_repeatable, itertools.chain(*first), itertools.chain(*second))):
-            raise _Unrecordable("two ordinary steps from the same state differ, so a replay cannot be checked")
+            raise Unrecordable("two ordinary steps from the same state differ, so a replay cannot be checked")
 
         recordings: dict[str, tuple[Any, _Outputs]] = {}
         self._gradients = None
@@ -183,7 +178,7 @@ class _Stage:
                 graph.replay()
                 got = _sample_of(outputs, updated)
             if not all(map(_agrees, got, expected, repeated)):
-                raise _Unrecordable(f"a replay of {phase.name} gave other values than an ordinary step")
+                raise Unrecordable(f"a replay of {phase.name} gave other values than an ordinary step")
             recordings[phase.name] = graph, outputs
         self._phases[0].parameters[0].new_empty(self._needed_for_updates())  # Raises while giving up still helps.
         return recordings
@@ -198,7 +193,7 @@ class _Stage:
             before = torch.get_rng_state()
             outputs = self._run(phase)
             if not (self._inputs[0].is_cpu or torch.equal(torch.get_rng_state(), before)):
-                raise _Unrecordable("a network draws random numbers on the CPU, which a replay would not do")
+                raise Unrecordable("a network draws random numbers on the CPU, which a replay would not do")
             return _sample_of(outputs, updated)
 
     def _run(self, phase: Phase) -> _Outputs:
@@ -233,69 +228,3 @@ def _is_repeatable(expected: Tensor, repeated: Tensor) -> bool:
 def _agrees(got: Tensor, expected: Tensor, repeated: Tensor) -> bool:
     allowed = _NOISE_FACTOR * (repeated - expected).norm() + _TOLERANCE * expected.norm()
     return bool((got - expected).norm() <= allowed)
-
-
-class _Recorder:
-    """All that graphs ask of CUDA."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._stream, self.needed_bytes = torch.cuda.Stream(device), 0
-
-    @contextlib.contextmanager
-    def on_own_stream(self) -> Iterator[None]:
-        """The default stream cannot be recorded, and cuBLAS has to have met the other before it is."""
-        torch.cuda.synchronize()
-        torch.cuda.empty_cache()  # One stream cannot use what another has cached.
-        try:
-            with torch.cuda.stream(self._stream):
-                yield
-        finally:
-            torch.cuda.synchronize()
-            torch.cuda.empty_cache()
-
-    def check_usable(self, reason: str) -> None:
-        """Older releases of PyTorch leave their random generator and their allocator unusable if a recording fails."""
-        try:
-            with torch.random.fork_rng([self._stream.device]):
-                torch.rand(1, device=self._stream.device)
-            torch.cuda.empty_cache()
-        except RuntimeError as error:
-            raise UserError(
-                f"Cannot record a step as a CUDA graph, because {reason.rstrip('.')}. PyTorch {torch.__version__} "
-                "cannot go on after that. Run the command again with --cuda-graphs=0."
-            ) from error
-
-    @contextlib.contextmanager
-    def refusing_waits(self) -> Iterator[None]:
-        """A wait would spoil a recording. Here it is only an exception."""
-        before = torch.cuda.get_sync_debug_mode()
-        with warnings.catch_warnings(action="ignore"):  # That this mode is a prototype.
-            torch.cuda.set_sync_debug_mode("error")
-        try:
-            yield
-        except RuntimeError as error:
-            if "synchronizing" not in str(error):
-                raise
-            raise _Unrecordable("a network exchanges values with the host, as .item() does") from error
-        finally:
-            torch.cuda.set_sync_debug_mode(before)
-
-    @contextlib.contextmanager
-    def measuring_memory(self) -> Iterator[None]:
-        """Notes how much memory the passes in the block take."""
-        before = torch.cuda.memory_allocated()
-        torch.cuda.reset_peak_memory_stats()
-        yield
-        self.needed_bytes = torch.cuda.max_memory_allocated() - before
-
-    @contextlib.contextmanager
-    def recording(self, pool: Any) -> Iterator[Any]:
-        graph = torch.cuda.CUDAGraph()
-        # The data loader's thread goes on pinning memory meanwhile, and NCCL's goes on watching its events.
-        with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
-            if pool is None:
-                # The graphs' memory cannot be given back and cut anew. If it starts as one piece, freed neighbours
-                # join, and far less is lost in gaps. The piece is freed at once, and stays with the graphs.
-                torch.empty(int(_ROOM_FOR_GAPS * self.needed_bytes), dtype=torch.uint8, device=self._stream.device)
-                torch.cuda.reset_peak_memory_stats()  # It counts as reserved, and the passes count what they allocate.
-            yield graph

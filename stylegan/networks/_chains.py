@@ -26,7 +26,7 @@ _PIXELS_PER_PRODUCT = 1024  # Not tuned.
 def can_chain(layers: Sequence[nn.Module], forward: Callable[..., Tensor], x: Tensor, w: Tensor) -> bool:
     """Whether the layers run our own `forward`, unobserved, and nothing better serves them."""
     return (
-        _fused.is_wanted()
+        _fused.is_wanted()  # First, so that a compiler need not trace the rest.
         and all(getattr(layer.forward, "__func__", None) is forward and not has_hooks(layer) for layer in layers)
         and is_worthwhile(layers[0], x, w)
     )

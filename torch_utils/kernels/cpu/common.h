@@ -83,14 +83,17 @@ struct Threads {
     int32_t parallel_for(int64_t total, int64_t grain, Body body) const {
         const int64_t parts = std::min(count, (total + grain - 1) / grain);
         // Every way runs this one copy of the body. Inlined copies might round differently from each other.
-        const volatile Work work = [](int64_t begin, int64_t end, void* body) { (*static_cast<Body*>(body))(begin, end); };
+        const volatile Work work = [](int64_t begin, int64_t end, void* body) {
+            (*static_cast<Body*>(body))(begin, end);
+        };
         if (parts <= 1) {
             if (total > 0) work(0, total, &body);
             return 0;
         }
         if (pool) return pool(0, total, grain, work, &body);
         std::vector<std::thread> helpers;
-        for (int64_t i = 1; i < parts; ++i) helpers.emplace_back(Work(work), total * i / parts, total * (i + 1) / parts, &body);
+        for (int64_t i = 1; i < parts; ++i)
+            helpers.emplace_back(Work(work), total * i / parts, total * (i + 1) / parts, &body);
         work(0, total / parts, &body);
         for (auto& helper : helpers) helper.join();
         return 0;

@@ -55,7 +55,8 @@ public:
                 const int64_t y = pixel.top * rows.in_step + down, x = pixel.left * columns.in_step + across;
                 const bool is_inside = y >= 0 && y < x_.height && x >= 0 && x < x_.width;
                 const Stored* const source = is_inside ? x_.at(pixel.image, y, x) : zeros_.data();
-                for_vectors(channels, [&](int64_t c, int64_t lanes) { store(target + c, load(source + c, lanes), lanes); });
+                for_vectors(channels,
+                            [&](int64_t c, int64_t lanes) { store(target + c, load(source + c, lanes), lanes); });
                 target += channels;
             }
     }
@@ -145,7 +146,8 @@ EXPORT int32_t direct_weight(const Threads*, const Images* x, const Weights* wei
                              int64_t padding) {
     constexpr int64_t kChunk = 64;  // Pixels gathered between two sweeps over the sums.
     const Gather gather = forward_gather(*x, *weight, *y, stride, padding);
-    const int64_t outputs = y->channels, panels = divide_up(outputs, kLanes), rows = divide_up(gather.depth, kRows) * kRows;
+    const int64_t outputs = y->channels, panels = divide_up(outputs, kLanes),
+                  rows = divide_up(gather.depth, kRows) * kRows;
     std::vector<Real> inputs(kChunk * rows);
     std::vector<Pixel> gradients(kChunk * panels), sums(panels * rows);
     Patch pixel{};

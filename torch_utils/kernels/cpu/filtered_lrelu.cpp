@@ -65,7 +65,9 @@ constexpr uint32_t kClampedBits = 0xffff0000;
 inline Mask was_positive(uint32_t word, int p) { return ((Mask{} + int32_t(word)) & lane_bits(p * kVectorLanes)) != 0; }
 inline Mask was_clamped(uint32_t word, int p) { return was_positive(word >> kLanes, p); }
 
-inline Vector limit(uint32_t word, int p, Real clamp) { return was_positive(word, p) ? Vector{} + clamp : Vector{} - clamp; }
+inline Vector limit(uint32_t word, int p, Real clamp) {
+    return was_positive(word, p) ? Vector{} + clamp : Vector{} - clamp;
+}
 
 void replay(Pixel* pixels, int64_t count, Real slope, Real clamp, const uint32_t* record) {
     for (int64_t i = 0; i < count; ++i)
@@ -88,7 +90,8 @@ struct PlaneScales {
     PlaneScales(const Scales& scales, const Images& x, int64_t group) {
         const int64_t planes = x.count * x.channels;
         for (int p = 0; p < kParts; ++p) {
-            const int64_t first = group * kLanes + p * kVectorLanes, lanes = std::min<int64_t>(planes - first, kVectorLanes);
+            const int64_t first = group * kLanes + p * kVectorLanes,
+                          lanes = std::min<int64_t>(planes - first, kVectorLanes);
             gains.part[p] = scales.gains ? load(scales.gains + first, lanes) : Vector{} + 1;
             styles.part[p] = scales.styles.at(first, lanes);
             for (int lane = 0; scales.bias && lane < kVectorLanes; ++lane)
@@ -107,8 +110,8 @@ struct Totals {
 // One thread's resamplers and rows.
 class Chain {
 public:
-    Chain(const Images& x, const Scales& scales, const Filter& first, const Activation& activation, const Filter& second,
-          const Images& y, int64_t tile_width)
+    Chain(const Images& x, const Scales& scales, const Filter& first, const Activation& activation,
+          const Filter& second, const Images& y, int64_t tile_width)
         : x_(x),
           y_(y),
           scales_(scales),
@@ -217,11 +220,11 @@ EXPORT int32_t filtered_lrelu(const Threads* threads, const Images* x, const Sca
     });
 }
 
-// The filters are the adjoint ones. `sums` [3, N, C] must hold zeros, and gets the gradients for the gains, the bias and
-// the styles, which torch_utils/ops/_fused.py derives.
-EXPORT int32_t filtered_lrelu_gradient(const Threads* threads, const Images* dy, const Scales* scales, const Filter* first,
-                                       const Activation* activation, const Filter* second, const Images* dx,
-                                       const Images* y, Real* sums) {
+// The filters are the adjoint ones. `sums` [3, N, C] must hold zeros, and gets the gradients for the gains, the bias
+// and the styles, which torch_utils/ops/_fused.py derives.
+EXPORT int32_t filtered_lrelu_gradient(const Threads* threads, const Images* dy, const Scales* scales,
+                                       const Filter* first, const Activation* activation, const Filter* second,
+                                       const Images* dx, const Images* y, Real* sums) {
     prefer_huge_pages(*dx);
     const Tiling tiles(*dx, kTileWidth, 4);  // Always the same tiles, so that the sums do not depend on the threads.
     std::vector<Totals> totals(tiles.size());

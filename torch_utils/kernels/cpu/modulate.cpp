@@ -11,7 +11,8 @@ template <class Body>
 inline void for_runs(const Images& x, Body body) {
     const int64_t run = std::max<int64_t>(1024 / x.channels, 4);
     for (int64_t first = 0; first < x.width; first += run)
-        for_vectors(x.channels, [&](int64_t c, int64_t lanes) { body(c, lanes, first, std::min(first + run, x.width)); });
+        for_vectors(x.channels,
+                    [&](int64_t c, int64_t lanes) { body(c, lanes, first, std::min(first + run, x.width)); });
 }
 
 // With d the gradient ahead of the curve, dx = d * scale. `sums` [N, kKinds, C] gets the gradients for the scale, the
@@ -23,35 +24,38 @@ int32_t differentiate(const Threads& threads, const Images& dy, const Images* y,
     const int64_t channels = dx.channels, vectors = divide_up(channels, kVectorLanes);
     std::vector<Vector> row_sums(dx.count * dx.height * vectors * kKinds);
     prefer_huge_pages(dx);
-    const int32_t status = threads.parallel_for(dx.count * dx.height, grain_in_rows(dx), [&](int64_t begin, int64_t end) {
-        const Curve curve(finish);
-        for (int64_t line = begin; line < end; ++line) {
-            const int64_t image = line / dx.height, row = line % dx.height;
-            const Stored *const given = dy.at(image, row, 0), *const output = y ? y->at(image, row, 0) : nullptr;
-            const Stored* const input = kFromOutput ? nullptr : x->at(image, row, 0);
-            Stored* const target = dx.at(image, row, 0);
-            for_runs(dx, [&](int64_t c, int64_t lanes, int64_t first, int64_t last) {
-                const Vector scale = load(finish.scale + image * channels + c, lanes);
-                const Vector style = finish.styles.at(image * channels + c, lanes);
-                const Vector limit = magnitude(style) * Real(finish.clamp);
-                Vector total[kKinds] = {};
-                for (int64_t column = first, at = first * channels + c; column < last; ++column, at += channels) {
-                    const Vector grad = load(given + at, lanes), result = output ? load(output + at, lanes) : Vector{};
-                    const Vector d = output ? curve.gradient(grad * style, style < 0 ? -result : result, limit) : grad;
-                    if constexpr (kFromOutput) {
-                        total[0] += magnitude(result) >= limit ? Vector{} : grad * result;
-                        total[3] += grad * result;
-                    } else {
-                        total[0] += d * load(input + at, lanes);
+    const int32_t status =
+        threads.parallel_for(dx.count * dx.height, grain_in_rows(dx), [&](int64_t begin, int64_t end) {
+            const Curve curve(finish);
+            for (int64_t line = begin; line < end; ++line) {
+                const int64_t image = line / dx.height, row = line % dx.height;
+                const Stored *const given = dy.at(image, row, 0), *const output = y ? y->at(image, row, 0) : nullptr;
+                const Stored* const input = kFromOutput ? nullptr : x->at(image, row, 0);
+                Stored* const target = dx.at(image, row, 0);
+                for_runs(dx, [&](int64_t c, int64_t lanes, int64_t first, int64_t last) {
+                    const Vector scale = load(finish.scale + image * channels + c, lanes);
+                    const Vector style = finish.styles.at(image * channels + c, lanes);
+                    const Vector limit = magnitude(style) * Real(finish.clamp);
+                    Vector total[kKinds] = {};
+                    for (int64_t column = first, at = first * channels + c; column < last; ++column, at += channels) {
+                        const Vector grad = load(given + at, lanes),
+                                     result = output ? load(output + at, lanes) : Vector{};
+                        const Vector d =
+                            output ? curve.gradient(grad * style, style < 0 ? -result : result, limit) : grad;
+                        if constexpr (kFromOutput) {
+                            total[0] += magnitude(result) >= limit ? Vector{} : grad * result;
+                            total[3] += grad * result;
+                        } else {
+                            total[0] += d * load(input + at, lanes);
+                        }
+                        total[1] += d * finish.raw_noise_at(image, row, column), total[2] += d;
+                        store(target + at, d * scale, lanes);
                     }
-                    total[1] += d * finish.raw_noise_at(image, row, column), total[2] += d;
-                    store(target + at, d * scale, lanes);
-                }
-                for (int kind = 0; kind < kKinds; ++kind)
-                    row_sums[(line * vectors + c / kVectorLanes) * kKinds + kind] += total[kind];
-            });
-        }
-    });
+                    for (int kind = 0; kind < kKinds; ++kind)
+                        row_sums[(line * vectors + c / kVectorLanes) * kKinds + kind] += total[kind];
+                });
+            }
+        });
     for (int64_t image = 0; image < dx.count; ++image)
         for_vectors(channels, [&](int64_t c, int64_t lanes) {
             Vector total[kKinds] = {};
@@ -81,7 +85,8 @@ EXPORT int32_t modulate(const Threads* threads, const Images* x, const Finish* f
             const Stored* const source = x->at(image, row, 0);
             Stored* const target = y->at(image, row, 0);
             for_runs(*x, [&](int64_t c, int64_t lanes, int64_t first, int64_t last) {
-                const Vector scale = load(finish->scale + image * channels + c, lanes), bias = finish->bias_at(c, lanes);
+                const Vector scale = load(finish->scale + image * channels + c, lanes),
+                             bias = finish->bias_at(c, lanes);
                 const Vector style = finish->styles.at(image * channels + c, lanes);
                 for (int64_t column = first, at = first * channels + c; column < last; ++column, at += channels) {
                     const Vector offset = bias + finish->noise_at(image, row, column);

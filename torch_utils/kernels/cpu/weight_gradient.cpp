@@ -64,7 +64,8 @@ public:
         if (is_narrow) {
             status = threads.parallel_for(parts, 1, [&](int64_t begin, int64_t end) {
                 for (int64_t part = begin; part < end; ++part)
-                    add_up(Threads{nullptr, 1}, total * part / parts, total * (part + 1) / parts, kNarrowChunk, sums, part);
+                    add_up(Threads{nullptr, 1}, total * part / parts, total * (part + 1) / parts, kNarrowChunk, sums,
+                           part);
             });
             for (int64_t point = 0; point < kArea; ++point)
                 for (int64_t i = panels_ * rows_; i < parts * panels_ * rows_; i += panels_ * rows_)
@@ -88,7 +89,8 @@ private:
                    int64_t part) const {
         const int64_t row_pixels = divide_up(rows_, kLanes) | 1, row_step = row_pixels * kLanes;
         const Matrices inputs(kArea, chunk * row_pixels), outputs(kArea, panels_ * (chunk + 1));
-        // Spare rows of the product read past the last channel. Old bits there might be denormal numbers, which are slow.
+        // Spare rows of the product read past the last channel. Old bits there might be denormal numbers, which are
+        // slow.
         for (int64_t point = 0; point < kArea; ++point)
             for (int64_t i = 0; i < chunk; ++i)
                 for (int64_t c = x_.channels; c < rows_; c += kVectorLanes)

@@ -1,5 +1,5 @@
-// What every CUDA kernel shares. No source includes a header of the toolkit or of PyTorch: `variant.py` puts a variant's
-// constants, this file and one `.cu` file into a single text.
+// What every CUDA kernel shares. No source includes a header of the toolkit or of PyTorch: `variant.py` puts a
+// variant's constants, this file and one `.cu` file into a single text.
 
 using Index = long long;  // Every offset is 64 bits wide.
 
@@ -60,7 +60,7 @@ __device__ __forceinline__ Real leaky_gradient(Real dy, Real y, Real slope, Real
     return fabs(y) >= clamp ? 0 : dy * gain * ((gain < 0 ? -y : y) > 0 ? 1 : slope);
 }
 
-// The next layer's style for one plane, or 1 if there are none. It is kept away from zero, because gradients divide by it.
+// The next layer's style for one plane, or 1 if there are none. It is kept away from zero, as gradients divide by it.
 __device__ __forceinline__ Real style_at(const Real* styles, Index plane, Real least) {
     const Real style = styles ? styles[plane] : 1;
     return fabs(style) < least ? least : style;

@@ -9,8 +9,8 @@
 //
 // Sample (row, column) of lane l is tile[row * kPitch + column * kLanes + l]. Steps 1 and 3 run along that memory, as
 // they do along the tensors: planar ones have 1 lane, channels-last ones several. Step 2 runs across it, and kPitch is
-// an odd multiple of kLanes so that it meets every bank once. Columns are cut into strips to occupy all threads. A strip
-// takes a span of threads such that a warp which straddles two strips still meets every bank once.
+// an odd multiple of kLanes so that it meets every bank once. Columns are cut into strips to occupy all threads. A
+// strip takes a span of threads such that a warp which straddles two strips still meets every bank once.
 //
 // The gradient is the same chain with the adjoint filters exchanged and the activation replayed from its record:
 // [plane, column / 16, row] words, with bit 2j set if column j of the 16 was positive and bit 2j + 1 if it was clamped.
@@ -126,8 +126,10 @@ __device__ __forceinline__ void activate(Real (&samples)[kHighColumns], unsigned
             samples[j] = word & clamped ? limit : word & positive ? samples[j] : samples[j] * slope;
             continue;
         }
-        if (samples[j] > 0) word |= positive;
-        else samples[j] *= slope;
+        if (samples[j] > 0)
+            word |= positive;
+        else
+            samples[j] *= slope;
         if (fabs(samples[j]) > clamp) word |= clamped;
         samples[j] = clipped(samples[j], clamp);
     }
@@ -208,13 +210,15 @@ __device__ __forceinline__ Real lower_columns(T* y, const Real* tile, const Real
 __device__ __forceinline__ Real sum_of_products(const T* a, const T* b, Planes planes, unsigned plane, Size size,
                                                 Size tiles, int tile_row, int tile_column) {
     const auto edge = [](int part, int parts, int length) { return int(Index(part) * length / parts); };
-    const int bottom = edge(tile_row + 1, tiles.height, size.height), right = edge(tile_column + 1, tiles.width, size.width);
+    const int bottom = edge(tile_row + 1, tiles.height, size.height),
+              right = edge(tile_column + 1, tiles.width, size.width);
     const int thread = threadIdx.x / kLanes, left = edge(tile_column, tiles.width, size.width) + thread % 32;
     Real sum = 0;
 #pragma unroll 1
     for (int column = left; column < right; column += 32) {
 #pragma unroll 4
-        for (int row = edge(tile_row, tiles.height, size.height) + thread / 32; row < bottom; row += kThreads / kLanes / 32) {
+        for (int row = edge(tile_row, tiles.height, size.height) + thread / 32; row < bottom;
+             row += kThreads / kLanes / 32) {
             const Index at = planes.offset(plane, size, row, column);
             sum += widen(a[at]) * widen(b[at]);
         }
@@ -246,10 +250,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     filtered_lrelu(const T* __restrict__ x, const T* __restrict__ output, const Real* __restrict__ gains,
                    const Real* __restrict__ bias, const Real* __restrict__ styles, const Real* __restrict__ up_filter,
                    const Real* __restrict__ down_filter, unsigned* __restrict__ record, T* __restrict__ y,
-                   Real* __restrict__ sums,
-                   int plane_count, int channels, int in_height, int in_width, int high_height, int high_width,
-                   int out_height, int out_width, int up_pad_top, int up_pad_left, int down_pad_top, int down_pad_left,
-                   int correlate, Real up_gain, Real down_gain, Real slope, Real clamp, Real least_style) {
+                   Real* __restrict__ sums, int plane_count, int channels, int in_height, int in_width, int high_height,
+                   int high_width, int out_height, int out_width, int up_pad_top, int up_pad_left, int down_pad_top,
+                   int down_pad_left, int correlate, Real up_gain, Real down_gain, Real slope, Real clamp,
+                   Real least_style) {
     __shared__ Real tile[kTileRows * kPitch], up_taps[kUpTaps], down_taps[kDownTaps];
 #pragma unroll 1
     for (int k = threadIdx.x; k < kUpTaps; k += kThreads) up_taps[k] = tap(up_filter, kUpTaps, correlate, k);
@@ -274,8 +278,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     const auto style = [&] { return style_at(styles, nearest_plane, least_style); };
     __syncthreads();  // The taps are in place.
 
-    raise_columns(tile, x, MODE == kGradient ? style() : gain(), MODE == kGradient ? 0 : offset(), up_taps, planes, plane,
-                  {in_height, in_width}, UpY::first_input(high_top, up_pad_top), UpX::first_input(high_left, up_pad_left));
+    raise_columns(tile, x, MODE == kGradient ? style() : gain(), MODE == kGradient ? 0 : offset(), up_taps, planes,
+                  plane, {in_height, in_width}, UpY::first_input(high_top, up_pad_top),
+                  UpX::first_input(high_left, up_pad_left));
     __syncthreads();  // From columns to rows.
 
     const int rows_to_go = (out_height - top - 1) * DownY::down + DownY::taps;

@@ -19,7 +19,7 @@ constexpr int kKinds = MODE == kGradientFromOutput ? 4 : 3;
 constexpr int kBlocksPerMultiprocessor = 4;  // Left to itself, the compiler for sm_80 aims at more, and spills.
 using Group = Packet<T, kCount>;
 
-// Leaves the block's totals in its first row of threads. Unlike atomic additions, a tree gives the same sums every time.
+// Leaves the block's totals in its first row of threads. Unlike atomic additions, a tree always gives the same sums.
 __device__ __forceinline__ void add_up_rows(Real (&totals)[kKinds][kChannels], int row) {
     __shared__ Real partial[kKinds * kChannels * kThreads];
     for (int half = kRows / 2; half > 0; half /= 2) {
@@ -80,7 +80,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
                 }
                 const Real given = widen(gradients.item[i]), output = widen(outputs.item[i]);
                 const Real limit = clamp * fabs(style);
-                const Real d = y ? leaky_gradient(given * style, style < 0 ? -output : output, slope, gain, limit) : given;
+                const Real d =
+                    y ? leaky_gradient(given * style, style < 0 ? -output : output, slope, gain, limit) : given;
                 if (MODE == kGradient) {
                     totals[0][c] += d * input;
                 } else {
