@@ -46,7 +46,7 @@ def build_networks(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any
 
 
 def _keep_freed_memory() -> None:
-    """Small networks would spend a tenth of each step on faulting in memory that the step before gave back.
+    """Small networks would spend part of each step on faulting in memory that the step before gave back.
 
     glibc keeps freed memory up to twice the size of the largest block, below 32 MB, that it has seen freed.
     """

@@ -57,10 +57,5 @@ def read_report(path: Path) -> list[tuple[set[int], Counts]]:
     return [({index for index in (0, 1) if mask >> index & 1}, Counts(*counts)) for mask, *counts in rows]
 
 
-def answer(value: bool) -> None:
-    """From now on, computed booleans read as this."""
-    ctypes.c_int.in_dll(_library(), "null_gpu_answer").value = value
-
-
 def _library() -> ctypes.CDLL:
     return ctypes.CDLL(os.environ["LD_PRELOAD"])

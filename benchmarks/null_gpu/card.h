@@ -32,7 +32,6 @@ void fault(const char* what);
 
 extern "C" {
 extern Counts null_gpu_counts;
-extern int null_gpu_answer;  // What a boolean reads as.
 
 // Counts a kernel or a copy that is queued on `stream`.
 void null_gpu_queue(void* stream);

@@ -1,5 +1,5 @@
 // Allocation and copies. A read gives back what was uploaded to exactly that place. Anything else was "computed":
-// it reads as zeros or, if it is a single byte, as `null_gpu_answer`.
+// it reads as zeros or, if it is a single byte, as true.
 #include <sys/mman.h>
 
 #include <cstring>
@@ -37,8 +37,6 @@ const std::vector<char>* upload_at(const void* start, size_t bytes) {
 }  // namespace
 
 extern "C" {
-
-int null_gpu_answer = 1;
 
 cudaError_t cudaMalloc(void** start, size_t bytes) {
     const std::lock_guard guard(lock);
@@ -97,7 +95,7 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cuda
     const std::lock_guard guard(lock);
     if (kind == cudaMemcpyDeviceToHost) {
         const auto* known = upload_at(source, bytes);
-        known ? memcpy(target, known->data(), bytes) : memset(target, bytes == 1 && null_gpu_answer, bytes);
+        known ? memcpy(target, known->data(), bytes) : memset(target, bytes == 1, bytes);
         return cudaSuccess;
     }
     std::vector<char> values;

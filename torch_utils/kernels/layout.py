@@ -40,7 +40,7 @@ def real(dtype: torch.dtype) -> torch.dtype:
 
 
 def in_type(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """`x.to(dtype)`, in a tenth of the time if there is nothing to convert."""
+    """`x.to(dtype)`, without a call into PyTorch if there is nothing to convert."""
     return x if x.dtype == dtype else x.to(dtype)
 
 

@@ -25,7 +25,7 @@ _are_calls_direct = False
 
 @contextlib.contextmanager
 def direct_calls() -> Iterator[None]:
-    """Inside the block, kernels are called without PyTorch's dispatcher, which costs as much as the rest of a launch.
+    """Inside the block, kernels are called without PyTorch's dispatcher, which takes microseconds for each.
 
     Dispatch modes and the profiler's table of operators then do not see them. So this is for the trainer's own steps.
     """

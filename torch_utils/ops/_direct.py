@@ -13,7 +13,7 @@ from torch_utils.kernels import registry
 from torch_utils.kernels.layout import is_channels_last
 from torch_utils.kernels.selfcheck import exact_noise
 
-# Beyond these, PyTorch's blocking for the caches wins. They were chosen on a Zen 5 with two cores.
+# The kernels do no blocking for the caches, so larger problems are left to PyTorch. These limits are not tuned.
 _MOST_PRODUCTS, _MOST_WEIGHTS = 2**25, 2**15
 
 

@@ -57,10 +57,14 @@ def modulate(x: Tensor, scale: Tensor, finish: Finish = NOTHING, impl: str = "cu
     if not kernels.are_off() and x.numel() and finish.can_fuse(count, height, width):
         learning = next((t for t in (scale, *finish[:3]) if t is not None and t.requires_grad), None)
         if kernels.use_native("modulate", x, learning, impl, _trial, math.gcd(height * width, 8)):
-            if kernels.is_differentiated(x, scale, *finish[:3]):
-                return _Modulate.apply(x, scale, *finish[:3], finish.curve())
-            return registry.modulate(x, scale, *finish[:3], None, *finish.curve())
+            return _native(x, scale, finish)
     return finish(x * scale.to(x.dtype)[:, :, None, None], impl)
+
+
+def _native(x: Tensor, scale: Tensor, finish: Finish = NOTHING) -> Tensor:
+    if kernels.is_differentiated(x, scale, *finish[:3]):
+        return _Modulate.apply(x, scale, *finish[:3], finish.curve())
+    return registry.modulate(x, scale, *finish[:3], None, *finish.curve())
 
 
 def _trial(x: Tensor, native: bool, width: int) -> Tensor:
@@ -68,7 +72,7 @@ def _trial(x: Tensor, native: bool, width: int) -> Tensor:
     x = x[:, :, :5, :width]
     scale, strength, bias = x[:, :, 0, 0], x[0, 0, 1, 0], x[0, :, 2, 0] + 1 / 128
     finish = Finish(exact_noise((len(x), 1, 5, width), x.device, seed=3), strength, bias, "relu", 2, 2.7)
-    return _Modulate.apply(x, scale, *finish[:3], finish.curve()) if native else modulate(x, scale, finish, "ref")
+    return _native(x, scale, finish) if native else modulate(x, scale, finish, "ref")
 
 
 class _Modulate(torch.autograd.Function):
@@ -126,16 +130,10 @@ class _ScaleAndSum(torch.autograd.Function):
             term, dscale, _, _ = _ScaleAndSum.apply(of_scaled, d, scale, None)
             terms.append(term)
         if of_products is not None:
-            terms.append(_scaled(x, of_products))
-            dx = _scaled(d, of_products)
+            terms.append(_native(x, of_products))
+            dx = _native(d, of_products)
         if of_noise_products is not None and noise is not None:
             terms.append((of_noise_products[:, :, None, None] * noise).to(d.dtype))
         if of_sums is not None:
             terms.append(of_sums[:, :, None, None].to(d.dtype).expand_as(d))
         return sum(terms[1:], terms[0]) if terms else None, dx, dscale, None
-
-
-def _scaled(x: Tensor, scale: Tensor) -> Tensor:
-    if kernels.is_differentiated(x, scale):
-        return _Modulate.apply(x, scale, None, None, None, _IDENTITY)
-    return registry.modulate(x, scale, None, None, None, None, *_IDENTITY)
