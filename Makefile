@@ -22,6 +22,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/released.py tests/released/interface-1.json
 
 benchmark: .venv/.base
 	$(BIN)/python -m benchmarks

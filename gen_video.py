@@ -27,7 +27,7 @@ def gen_interp_video(
     bitrate: str | int = "12M",
 ) -> None:
     """`stylegan.interpolate` into a file. It runs where `G` is, whatever `device` says."""
-    from stylegan.animation import keyframe_seeds
+    from stylegan.tools.animation import keyframe_seeds
 
     if kind not in _DEGREES:
         raise ValueError(f"kind must be one of {', '.join(_DEGREES)}, not {kind!r}")

@@ -16,7 +16,7 @@ def project(
 
     import torch
 
-    from stylegan import projection
+    from stylegan.tools import projection
 
     pixels, seed = target.detach().permute(1, 2, 0).cpu().numpy(), int(torch.randint(2**32, ()))
     progress = (lambda distance: print(f"distance {distance:.4f}")) if verbose else lambda distance: None

@@ -23,10 +23,10 @@ from dnnlib.errors import UserError
 from stylegan.devices import describe, pick_device
 from torch_utils import kernels
 from torch_utils._optimisations import switched_off
-from training import trial
 from training.config.presets import load_settings
+from training.hardware import trial
+from training.hardware.trial import Configuration, Outcome
 from training.launch import run
-from training.trial import Configuration, Outcome
 
 # Seconds per kimg on a V100 and an A100, from docs/configs.md of NVlabs/stylegan3.
 PUBLISHED = {

@@ -16,7 +16,7 @@ from benchmarks.null_gpu import Counts
 from stylegan.data.dataset import Dataset
 from torch_utils.kernels import selfcheck
 from training.config.translation import options_for_shape
-from training.device import prepared_device
+from training.hardware.device import prepared_device
 from training.trainer import Trainer
 
 _STEPS = 16  # Holds each lazy regulariser in its true share.

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dnnlib._messages import inform
 from dnnlib.errors import InputError
 from dnnlib.files import exclusive, make_cache_dir_path, named_errors
 
@@ -156,7 +157,7 @@ def _receive(response: "requests.Response", partial: Path, verbose: bool) -> Non
         # Cached, a sign-in or confirmation page would stand in for the file for ever.
         raise InputError(f"{response.url} is a web page, not a file. Download the file in a browser and pass its path.")
     if verbose:
-        print(f"{'Resuming' if start else 'Downloading'} {response.url}", flush=True)
+        inform(f"{'Resuming' if start else 'Downloading'} {response.url}")
     bar = tqdm(total=total, initial=start, unit="B", unit_scale=True, leave=False, disable=None if verbose else True)
     with bar, named_errors(partial), partial.open("ab" if start else "wb") as file:
         if not start:

@@ -3,6 +3,7 @@
 import pkgutil
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,12 @@ def import_from_working_directory() -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def call_func_by_name(*args: Any, func_name: str | None = None, **kwargs: Any) -> Any:
+def call_func_by_name(*args: Any, func_name: str | Callable[..., Any] | None = None, **kwargs: Any) -> Any:
     if func_name is None:
         raise TypeError("a dotted name is required, such as 'torch.optim.Adam'")
-    return get_obj_by_name(func_name)(*args, **kwargs)
+    return (func_name if callable(func_name) else get_obj_by_name(func_name))(*args, **kwargs)
 
 
-def construct_class_by_name(*args: Any, class_name: str | None = None, **kwargs: Any) -> Any:
+def construct_class_by_name(*args: Any, class_name: str | Callable[..., Any] | None = None, **kwargs: Any) -> Any:
+    """`class_name` is a dotted name, or the class itself."""
     return call_func_by_name(*args, func_name=class_name, **kwargs)

@@ -1,12 +1,14 @@
 """Things that a user should know, but that stop nothing."""
 
 import functools
-import sys
 from collections.abc import Mapping, Sequence
+
+from dnnlib._messages import warn
 
 
 def notify(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    """Commands print the message. The library logs it as a warning."""
+    warn(message)
 
 
 notify_once = functools.cache(notify)

@@ -1,10 +1,12 @@
 """What each name of a metric means."""
 
+import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from dnnlib import EasyDict
 from dnnlib.errors import UserError
 from dnnlib.notices import notify_once
 from metrics import distances, sharding
@@ -31,6 +33,7 @@ class Metric:
     detectors: tuple[str, ...] = ()
     better: Callable[..., float] | None = min  # Of its first number. `None` if it should not choose a snapshot.
     needs_stylegan3: bool = False
+    takes_images: bool = False  # Whether generated images will do in place of the generator.
 
 
 def _features(
@@ -44,7 +47,21 @@ def _features(
     real = compute_feature_stats_for_dataset(opts, detector, asked, rel_hi=0, max_items=max_real, **capture)
     if real.num_items < _LEAST_REALS:
         raise UserError(f"{real.num_items} real pictures are too few for this metric. It needs {_LEAST_REALS}.")
-    return real, compute_feature_stats_for_generator(opts, detector, asked, max_items=samples, **capture)
+    return real, _generated_features(opts, samples, detector, asked, **capture)
+
+
+def _generated_features(
+    opts: MetricOptions, samples: int, detector: str, asked: dict[str, bool], **capture: Any
+) -> FeatureStats:
+    if not opts.generated_kwargs:
+        return compute_feature_stats_for_generator(opts, detector, asked, max_items=samples, **capture)
+    images = copy.copy(opts)
+    images.dataset_kwargs, images.facts = EasyDict(opts.generated_kwargs, max_size=samples, random_seed=opts.seed), {}
+    stats = compute_feature_stats_for_dataset(images, detector, asked, **capture)
+    if stats.num_items < LEAST_SAMPLES:
+        raise UserError(f"{stats.num_items} generated images are too few for this metric. It needs {LEAST_SAMPLES}.")
+    opts.facts["num_gen"] = stats.num_items
+    return stats
 
 
 def _frechet(detector: str, max_real: int | None, whole_set: bool, opts: MetricOptions, samples: int) -> float:
@@ -78,16 +95,19 @@ def _precision_and_recall(max_real: int, whole_set: bool, opts: MetricOptions, s
 
 
 def _inception_score(opts: MetricOptions, samples: int) -> dict[str, float]:
-    stats = compute_feature_stats_for_generator(
-        opts, "inception", {"no_output_bias": True}, capture_all=True, max_items=samples
-    )
+    stats = _generated_features(opts, samples, "inception", {"no_output_bias": True}, capture_all=True)
     return dict(zip(("_mean", "_std"), distances.inception_score(stats.get_all_torch()), strict=True))
 
 
 def _on_features(
     compute: Callable[..., float], detector: str, max_real: int | None, whole_set: bool = True, samples: int = 50_000
 ) -> Metric:
-    return Metric(functools.partial(compute, detector, max_real, whole_set), samples, (detector,))
+    return Metric(functools.partial(compute, detector, max_real, whole_set), samples, (detector,), takes_images=True)
+
+
+def _precision_metric(max_real: int, whole_set: bool) -> Metric:
+    compute = functools.partial(_precision_and_recall, max_real, whole_set)
+    return Metric(compute, detectors=("vgg16",), better=None, takes_images=True)
 
 
 def _path_length(space: str, anywhere: bool, crop: bool = True) -> Metric:
@@ -102,11 +122,11 @@ def _equivariance(motion: str) -> Metric:
 METRICS = {
     "fid50k_full": _on_features(_frechet, "inception", None),
     "kid50k_full": _on_features(_kernel, "inception", 1_000_000),
-    "pr50k3_full": Metric(functools.partial(_precision_and_recall, 200_000, True), detectors=("vgg16",), better=None),
+    "pr50k3_full": _precision_metric(200_000, whole_set=True),
     "fid50k": _on_features(_frechet, "inception", 50_000, whole_set=False),
     "kid50k": _on_features(_kernel, "inception", 50_000, whole_set=False),
-    "pr50k3": Metric(functools.partial(_precision_and_recall, 50_000, False), detectors=("vgg16",), better=None),
-    "is50k": Metric(_inception_score, detectors=("inception",), better=max),
+    "pr50k3": _precision_metric(50_000, whole_set=False),
+    "is50k": Metric(_inception_score, detectors=("inception",), better=max, takes_images=True),
     "ppl2_wend": _path_length("w", anywhere=False, crop=False),
     "ppl_zfull": _path_length("z", anywhere=True),
     "ppl_wfull": _path_length("w", anywhere=True),

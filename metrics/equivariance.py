@@ -14,7 +14,8 @@ from dnnlib.errors import UserError
 from metrics import sharding
 from metrics.options import MetricOptions
 from metrics.path_length import redraw_noise
-from stylegan.sampling import can_move, make_transform
+from stylegan._shapes import image_shape, size_text
+from stylegan.tools.sampling import can_move, make_transform
 from torch_utils.ops.upfirdn2d import filter2d, upsample2d
 
 _BATCH, _MAX_SHIFT = 4, 1 / 8
@@ -30,6 +31,8 @@ def equivariance(opts: MetricOptions, count: int, motion: str) -> float:
     G = opts.G
     if not can_move(G):
         raise NotAliasFree("Only StyleGAN3 can move its pictures, so only it has equivariance. Choose another metric.")
+
+    size = image_shape(G).size
 
     def errors(items: range) -> tuple[float, float]:
         ws = G.mapping(opts.draw_latents(len(items)), opts.draw_labels(len(items)))
@@ -52,14 +55,13 @@ def equivariance(opts: MetricOptions, count: int, motion: str) -> float:
             x, y = u * _MAX_SHIFT, v * _MAX_SHIFT
             if motion == "whole":
                 x, y = (round(share * G.img_resolution) / G.img_resolution for share in (x, y))
-            (expected, mask), drawn = translate(draw(), x, y, whole=motion == "whole"), draw((x, y))
+            shares = x * G.img_resolution / size[0], y * G.img_resolution / size[1]
+            (expected, mask), drawn = translate(draw(), *shares, whole=motion == "whole"), draw((x, y))
         return float(((expected - drawn).square() * mask).cpu().double().sum()), float(mask.cpu().double().sum())
 
     squared, pixels = np.sum(list(sharding.batches(opts, errors, count, _BATCH, "Motions")), axis=0)
     if not pixels:
-        raise UserError(
-            f"At {G.img_resolution} px the filters' borders leave no pixel to compare. Choose another metric."
-        )
+        raise UserError(f"At {size_text(size)} the filters' borders leave no pixel to compare. Choose another metric.")
     opts.facts["num_gen"] = count
     return 10 * math.log10(2**2 * pixels / squared) if squared else math.inf
 

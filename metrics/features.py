@@ -19,11 +19,11 @@ from dnnlib.notices import notify_once
 from metrics import sharding
 from metrics.feature_stats import FeatureStats
 from metrics.options import MetricOptions
-from stylegan import sampling
 from stylegan.data.cache import digest
 from stylegan.images import quantise
 from stylegan.perception import detectors
 from stylegan.perception.weights import PUBLISHED
+from stylegan.tools import sampling
 
 _REFERENCE_FILES = {"inception-2015-12-05": "inception", "vgg16": "vgg16"}
 

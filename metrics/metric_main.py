@@ -17,6 +17,7 @@ from metrics import sharding
 from metrics.catalogue import LEAST_SAMPLES, METRICS, Metric
 from metrics.options import MetricOptions
 from stylegan.perception import detectors
+from stylegan.runs import Run
 
 _registered: dict[str, Callable[[MetricOptions], Mapping[str, float]]] = {}
 
@@ -81,8 +82,14 @@ def report_metric(
     snapshot_pkl: str | os.PathLike[str] | None = None,
 ) -> None:
     """Print a line of JSON and, if `run_dir` exists, add it to the metric's file there."""
-    if run_dir is not None and snapshot_pkl is not None:
-        snapshot_pkl = os.path.relpath(snapshot_pkl, run_dir)
-    print(line := json.dumps({**result_dict, "snapshot_pkl": snapshot_pkl, "timestamp": time.time()}, default=str))
+    print(line := json.dumps(_record_of(result_dict, run_dir, snapshot_pkl), default=str))
     if run_dir is not None and Path(run_dir).is_dir():
-        append_line(Path(run_dir, f"metric-{result_dict['metric']}.jsonl"), line)
+        append_line(Run(run_dir).score_file(result_dict["metric"]), line)
+
+
+def _record_of(
+    result: Mapping[str, Any], run_dir: str | os.PathLike[str] | None, snapshot: str | os.PathLike[str] | None
+) -> dict[str, Any]:
+    if run_dir is not None and snapshot is not None:
+        snapshot = os.path.relpath(snapshot, run_dir)
+    return {**result, "snapshot_pkl": snapshot, "timestamp": time.time()}

@@ -22,7 +22,8 @@ class MetricOptions:
     """`G_kwargs` go to every call of `G`. `dataset_kwargs` name their class, so they must not come from a file.
 
     `num_samples` replaces a metric's own count. `seed` fixes its samples, however many ranks share them. `picture`
-    is where a metric that draws one saves it. `abort_fn` is asked between batches.
+    is where a metric that draws one saves it. `abort_fn` is asked between batches. `generated_kwargs` open a dataset of
+    generated images, which takes the place of `G`.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class MetricOptions:
         seed: int = 0,
         picture: str | os.PathLike[str] | None = None,
         abort_fn: Callable[[], bool] | None = None,
+        generated_kwargs: Mapping[str, Any] = {},
     ) -> None:
         if num_gpus not in (1, distributed.world_size()) or not 0 <= rank < num_gpus:
             raise ValueError(f"rank {rank} of num_gpus={num_gpus} needs a process group of that size")
@@ -48,6 +50,7 @@ class MetricOptions:
         self.device = torch.device(device) if device else distributed.own_device(pick_device())
         self.progress = progress.sub() if progress and rank == 0 else ProgressMonitor()
         self.num_samples, self.seed, self.picture, self.abort_fn = num_samples, seed, picture, abort_fn
+        self.generated_kwargs = generated_kwargs
         self.facts: dict[str, Any] = {}  # The detector and the counts, for the result.
 
     @contextlib.contextmanager

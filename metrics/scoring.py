@@ -1,6 +1,5 @@
 """Scoring a model file, as `calc_metrics.py` does."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,14 @@ from dnnlib.trust import is_trusted
 from metrics.metric_main import calc_metric, check_metrics, fetch_detectors, look_up, report_metric
 from metrics.options import MetricOptions
 from metrics.progress import ProgressMonitor
+from stylegan._protocol import Generator
+from stylegan._shapes import ImageShape, as_resolution, image_shape
 from stylegan.data.sources import resolve
 from stylegan.devices import pick_device
-from stylegan.formats.runs import OPTIONS
 from stylegan.formats.snapshot import file_of, read_snapshot
 from stylegan.networks.precision import use_precision
-from stylegan.sampling import can_move
+from stylegan.runs import Run
+from stylegan.tools.sampling import can_move
 from torch_utils import distributed
 
 _DATASET = "stylegan.data.image_folder.ImageFolderDataset"
@@ -43,11 +44,9 @@ def score(
     """
     for name in metrics:
         look_up(name)
-    snapshot = read_snapshot(network := file_of(network), needs_discriminator=False)
-    if (G := snapshot["G_ema"]) is None:
-        raise UserError(f"{network} has no generator. Give a whole snapshot.")
+    G, stored = _read_generator(network := file_of(network))
     check_metrics(metrics, can_move(G))
-    dataset_kwargs = _dataset_kwargs(G, data, snapshot["training_set_kwargs"])
+    dataset_kwargs = _dataset_kwargs(image_shape(G), data, stored)
     if dataset_kwargs and mirror is not None:
         dataset_kwargs["xflip"] = mirror
     options |= {"num_gpus": distributed.world_size(), "rank": distributed.rank()}
@@ -56,8 +55,8 @@ def score(
         fetch_detectors(name, MetricOptions(**options))
 
     path = local_path(network)
-    run_dir = path.parent if path and path.is_file() and (path.parent / OPTIONS).exists() else None
-    picture = Path(run_dir or "", f"memorisation-{re.sub(r'[^A-Za-z0-9_-]', '_', Path(network).stem)}.png")
+    run_dir = path.parent if path and path.is_file() and Run(path.parent).options_file.exists() else None
+    picture = Run(run_dir or "").memorisation_file(network)
     results = []
     with use_precision(precision):
         for name in metrics:
@@ -72,9 +71,17 @@ def score(
     return results
 
 
-def _dataset_kwargs(G: Any, data: str | None, stored: Any) -> dict[str, Any]:
+def _read_generator(source: str) -> tuple[Generator, Any]:
+    """With what the file says of its data."""
+    snapshot = read_snapshot(source, needs_discriminator=False)
+    if snapshot["G_ema"] is None:
+        raise UserError(f"{source} has no generator. Give a whole snapshot.")
+    return snapshot["G_ema"], snapshot["training_set_kwargs"]
+
+
+def _dataset_kwargs(images: ImageShape, data: str | None, stored: Any) -> dict[str, Any]:
     """What a file says of its data is not trusted: it may name any class, and any address."""
-    shape = {"resolution": G.img_resolution, "resize": True, "channels": G.img_channels}
+    shape = {"resolution": as_resolution(images.size), "resize": True, "channels": images.channels}
     if data is not None:
         framing = {"transform": stored["transform"]} if isinstance(stored, Mapping) and "transform" in stored else {}
         return {"class_name": _DATASET, "path": resolve(data), **shape, **framing}

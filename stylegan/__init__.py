@@ -1,31 +1,47 @@
 """StyleGAN2 and StyleGAN3 as a library.
 
-G = stylegan.load("network-snapshot-000100.pkl", device="auto")
-for seed, pixels in enumerate(stylegan.generate(G, seeds=range(4))):
-    stylegan.save_image(pixels, f"{seed}.png")
+run = stylegan.train("photos/", cfg="demo")
+G = stylegan.load(run.latest, device="auto")
+stylegan.save_image(stylegan.tile(stylegan.generate(G, seeds=range(16))), "samples.png")
 """
 
 import importlib
 import importlib.util
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stylegan._moved import moved_module
+
 if TYPE_CHECKING:
-    from stylegan.animation import interpolate, time_lapse
-    from stylegan.directions import Edit, edit_offset, find_directions
+    from metrics._front_door import evaluate
+    from stylegan import events
+    from stylegan._protocol import Generator
+    from stylegan._shapes import ImageShape
     from stylegan.formats.video_file import write_video
     from stylegan.images import save_image, tile
     from stylegan.loading import export, load
-    from stylegan.mixing import mix_styles, mixing_grid
     from stylegan.networks.precision import use_precision
-    from stylegan.projection import project, read_target, tune
-    from stylegan.sampling import generate, map_seeds, synthesize
-    from stylegan.spectra import average_spectrum
+    from stylegan.runs import Run
+    from stylegan.tools.animation import interpolate, time_lapse
+    from stylegan.tools.directions import Edit, edit_offset, find_directions
+    from stylegan.tools.mixing import mix_styles, mixing_grid
+    from stylegan.tools.projection import project, read_target, tune
+    from stylegan.tools.sampling import generate, map_seeds, synthesize
+    from stylegan.tools.spectra import average_spectrum
+    from training._front_door import train
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Edit",
+    "Generator",
+    "ImageShape",
+    "Run",
     "average_spectrum",
     "edit_offset",
+    "evaluate",
+    "events",
     "export",
     "find_directions",
     "generate",
@@ -40,51 +56,57 @@ __all__ = [
     "synthesize",
     "tile",
     "time_lapse",
+    "train",
     "tune",
     "use_precision",
     "write_video",
 ]
 
-_HOMES = {
-    "Edit": "directions",
-    "average_spectrum": "spectra",
-    "edit_offset": "directions",
-    "export": "loading",
-    "find_directions": "directions",
-    "generate": "sampling",
-    "interpolate": "animation",
-    "load": "loading",
-    "map_seeds": "sampling",
-    "mix_styles": "mixing",
-    "mixing_grid": "mixing",
-    "project": "projection",
-    "read_target": "projection",
-    "save_image": "images",
-    "synthesize": "sampling",
-    "tile": "images",
-    "time_lapse": "animation",
-    "tune": "projection",
-    "use_precision": "networks.precision",
-    "write_video": "formats.video_file",
+_EXPORTS = {
+    "metrics._front_door": ["evaluate"],
+    "stylegan._protocol": ["Generator"],
+    "stylegan._shapes": ["ImageShape"],
+    "stylegan.formats.video_file": ["write_video"],
+    "stylegan.images": ["save_image", "tile"],
+    "stylegan.loading": ["export", "load"],
+    "stylegan.networks.precision": ["use_precision"],
+    "stylegan.runs": ["Run"],
+    "stylegan.tools.animation": ["interpolate", "time_lapse"],
+    "stylegan.tools.directions": ["Edit", "edit_offset", "find_directions"],
+    "stylegan.tools.mixing": ["mix_styles", "mixing_grid"],
+    "stylegan.tools.projection": ["project", "read_target", "tune"],
+    "stylegan.tools.sampling": ["generate", "map_seeds", "synthesize"],
+    "stylegan.tools.spectra": ["average_spectrum"],
+    "training._front_door": ["train"],
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+# Users often have modules of these names, which matters only once they ask for what needs ours.
+_NEEDED_PACKAGES = {"train": ["metrics", "training"], "evaluate": ["metrics"]}
 
 
 def __getattr__(name: str) -> Any:
     """PyTorch takes seconds to import, so it waits until something needs it."""
+    if name == "events":
+        return importlib.import_module("stylegan.events")
     if name not in _HOMES:
-        raise AttributeError(f"module 'stylegan' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"stylegan.{_HOMES[name]}"), name)
+        return moved_module(__name__, name)
+    _refuse_foreign_copies(_NEEDED_PACKAGES.get(name, ()))
+    return getattr(importlib.import_module(_HOMES[name]), name)
 
 
-def _refuse_foreign_copies() -> None:
-    """Forks of the reference carry packages of these names, and one in the working directory hides ours."""
-    for package in ("dnnlib", "torch_utils"):
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def _refuse_foreign_copies(packages: Iterable[str]) -> None:
+    """A module in the working directory, or beside the running script, hides our package of the same name."""
+    for package in packages:
         spec = importlib.util.find_spec(package)
-        if spec and spec.origin and Path(spec.origin).resolve().parents[1] != Path(__file__).resolve().parents[1]:
+        if spec and spec.origin and Path(spec.origin).resolve().parent != Path(__file__).resolve().parents[1] / package:
             raise ImportError(
                 f"{spec.origin} hides the {package} package of Evergreen StyleGAN. "
-                "Work in another folder, or take that one off PYTHONPATH."
+                "Rename it, work in another folder, or take its folder off PYTHONPATH."
             )
 
 
-_refuse_foreign_copies()
+_refuse_foreign_copies(["dnnlib", "torch_utils"])

@@ -1,9 +1,12 @@
 """How many images a generator can make at once on a GPU."""
 
+import math
 from typing import Any
 
 import torch
 
+from stylegan._protocol import Generator
+from stylegan._shapes import map_size
 from stylegan.devices import _MOST_ELEMENTS, _index_of, free_memory
 from stylegan.networks import stylegan2, stylegan3
 from stylegan.networks.precision import compute_dtype
@@ -15,7 +18,7 @@ _SHARE = 0.5  # Of the free memory. The rest is for a detector, for cuDNN's work
 _MAPS_AT_ONCE, _PORTABLE_MAPS_AT_ONCE = 4, 24
 
 
-def images_at_once(G: Any, device: torch.device) -> int | None:
+def images_at_once(G: Generator, device: torch.device) -> int | None:
     """A power of two, so that small changes in free memory change nothing. `None` if the layers are not ours."""
     maps = [size for module in G.modules() if (size := _feature_map(module))]
     if not maps:
@@ -31,7 +34,8 @@ def _feature_map(module: Any) -> tuple[int, int] | None:
     if isinstance(module, stylegan3.SynthesisLayer):
         weight, elements = module.weight, module.out_channels * int(max(module.in_size.prod(), module.out_size.prod()))
     elif isinstance(module, stylegan2.SynthesisBlock):
-        weight, elements = module.conv1.weight, module.conv1.out_channels * module.resolution**2
+        pixels = math.prod(map_size(module.resolution, module.conv1.init_res))
+        weight, elements = module.conv1.weight, module.conv1.out_channels * pixels
     else:
         return None
     return elements, elements * compute_dtype(weight, module.use_fp16).itemsize

@@ -12,6 +12,7 @@ NOISE_MODES = ("const", "random", "none")
 PERCEPTUAL_LOSSES = ("lpips", "resnet18")
 PRECISIONS = ("auto", "fp32", "tf32", "fp16", "bf16")
 SPACES = ("w", "w+")
+TRACKERS = ("wandb", "mlflow")
 TRANSFORMS = ("center-crop", "center-crop-wide", "pad", "stretch")
 
 _TRANSFORMS = {

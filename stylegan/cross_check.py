@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from dnnlib.errors import UserError
+from stylegan._protocol import Generator
 
 DOUBTED_DEVICES = {"mps"}
 
@@ -15,7 +16,7 @@ _largest_checked: "WeakKeyDictionary[Any, int]" = WeakKeyDictionary()
 
 
 @torch.no_grad()
-def cross_check(G: Any, batch: int = 1) -> None:
+def cross_check(G: Generator, batch: int = 1) -> None:
     """Raise `UserError` if `G` is on a doubted device and draws wrongly there. Faults can depend on `batch`."""
     device = next(G.parameters()).device
     if device.type not in DOUBTED_DEVICES or _largest_checked.get(G, 0) >= batch:

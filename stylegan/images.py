@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,20 @@ def to_pixels(images: Tensor) -> np.ndarray:
     return quantise(images).movedim(1, -1).cpu().numpy()
 
 
-def tile(pixels: np.ndarray, columns: int | None = None) -> np.ndarray:
-    """NHWC images as one HWC image, row by row, about square by default. Cells left over are zero."""
+def tile(pixels: Iterable[np.ndarray], columns: int | None = None) -> np.ndarray:
+    """Arrange images in a grid, row by row, and return it as one HWC image. Cells that are left over are zero.
+
+    Args:
+        pixels: HWC images of one shape: an NHWC array, a list, or an iterator such as the one from `generate`.
+        columns: The number of images in a row. By default there are about as many rows as columns.
+    """
+    if not isinstance(pixels, np.ndarray):
+        images = list(map(np.asarray, pixels))
+        if len(shapes := {image.shape for image in images}) > 1:
+            raise UserError(f"The images of a grid must have one shape, not {min(shapes)} and {max(shapes)}.")
+        pixels = np.array(images)
+    if pixels.ndim != 4 or not len(pixels):
+        raise UserError(f"A grid needs one or more HWC images, and these have the shape {list(pixels.shape)}.")
     count, height, width, channels = pixels.shape
     columns = columns or math.ceil(math.sqrt(count))
     cells = np.pad(pixels, [(0, -count % columns), (0, 0), (0, 0), (0, 0)])

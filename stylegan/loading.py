@@ -1,11 +1,11 @@
 """From a file to a generator that is ready to call, and back."""
 
 import os
-from typing import Any
 
 import torch
 
 from dnnlib.errors import InputError
+from stylegan._protocol import Generator
 from stylegan.cross_check import cross_check
 from stylegan.devices import pick_device
 from stylegan.formats.snapshot import export_snapshot, read_snapshot
@@ -17,24 +17,30 @@ def load(
     *,
     trust_code: bool | None = None,
     channel_order: str | None = None,
-) -> Any:
-    """The averaged generator `G_ema` in any supported file, frozen and in evaluation mode.
+) -> Generator:
+    """Open the averaged generator `G_ema` in any supported file. It is frozen, and in evaluation mode.
 
-    `source` is a path, a URL, a published name, or a folder of training runs for its newest snapshot. `device` may be
-    `auto`. No code in the file is run without `trust_code`. `channel_order` is `rgb` or `bgr`, for an MMGeneration
-    file that is converted wrongly.
+    Args:
+        source: A path, a URL or a published name. A run, or a folder of runs, stands for its newest snapshot, and
+            `"RUN:best"` for its best one.
+        device: `cpu`, `cuda`, `mps`, or `auto` for the fastest of those.
+        trust_code: Allow code that the file carries or names. Without it, none is run.
+        channel_order: `rgb` or `bgr`, for an MMGeneration file whose colours come out wrong.
     """
     target = pick_device(device)
     G = read_snapshot(source, trust_code=trust_code, channel_order=channel_order, needs_discriminator=False)["G_ema"]
-    if not isinstance(G, torch.nn.Module):
+    if G is None:
         raise InputError(f"{source} has no generator. Use legacy.load_network_pkl to get at its other networks.")
     cross_check(G.requires_grad_(False).eval().to(target))
     return G
 
 
-def export(path: str | os.PathLike[str], G: torch.nn.Module, *, truncation_psi: float = 1) -> None:
-    """Save a generator alone, in the format that the suffix names: `.safetensors`, `.pkl`, `.pt` or `.onnx`.
+def export(path: str | os.PathLike[str], G: Generator | torch.nn.Module, *, truncation_psi: float = 1) -> None:
+    """Save a generator alone.
 
-    `.pt` is rosinality's. Only the last has `truncation_psi` built in.
+    Args:
+        path: Its suffix names the format: `.safetensors`, `.pkl`, `.onnx`, or `.pt` for rosinality's code.
+        G: The generator.
+        truncation_psi: The truncation to build in, which only `.onnx` can.
     """
     export_snapshot(path, {"G": G, "D": None, "G_ema": G}, truncation_psi)

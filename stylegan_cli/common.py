@@ -11,8 +11,11 @@ from typing import Any
 
 import click
 
+from dnnlib._messages import routed
 from dnnlib.errors import UserError
 from dnnlib.notices import table
+from stylegan._protocol import Generator
+from stylegan._shapes import as_size
 from stylegan.choices import DIRECTION_METHODS
 
 HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
@@ -34,7 +37,8 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with routed(prints=True):
+                return super().invoke(ctx)
         except UserError as error:
             # PyTorch passes on a loader process's error with that process's traceback as its text.
             message = re.split(r"^dnnlib\.errors\.\w+: ", str(error), flags=re.MULTILINE)[-1]
@@ -88,7 +92,7 @@ def refuse_overwriting(inputs: Iterable[str | Path], outputs: Iterable[Path]) ->
             raise UserError(f"{source} would be overwritten by the result. Write that somewhere else.")
 
 
-def known_class(G: Any, class_idx: str | None) -> str | None:
+def known_class(G: Generator, class_idx: str | None) -> str | None:
     if class_idx is not None and G.c_dim == 0:
         warn("--class is ignored: this network has no classes.")
         return None
@@ -102,11 +106,10 @@ def parse_path(s: str | Path) -> Path:
 
 def parse_size(s: str | tuple[int, int]) -> tuple[int, int]:
     """`'4x2'` or `'4,2'` as `(4, 2)`, and `'4'` as `(4, 4)`."""
-    if isinstance(s, tuple):
-        return s
-    if not (match := re.fullmatch(r"([1-9][0-9]*)(?:[xX,]([1-9][0-9]*))?", s.strip())):
-        raise ValueError(f"{s!r} is not a size. Try 256 or 256x256.")
-    return int(match[1]), int(match[2] or match[1])
+    try:
+        return as_size(s)
+    except UserError:
+        raise ValueError(f"{s!r} is not a size. Try 256 or 256x256.") from None
 
 
 def parse_range(s: str | list[int]) -> list[int]:

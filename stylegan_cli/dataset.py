@@ -13,13 +13,13 @@ _COUNT = click.IntRange(min=1)
 @click.command(cls=Command, context_settings=HELP)
 @click.option("--source", metavar="PATH", required=True, help="Anything that train.py takes as --data.")
 @click.option("--dest", metavar="PATH", required=True, help="A .zip, or a folder that is new or empty.")
-@click.option("--resolution", type=parse_size, metavar="WxH", help="Such as 256 or 256x256. Follows the pictures.")
+@click.option("--resolution", type=parse_size, metavar="WxH", help="Such as 256 or 640x384. Follows the pictures.")
 @click.option("--width", type=_COUNT, help="With --height, the older edition's way to give the resolution.")
 @click.option("--height", type=_COUNT)
 @click.option(
     "--transform",
     type=click.Choice(TRANSFORMS),
-    help="How pictures become square. If not given: stretch with a resolution, and center-crop without.",
+    help="How pictures get that shape. If not given: stretch with a resolution, and center-crop without.",
 )
 @click.option("--resize-filter", type=click.Choice(["box", "lanczos"]), default="lanczos", show_default=True)
 @click.option("--channels", type=int, help="1 for grey, 3 for RGB, 4 to keep transparency. Follows the pictures.")

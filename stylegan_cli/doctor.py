@@ -85,7 +85,7 @@ def report_trial(device: "torch.device", deadline: float) -> bool:
     """Print the three parts of `--gpu` as they finish, and return whether all went well."""
     from stylegan.devices import describe
     from stylegan.diagnosis import kernel_trial
-    from training import trial
+    from training.hardware import trial
 
     click.echo(f"\nKernels on {describe(device)}, in each type and layout, to the second derivative")
     for name, fault in kernel_trial.check_kernels(device):

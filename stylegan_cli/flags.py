@@ -31,7 +31,7 @@ def together(*flags: Decorator) -> Decorator:
 
 
 network = click.option(
-    "--network", metavar="FILE", required=True, help="A model: a file, a URL, a published name, or a folder of runs."
+    "--network", metavar="FILE", required=True, help="A file, a URL, a published name, a run, or RUN:best."
 )
 outdir = click.option("--outdir", type=parse_path, metavar="DIR", required=True, help="Where the pictures go.")
 truncation = click.option(

@@ -69,7 +69,7 @@ def generate(
 
     import stylegan
     from stylegan.formats.projected import read_projected_w
-    from stylegan.sampling import can_move
+    from stylegan.tools.sampling import can_move
 
     G = stylegan.load(network, device)
     if not can_move(G) and (rendering["rotate"] or any(rendering["translate"])):

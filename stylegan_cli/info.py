@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from stylegan.choices import TRANSFORMS
-from stylegan_cli.common import HELP, Command, echo_table
+from stylegan_cli.common import HELP, Command, echo_table, parse_size
 from stylegan_cli.flags import model_flags
 
 
 @click.command(cls=Command, context_settings=HELP)
 @click.argument("path")
-@click.option("--resolution", type=click.IntRange(min=8), help="As in train.py, which then finds the work done.")
+@click.option("--resolution", type=parse_size, metavar="WxH", help="As in train.py, which then finds the work done.")
 @click.option("--transform", type=click.Choice(TRANSFORMS), default="center-crop", help="As in train.py.")
 @click.option("--channels", type=int, help="As in train.py.")
 @click.option("--all", "everything", is_flag=True, help="Cut no list short.")

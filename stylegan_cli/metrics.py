@@ -34,6 +34,6 @@ def metrics(network: str, names: str, gpus: int, **options: Any) -> None:
     python calc_metrics.py --network=network-best.pkl --data=photos/ --metrics=kd_resnet18,memorisation
     """
     from metrics.scoring import score
-    from training.processes import run_on_devices
+    from training.cluster.processes import run_on_devices
 
     run_on_devices(functools.partial(score, network, parse_names(names), **options), options["device"], gpus)

@@ -31,7 +31,7 @@ def mix(
     python style_mixing.py --network=network-snapshot-000100.pkl --rows=1-4 --cols=5-9 --styles=0-3 --outdir=out
     """
     import stylegan
-    from stylegan.mixing import pairs_of
+    from stylegan.tools.mixing import pairs_of
 
     G, pictures = stylegan.load(network, device), {}
     with stylegan.use_precision(options.pop("precision")):

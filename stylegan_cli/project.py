@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from dnnlib.errors import UserError
+from stylegan._protocol import Generator
 from stylegan.choices import PERCEPTUAL_LOSSES, SPACES
 from stylegan_cli import flags
 from stylegan_cli.common import HELP, Command, known_class, make_outdir, parse_path, progress_bar, refuse_overwriting
@@ -54,7 +55,7 @@ def project(
     import stylegan
     from stylegan.formats.projected import write_projected_w
     from stylegan.formats.video_file import check_video_path
-    from stylegan.projection import Schedule, psnr, read_target
+    from stylegan.tools.projection import Schedule, psnr, read_target
 
     try:
         if save_video:
@@ -65,7 +66,7 @@ def project(
     G = stylegan.load(network, device)
     wanted = read_target(G, target)
 
-    def draw(G: Any, name: str) -> None:
+    def draw(G: Generator, name: str) -> None:
         (picture,) = stylegan.synthesize(G, found.ws)
         stylegan.save_image(picture, outdir / name)
         click.echo(f"{outdir / name} matches the target to {psnr(picture, wanted):.1f} dB")

@@ -9,13 +9,13 @@ import click
 
 from dnnlib.errors import UserError
 from stylegan_cli import flags
-from stylegan_cli.common import HELP, Between, Command, parse_number, parse_path, progress_bar
+from stylegan_cli.common import HELP, Between, Command, parse_number, parse_path, parse_size, progress_bar
 
 _source = flags.together(
     click.option("--source", metavar="PATH", required=True, help="A dataset, or a model file."),
     click.option("--num", type=click.IntRange(min=1), help="Pictures to use. A dataset's default is all."),
     click.option("--seed", type=flags.SEED, default=0, help="Chooses them."),
-    click.option("--resolution", type=click.IntRange(min=1), help="Crop and resize a dataset to this side."),
+    click.option("--resolution", type=parse_size, metavar="WxH", help="Crop and resize a dataset to this size."),
     flags.computing,
     flags.model_flags,
 )
@@ -48,7 +48,7 @@ def spectra() -> None:
 @_source
 def stats(**source: Any) -> None:
     """Print the --mean and --std that calc needs."""
-    from stylegan.spectra import pixel_statistics
+    from stylegan.tools.spectra import pixel_statistics
 
     with _pictures(**source) as pictures:
         click.echo("--mean={:g} --std={:g}".format(*pixel_statistics(pictures)))
@@ -78,8 +78,8 @@ def calc(dest: Path, mean: float, std: float, beta: float, interp: int, **source
 @_plotting(smooth=1.25)
 def heatmap(npz_file: Path, save: Path | None, dpi: float, smooth: float) -> None:
     """Plot a spectrum over both frequencies."""
-    from stylegan import spectrum_plots
-    from stylegan.spectra import Spectrum
+    from stylegan.tools import spectrum_plots
+    from stylegan.tools.spectra import Spectrum
 
     with _figure(save, dpi) as figure:
         spectrum_plots.heatmap(Spectrum.read(npz_file), smooth, figure)
@@ -90,8 +90,8 @@ def heatmap(npz_file: Path, save: Path | None, dpi: float, smooth: float) -> Non
 @_plotting(smooth=0)
 def slices(npz_files: tuple[Path, ...], save: Path | None, dpi: float, smooth: float) -> None:
     """Plot several spectra along the x axis and the diagonal."""
-    from stylegan import spectrum_plots
-    from stylegan.spectra import Spectrum
+    from stylegan.tools import spectrum_plots
+    from stylegan.tools.spectra import Spectrum
 
     name = str if len({path.stem for path in npz_files}) < len(npz_files) else lambda path: path.stem
     with _figure(save, dpi) as figure:
@@ -101,7 +101,7 @@ def slices(npz_files: tuple[Path, ...], save: Path | None, dpi: float, smooth: f
 @contextlib.contextmanager
 def _pictures(num: int | None, precision: str, **source: Any) -> Iterator[Any]:
     import stylegan
-    from stylegan.spectra import pictures_of
+    from stylegan.tools.spectra import pictures_of
 
     count, pictures = pictures_of(count=num, **source)
     with stylegan.use_precision(precision):

@@ -6,13 +6,22 @@ from typing import Any
 import click
 
 from dnnlib.errors import UserError
+from stylegan.choices import TRACKERS
 from stylegan_cli.common import HELP, Command
 from stylegan_cli.flags import detector_flag, model_flags
 from training.config import gan_zoo
 from training.config.presets import load_settings, preset_names
 from training.config.settings import RULES, Settings, kind_of
 
-_METAVARS = {"data": "PATH", "outdir": "DIR", "resume": "PATH", "metrics": "NAMES", "diffaugment": "STEPS"}
+_METAVARS = {
+    "data": "PATH",
+    "outdir": "DIR",
+    "resume": "PATH",
+    "resolution": "WxH",
+    "metrics": "NAMES",
+    "diffaugment": "STEPS",
+    "log_to": ",".join(TRACKERS),
+}
 _SPELLINGS = {"diffaugment": ["--DiffAugment", "--diffaugment", "diffaugment"]}
 
 
@@ -22,7 +31,8 @@ def _settings_as_flags(command: Callable[..., None]) -> Callable[..., None]:
         if rule.is_flag:
             kind, default = kind_of(name), getattr(Settings, name)
             choices = preset_names() if name == "cfg" else rule.choices
-            parser: Any = click.Choice(choices) if choices else str if kind is list else kind
+            is_text = kind is list or name == "resolution"  # `load_settings` parses these.
+            parser: Any = str if is_text else click.Choice(choices) if choices else kind
             shown = f"  [default: {default}]" if default else ""
             metavar = "BOOL" if kind is bool else "NAME" if len(choices) > 5 else _METAVARS.get(name)
             listed = f" One of {', '.join(choices)}." if metavar == "NAME" else ""
@@ -62,9 +72,9 @@ def train(config: str | None, dry_run: bool, carry_on: bool, **flags: Any) -> No
     """
     settings = load_settings(config, **flags)
 
-    from stylegan.formats.runs import snapshots
+    from stylegan.runs import Run
     from training.launch import run
 
     run_dir = run(settings, dry_run, carry_on)
     if run_dir and not dry_run:
-        click.echo(f"\nDone. The last snapshot is {max(snapshots(run_dir), default='gone')}")
+        click.echo(f"\nDone. The last snapshot is {Run(run_dir).latest or 'gone'}")

@@ -55,7 +55,7 @@ def _walk(
     **options: Any,
 ) -> tuple[int, Any]:
     import stylegan
-    from stylegan.animation import keyframe_seeds
+    from stylegan.tools.animation import keyframe_seeds
 
     grid = grid or (1, 1)
     keyframes, G = keyframe_seeds(seeds, grid, num_keyframes, shuffle_seed), stylegan.load(network, device)
@@ -73,7 +73,7 @@ def _time_lapse(
     **options: Any,
 ) -> tuple[int, Any]:
     import stylegan
-    from stylegan.formats.runs import snapshots_of_newest_run
+    from stylegan.runs import snapshots_of_newest_run
 
     if num_keyframes or shuffle_seed is not None or (grid and grid[0] * grid[1] != len(seeds)):
         raise click.UsageError(

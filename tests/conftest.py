@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 from local_server import serving
 
+from dnnlib._messages import routed
 from torch_utils import training_stats
 
 # A kernel that fails to build must fail the tests, not send them down the portable path.
@@ -32,6 +33,13 @@ def pytest_runtest_setup(item):
 def _fresh_state():
     torch.manual_seed(0)
     training_stats._pending.clear()  # What a test reported from the meta device could never be read.
+
+
+@pytest.fixture(autouse=True)
+def _printed_messages():
+    """pytest takes over logging, so the library's messages would not reach `capsys`."""
+    with routed(prints=True):
+        yield
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ def run(*arguments, card=null_gpu.Card(), **environment):  # noqa: B008
     """Python's exit status, and all that it prints."""
     require(build.headers(), build.NEEDS)
     variables = os.environ | card.environment() | {name: str(value) for name, value in environment.items()}
-    variables["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    variables["PYTHONPATH"] = os.pathsep.join(map(str, [ROOT, ROOT / "tests", ROOT / "tests/training"]))
     command = [sys.executable, *map(str, arguments)]
     result = subprocess.run(command, cwd=ROOT, env=variables, stdout=-1, stderr=-2, text=True, timeout=900)
     return result.returncode, result.stdout

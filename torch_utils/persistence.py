@@ -7,12 +7,13 @@ user's trust (`dnnlib.trust`) is a text run that is not the reference's own.
 
 import copy
 import functools
+import importlib
 import inspect
 import sys
 import types
 import uuid
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, SupportsIndex
+from typing import Any, ClassVar, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
@@ -20,7 +21,16 @@ from dnnlib import EasyDict
 from dnnlib.errors import InputError
 from dnnlib.trust import is_trusted
 
+
+class _Rebuilder(NamedTuple):
+    rebuild: Callable[[str, dict[str, Any]], Any]  # From a record's class name and state.
+    is_known: Callable[[str], bool]  # Whether a source text is that of classes which `rebuild` knows.
+
+
 _VERSION = 6
+# A bare `pickle.load` imports this module and no other, so nobody may have registered yet. Then this one is asked to.
+_DEFAULT_PROVIDER = "stylegan.formats.records"
+_rebuilders: list[_Rebuilder] = []
 _decorated: dict[tuple[str, str], type["Persistent"]] = {}
 _import_hooks: list[Callable[[EasyDict], EasyDict]] = []
 
@@ -102,10 +112,16 @@ def without_numpy(value: Any) -> Any:
     return type(value)(map(without_numpy, value)) if type(value) in (list, tuple) else value
 
 
+def _register_rebuilder(rebuild: Callable[[str, dict[str, Any]], Any], is_known: Callable[[str], bool]) -> None:
+    """Records of classes that were not decorated in this process go to `rebuild`."""
+    _rebuilders.append(_Rebuilder(rebuild, is_known))
+
+
 def _reconstruct_persistent_obj(meta: dict[str, Any]) -> Any:
     """Pickles name this function, so it can neither move nor be renamed."""
-    from stylegan.formats.records import is_known, rebuild
-
+    if not _rebuilders:
+        importlib.import_module(_DEFAULT_PROVIDER)
+    rebuild, is_known = _rebuilders[-1]
     if meta.get("type") != "class" or meta.get("version") != _VERSION:
         raise InputError(f"The network is stored in record version {meta.get('version')}; only {_VERSION} is known.")
     record = EasyDict(meta, state=EasyDict(meta["state"]))

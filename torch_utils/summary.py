@@ -14,6 +14,14 @@ def print_module_summary(
 
     Each tensor is counted in the first row that has it. `skip_redundant` hides rows that bring no new tensor.
     """
+    result, table = _summarise(module, inputs, max_nesting, skip_redundant)
+    print(table)
+    return result
+
+
+def _summarise(
+    module: nn.Module, inputs: Sequence[Any], max_nesting: int = 3, skip_redundant: bool = True
+) -> tuple[Any, str]:
     rows = [[type(module).__name__, "Parameters", "Buffers", "Output shape", "Datatype"]]
     seen: dict[int, Tensor] = {}  # Holding the tensors keeps their ids from being used again.
     active: list[nn.Module] = []
@@ -48,8 +56,7 @@ def print_module_summary(
 
     rows.append(["Total", _count(module.parameters()), _count(module.buffers()), "-", "-"])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print("", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), "", sep="\n")
-    return result
+    return result, "\n".join(["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""])
 
 
 def _count(tensors: Iterable[Tensor]) -> str:

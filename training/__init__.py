@@ -1,1 +1,7 @@
-"""Training: configuration, losses, the trainer and its loop."""
+"""Training: the configuration, the losses, the trainer and its loop. `stylegan.train` is the way in."""
+
+import functools
+
+from stylegan._moved import moved_module
+
+__getattr__ = functools.partial(moved_module, __name__)

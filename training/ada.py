@@ -1,11 +1,13 @@
 """The controller of adaptive discriminator augmentation (Karras et al. 2020, section 3)."""
 
 import contextlib
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from torch_utils import distributed, training_stats
+from training.losses._adapter import REAL_SIGNS
 
 
 class AdaController(nn.Module):
@@ -21,9 +23,14 @@ class AdaController(nn.Module):
         self.target, self.step = target, step
         self.register_buffer("evidence", torch.zeros(2))  # The signs' sum and their count.
 
+    def observe(self, real_scores: Tensor) -> None:
+        """Count a vector of D's scores for real images as evidence."""
+        self.evidence[0] += real_scores.sign().nansum()
+        self.evidence[1] += len(real_scores)
+
     def listening(self) -> contextlib.AbstractContextManager[None]:
-        """Inside the block, scores that the loss reports count as evidence."""
-        return training_stats.watch("Loss/signs/real", self._observe)
+        """For a loop of your own with a loss in the reference's style: observe the signs that it reports."""
+        return training_stats.watch(REAL_SIGNS, self.observe)
 
     def adjust(self, p: Tensor) -> None:
         """Move `p` one step, by the evidence of all ranks since the last call."""
@@ -31,6 +38,6 @@ class AdaController(nn.Module):
         p.add_(torch.sign(total - self.target * count), alpha=self.step).clamp_(0, 1)
         self.evidence.zero_()
 
-    def _observe(self, signs: Tensor) -> None:
-        self.evidence[0] += signs.nansum()
-        self.evidence[1] += len(signs)
+    def for_other_ranks(self, states: Sequence[Mapping[str, Tensor]], rank: int) -> dict[str, Tensor]:
+        """When a run is resumed with another number of ranks, the first gets all the evidence."""
+        return {"evidence": torch.stack([state["evidence"] for state in states]).sum(0) * (rank == 0)}

@@ -11,27 +11,29 @@ from torch.utils.data import DataLoader
 
 from stylegan.data.dataset import Dataset
 from torch_utils.sampler import InfiniteSampler
-from training.interrupts import leave_signals_to_the_trainer
-from training.options import TrainingOptions
+from training.config._config import Config
+from training.config.options import TrainingOptions
+from training.config.translation import _as_config
+from training.runs.interrupts import leave_signals_to_the_trainer
 
 
 def endless_batches(
-    dataset: Dataset, options: TrainingOptions, device: torch.device, start: int = 0
+    dataset: Dataset, options: Config | TrainingOptions, device: torch.device, start: int = 0
 ) -> Generator[tuple[Tensor, Tensor], None, None]:
     """This rank's share of each batch, on the device: images in [-1, 1], and labels. `start` have been seen."""
-    is_over = multiprocessing.RawValue("b", 0)
+    config, is_over = _as_config(options), multiprocessing.RawValue("b", 0)
     settings: dict[str, Any] = {
         "worker_init_fn": functools.partial(leave_signals_to_the_trainer, is_over),
-        **options.data_loader_kwargs,
+        **config.constructors.data_loader_kwargs,
     }
     settings["pin_memory"] = settings.get("pin_memory", False) and device.type == "cuda"
     if not settings.get("num_workers"):
         settings.pop("prefetch_factor", None)
-    sampler = InfiniteSampler(dataset, options.rank, options.num_gpus, seed=options.random_seed, start=start)
-    private = torch.Generator().manual_seed(options.random_seed)  # Or the loader would draw from the trainer's.
+    sampler = InfiniteSampler(dataset, config.rank, config.hardware.gpus, seed=config.start.seed, start=start)
+    private = torch.Generator().manual_seed(config.start.seed)  # Or the loader would draw from the trainer's.
     try:
         for pixels, labels in DataLoader(
-            dataset, options.batch_per_rank, sampler=sampler, generator=private, **settings
+            dataset, config.batch_per_rank, sampler=sampler, generator=private, **settings
         ):
             # Only pinned memory is sure to stay in place until an asynchronous copy has read it.
             pixels, labels = (part.to(device, non_blocking=settings["pin_memory"]) for part in (pixels, labels))

@@ -1,45 +1,86 @@
 """From settings to running processes."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
-import re
+import pickle
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from dnnlib import trust
+from dnnlib._messages import Routing, inform, routed, routing
 from dnnlib.errors import UserError
 from dnnlib.files import append_line, staged
 from dnnlib.logger import Logger
 from dnnlib.notices import notify, table
 from stylegan.devices import check_gpus, pick_device
-from stylegan.formats.runs import OPTIONS
+from stylegan.runs import Run, next_run
 from torch_utils import distributed, training_stats
-from training import run_files
-from training.config import stored
+from training.cluster.processes import check_devices, run_on_devices
+from training.cluster.torchrun import is_under_torchrun, torchrun_meeting
+from training.config._config import Config
+from training.config._own_code import storable
+from training.config.options import TrainingOptions
 from training.config.plan import Plan, plan_run
 from training.config.settings import Settings
-from training.options import TrainingOptions
-from training.processes import check_devices, run_on_devices
-from training.torchrun import is_under_torchrun, torchrun_meeting
-from training.training_loop import training_loop
+from training.config.translation import _as_config, _options_of
+from training.reports._audience import Audience, Listener
+from training.runs import files
+from training.training_loop import _console_audience, _train
 
 
 def next_run_dir(outdir: str | Path, description: str) -> Path:
     """A path under `outdir` whose number follows those of the runs there."""
-    folders = [path.name for path in Path(outdir).glob("*") if path.is_dir()]
-    numbers = [int(match[0]) for name in folders if (match := re.match(r"[0-9]+", name))]
-    return Path(outdir, f"{max(numbers, default=-1) + 1:05d}-{description}")
+    return next_run(Path(outdir), description).path
 
 
 def run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Path | None:
     """Plan and launch or, under `torchrun`, be one of its ranks. Returns the run's directory, but only on rank 0."""
-    if dry_run or not is_under_torchrun():
-        return launch(plan_run(settings, dry_run, carry_on), dry_run)
+    with routed(prints=True):
+        if dry_run:
+            return launch(plan_run(settings, dry_run, carry_on), dry_run)
+        finished = _start(settings, carry_on, _console_audience())
+    return None if is_under_torchrun() and os.environ["RANK"] != "0" else finished.path
 
+
+def launch(plan: Plan, dry_run: bool = False) -> Path:
+    """Print the plan, and unless `dry_run`, carry it out on this machine. Returns the run's directory."""
+    with routed(prints=True):
+        if not dry_run:
+            return _launch(plan, _console_audience()).path
+        planned = _announce(plan)
+        inform("Dry run; exiting.")
+        return planned.path
+
+
+def _start(settings: Settings, carry_on: bool, audience: Audience) -> Run:
+    if is_under_torchrun():
+        return _join_torchrun(settings, carry_on, audience)
+    return _launch(plan_run(settings, carry_on=carry_on), audience)
+
+
+def _launch(plan: Plan, audience: Audience) -> Run:
+    config = _config_of(plan, _announce(plan))
+    hardware = config.hardware
+    check_devices(pick_device(hardware.device), hardware.gpus)
+    if hardware.gpus > 1:
+        _check_that_ranks_can_have(config)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_run_directory(plan, config.run))
+        stack.enter_context(audience.reraising())
+        listener = stack.enter_context(audience.for_another_process()) if hardware.gpus > 1 else audience
+        work = functools.partial(_train_as_rank, config, listener, routing(), trust.is_trusted())
+        run_on_devices(work, hardware.device, hardware.gpus, 60 * hardware.timeout)
+    return config.run
+
+
+def _join_torchrun(settings: Settings, carry_on: bool, audience: Audience) -> Run:
     restarts = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
     check_gpus(settings.device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     device = pick_device(settings.device)
@@ -49,85 +90,96 @@ def run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Pa
         contextlib.ExitStack() as stack,
     ):
         carry_on = bool(distributed.largest(carry_on or restarts, "the ranks' restart counts"))
-        options: Any = None
+        config: Any = None
         try:
             if distributed.rank() == 0:
                 if settings.stated.get("gpus", count := distributed.world_size()) != count:
                     notify(f"Note: --gpus is ignored, since torchrun has started {count} ranks.")
                 plan = plan_run(settings.with_stated(gpus=count), carry_on=carry_on)
-                options = stack.enter_context(_run_directory(plan, _announce(plan)))
+                _check_that_ranks_can_have(config := _config_of(plan, _announce(plan)))
+                stack.enter_context(_run_directory(plan, config.run))
         except UserError as error:
-            options = error
-        if isinstance(options := distributed.from_first(options, "rank 0's plan"), UserError):
-            raise options
-        _train(options)
-        return Path(options["run_dir"]) if distributed.rank() == 0 else None
+            config = error
+        if isinstance(config := distributed.from_first(config, "rank 0's plan"), UserError):
+            raise config
+        with audience.reraising():
+            _train_as_rank(config, audience, routing(), trust.is_trusted())
+        return config.run
 
 
-def launch(plan: Plan, dry_run: bool = False) -> Path:
-    """Print the plan, and unless `dry_run`, carry it out on this machine. Returns the run's directory."""
-    run_dir = _announce(plan)
-    if dry_run:
-        print("Dry run; exiting.")
-        return run_dir
-    processes = plan.options["num_gpus"]
-    check_devices(pick_device(plan.options["device"]), processes)
-    with _run_directory(plan, run_dir) as options:
-        minutes = options.get("timeout_minutes", TrainingOptions.timeout_minutes)
-        run_on_devices(functools.partial(_train, options), options["device"], processes, 60 * minutes)
-    return run_dir
+def _config_of(plan: Plan, run: Run) -> Config:
+    config = plan.config
+    if config is None or plan.options != _options_of(config):  # A program has made or edited the options.
+        config = _as_config(TrainingOptions(**plan.options))
+    config = config.with_values(fit_batch_gpu=plan.fit_batch_gpu)
+    return dataclasses.replace(config, run=run, carry_on=plan.run_dir is not None)
 
 
-def _announce(plan: Plan) -> Path:
-    run_dir = plan.run_dir or next_run_dir(plan.outdir, plan.description)
-    print(f"\nTraining options:\n{_options_text(plan, run_dir)}\n\n{_overview(plan, run_dir)}", flush=True)
-    return run_dir
+def _check_that_ranks_can_have(config: Config) -> None:
+    """They get it as a pickle, which names classes and functions instead of holding them."""
+    advice = "Put your networks, loss and terms in a module that can be imported, or use --gpus=1."
+    try:
+        pickled = pickle.dumps(config)
+    except Exception as error:
+        raise UserError(f"Your own code cannot be sent to other processes: {error}. {advice}") from error
+    if b"__main__" in pickled and not hasattr(sys.modules["__main__"], "__file__"):
+        raise UserError(f"Other processes cannot import what is defined in a notebook or at a prompt. {advice}")
 
 
-def _options_text(plan: Plan, run_dir: Path) -> str:
-    return json.dumps({**plan.options, "run_dir": str(run_dir)}, indent=2)
+def _announce(plan: Plan) -> Run:
+    run = Run(plan.run_dir) if plan.run_dir else next_run(Path(plan.outdir), plan.description)
+    inform(f"\nTraining options:\n{_options_text(plan, run)}\n\n{_overview(plan, run, with_notes=routing().prints)}")
+    if not routing().prints:
+        for note in plan.notes:
+            notify(table({}, [note]).strip())
+    return run
 
 
-def _overview(plan: Plan, run_dir: Path) -> str:
-    return table({"Output directory": run_dir, **plan.summary}, plan.notes) + "\n"
+def _options_text(plan: Plan, run: Run) -> str:
+    return json.dumps(storable("", {**plan.options, "run_dir": str(run)}), indent=2)
+
+
+def _overview(plan: Plan, run: Run, with_notes: bool = True) -> str:
+    return table({"Output directory": run, **plan.summary}, plan.notes if with_notes else ()) + "\n"
 
 
 @contextlib.contextmanager
-def _run_directory(plan: Plan, run_dir: Path) -> Iterator[dict[str, Any]]:
-    """The loop's options, while this process alone has the directory. What ends the run goes into its log."""
+def _run_directory(plan: Plan, run: Run) -> Iterator[None]:
+    """Inside the block, this process alone has the directory. What ends the run goes into its log."""
 
-    def describe(folder: Path) -> None:
-        run_files.write_text(folder / stored.FILE_NAME, json.dumps(plan.record, indent=2))
-        run_files.write_text(folder / OPTIONS, _options_text(plan, run_dir))
+    def describe(place: Run) -> None:
+        files.write_text(place.settings_file, json.dumps(plan.record, indent=2))
+        files.write_text(place.options_file, _options_text(plan, run))
 
     if plan.run_dir is None:
         try:
-            run_dir.parent.mkdir(parents=True, exist_ok=True)
-            with staged(run_dir) as partial:
+            run.path.parent.mkdir(parents=True, exist_ok=True)
+            with staged(run.path) as partial:
                 partial.mkdir()
-                describe(partial)
+                describe(Run(partial))
         except OSError as error:
-            raise UserError(f"Cannot create {run_dir}: {error.strerror}. Choose another --outdir.") from error
-    with run_files.sole_writer(run_dir):
+            raise UserError(f"Cannot create {run}: {error.strerror}. Choose another --outdir.") from error
+    with files.sole_writer(run.path):
         if plan.run_dir is not None:
-            describe(run_dir)
-        append_line(run_dir / run_files.LOG, _overview(plan, run_dir))
+            describe(run)
+        append_line(run.log_file, _overview(plan, run))
         try:
-            yield {
-                **plan.options,
-                "run_dir": str(run_dir),
-                "carry_on": plan.run_dir is not None,
-                "fit_batch_gpu": plan.fit_batch_gpu,
-            }
+            yield
         except Exception as error:
             with contextlib.suppress(OSError):
-                append_line(run_dir / run_files.LOG, str(error) if isinstance(error, UserError) else repr(error))
+                append_line(run.log_file, str(error) if isinstance(error, UserError) else repr(error))
             raise
 
 
-def _train(options: dict[str, Any]) -> None:
+def _train_as_rank(config: Config, listener: Listener, messages: Routing, is_trusted: bool) -> None:
+    """The last two are the caller's, which a new process does not inherit."""
     rank = distributed.rank()
     if distributed.is_active():  # A device with no index is the rank's current one.
-        training_stats.init_multiprocessing(rank, torch.device(torch.device(options["device"]).type))
-    with Logger(Path(options["run_dir"], run_files.LOG) if rank == 0 else None, "a"):
-        training_loop(rank=rank, **options)
+        training_stats.init_multiprocessing(rank, torch.device(torch.device(config.hardware.device).type))
+    log_file = config.run.log_file if rank == 0 else None
+    with (
+        trust.trusting(is_trusted),
+        routed(**messages._replace(log_file=log_file)._asdict()),
+        Logger(log_file, "a") if messages.prints else contextlib.nullcontext(),
+    ):
+        _train(dataclasses.replace(config, rank=rank), listener)

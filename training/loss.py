@@ -3,30 +3,23 @@
 import functools
 import inspect
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stylegan._protocol import Generator
 from stylegan.augment.diffaugment import diffaugment
 from stylegan.networks.discriminator import _joint_group
 from torch_utils import _optimisations
 from torch_utils.ops.conv2d_gradfix import no_weight_gradients
 from torch_utils.ops.upfirdn2d import filter2d
 from torch_utils.training_stats import report
+from training.losses import Batch, Loss, LossPhase, LossResult
 
-PHASES = ("Gmain", "Greg", "Gboth", "Dmain", "Dreg", "Dboth")
-
-
-class Loss:
-    """What the trainer needs of a loss."""
-
-    def accumulate_gradients(
-        self, phase: str, real_img: Tensor, real_c: Tensor, gen_z: Tensor, gen_c: Tensor, gain: float, cur_nimg: int
-    ) -> None:
-        """Add the gradient of `gain` times this phase's mean loss to the `grad` of the network that it trains."""
-        raise NotImplementedError
+__all__ = ["Loss", "StyleGAN2Loss"]
 
 
 class StyleGAN2Loss(Loss):
@@ -36,10 +29,12 @@ class StyleGAN2Loss(Loss):
     older edition, `w_avg` moves in G's own phases too.
     """
 
+    supports_cuda_graphs = True
+
     def __init__(
         self,
         device: torch.device | str,
-        G: Any,
+        G: Generator,
         D: Any,
         augment_pipe: Any = None,
         r1_gamma: float = 10,
@@ -61,49 +56,50 @@ class StyleGAN2Loss(Loss):
         self.blur_init_sigma, self.blur_fade_kimg, self.diffaugment = blur_init_sigma, blur_fade_kimg, diffaugment
         self._held_taps: dict[float, Tensor] = {}  # At most one entry, under its sigma.
 
-    def accumulate_gradients(
-        self, phase: str, real_img: Tensor, real_c: Tensor, gen_z: Tensor, gen_c: Tensor, gain: float, cur_nimg: int
-    ) -> None:
-        if phase not in PHASES:
-            raise ValueError(f"phase must be one of {', '.join(PHASES)}, not {phase!r}")
-        main, regularise = not phase.endswith("reg"), not phase.endswith("main")
-        sigma = self.blur_sigma(cur_nimg)
+    def compute(self, phase: LossPhase, batch: Batch) -> Iterator[LossResult]:
+        """Each result gets a backward pass of its own, so that only one graph is in memory at a time."""
+        if phase.player not in ("G", "D"):
+            raise ValueError(f"this loss trains G and D, and has no phase {phase.name!r}")
+        return self._generator_losses(phase, batch) if phase.player == "G" else self._discriminator_losses(phase, batch)
 
-        def descend(losses: Tensor) -> Tensor:
-            """Each term gets a backward pass of its own, so that only one graph is in memory at a time."""
-            (gain * losses.mean()).backward()
-            return losses.detach()
+    def _generator_losses(self, phase: LossPhase, batch: Batch) -> Iterator[LossResult]:
+        if phase.main:
+            fakes, _ = self.run_G(batch.gen_z, batch.gen_c)
+            scores = self._score("fake", fakes, batch.gen_c, self.blur_sigma(batch.cur_nimg))
+            yield LossResult(report("Loss/G/loss", F.softplus(-scores)), fakes=fakes)
+        if phase.regularize and self.pl_weight:
+            # Second derivatives of fused layers would first have to recover what those do not keep. The backward
+            # pass is inside the block too, since gradient checkpointing runs layers again there.
+            with _optimisations.switched_off("fusion"):
+                penalty = self._path_length_penalty(batch.gen_z, batch.gen_c)
+                yield LossResult(report("Loss/G/reg", self.pl_weight * penalty))
 
-        if phase.startswith("G"):
-            if main:
-                fakes, _ = self.run_G(gen_z, gen_c)
-                descend(report("Loss/G/loss", F.softplus(-self._score("fake", fakes, gen_c, sigma))))
-            if regularise and self.pl_weight:
-                # Second derivatives of fused layers would first have to recover what those do not keep. The backward
-                # passes are inside the block too, since gradient checkpointing runs layers again there.
-                with _optimisations.switched_off("fusion"):
-                    descend(report("Loss/G/reg", self.pl_weight * self._path_length_penalty(gen_z, gen_c)))
-            return
-
-        if main:
+    def _discriminator_losses(self, phase: LossPhase, batch: Batch) -> Iterator[LossResult]:
+        sigma, reals = self.blur_sigma(batch.cur_nimg), batch.real_img.detach()
+        if phase.main:
             with torch.no_grad():
-                fakes, _ = self.run_G(gen_z, gen_c, update_emas=True)
-            if phase == "Dmain" and (group := self._common_group(len(fakes), len(real_img))):
-                on_fakes, on_reals = self._score_together(fakes, gen_c, real_img.detach(), real_c, sigma, group)
-                descend(report("Loss/D/loss", F.softplus(on_fakes) + F.softplus(-on_reals)))
+                fakes, _ = self.run_G(batch.gen_z, batch.gen_c, update_emas=True)
+            if not phase.regularize and (group := self._common_group(len(fakes), len(reals))):
+                on_fakes, on_reals = self._score_together(fakes, batch.gen_c, reals, batch.real_c, sigma, group)
+                yield LossResult(report("Loss/D/loss", F.softplus(on_fakes) + F.softplus(-on_reals)), on_reals, fakes)
                 return
-            on_fakes = descend(F.softplus(self._score("fake", fakes, gen_c, sigma, update_emas=True)))
-        regularise = regularise and self.r1_gamma != 0
-        if main or regularise:
-            reals = real_img.detach().requires_grad_(regularise)
-            scores = self._score("real", reals, real_c, sigma)
+            fake_loss = F.softplus(self._score("fake", fakes, batch.gen_c, sigma, update_emas=True))
+            yield LossResult(fake_loss, fakes=fakes)
+
+        has_r1 = phase.regularize and self.r1_gamma != 0
+        if phase.main or has_r1:
+            on_reals = self._score("real", reals.requires_grad_(has_r1), batch.real_c, sigma)
             terms = []
-            if main:
-                terms.append(F.softplus(-scores))
-                report("Loss/D/loss", on_fakes + terms[0].detach())
-            if regularise:
-                terms.append(report("Loss/D/reg", self.r1_gamma / 2 * _r1_penalty(scores, reals)))
-            descend(sum(terms[1:], terms[0]))
+            if phase.main:
+                terms.append(F.softplus(-on_reals))
+                report("Loss/D/loss", fake_loss.detach() + terms[0].detach())
+            if has_r1:
+                terms.append(report("Loss/D/reg", self.r1_gamma / 2 * _r1_penalty(on_reals, reals)))
+            yield LossResult(sum(terms[1:], terms[0]), on_reals)
+
+    def prepare_replay(self, cur_nimg: int) -> bool:
+        """The steps take another course once the blur has gone."""
+        return self.hold_blur(cur_nimg)
 
     def blur_sigma(self, cur_nimg: int) -> float:
         """How much D's input is blurred, in pixels. It fades linearly."""

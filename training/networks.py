@@ -46,7 +46,7 @@ class MappingNetwork(_OlderDefaults, mapping.MappingNetwork, source=sources.STYL
     def forward(  # type: ignore[override]
         self,
         z: Tensor | None,
-        c: Tensor | None,
+        c: Tensor | None = None,
         truncation_psi: float = 1,
         truncation_cutoff: int | None = None,
         skip_w_avg_update: bool = False,

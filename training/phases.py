@@ -1,6 +1,7 @@
 """The optimiser steps that make up an iteration."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from dnnlib.names import construct_class_by_name
-from training.options import Keywords
+from training.config._config import Keywords
+from training.losses import LossPhase
 
 
 class Stopwatch:
@@ -65,6 +67,11 @@ class Phase:
     optimizer: torch.optim.Optimizer
     stopwatch: Stopwatch
     skips: Skips
+
+    @functools.cached_property
+    def kind(self) -> LossPhase:
+        """What the losses are told of it."""
+        return LossPhase.named(self.name)
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:

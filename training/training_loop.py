@@ -2,88 +2,111 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+from dnnlib._messages import routed
 from dnnlib.names import construct_class_by_name
 from torch_utils import distributed
-from training import checkpoint
-from training._fitting import fit_micro_batch
 from training.batches import endless_batches
-from training.device import prepared_device
-from training.evaluation import Evaluation
-from training.grids import save_image_grid, setup_snapshot_image_grid
-from training.health import Health
-from training.interrupts import Interrupted, Request, Requests, on_signals
-from training.options import TrainingOptions
-from training.reporting import Reporter, RunDirectory
-from training.ticks import Ticks
+from training.config._config import Config
+from training.config.options import TrainingOptions
+from training.config.translation import _as_config
+from training.hardware._fitting import fit_micro_batch
+from training.hardware.device import prepared_device
+from training.reports._audience import Audience, Listener, Wish
+from training.reports._console import ProgressBar, is_watched
+from training.reports.evaluation import Evaluation
+from training.reports.grids import save_image_grid, setup_snapshot_image_grid
+from training.reports.health import Health
+from training.reports.ticks import Ticks
+from training.runs import checkpoint
+from training.runs.directory import Reporter, RunDirectory
+from training.runs.interrupts import Interrupted, Request, Requests, on_signals
 from training.trainer import Trainer
 
 __all__ = ["save_image_grid", "setup_snapshot_image_grid", "training_loop"]
 
 
+class _Hooks(NamedTuple):
+    """The reference's two ways of following a run. Unlike callbacks, they are called on every rank."""
+
+    abort_fn: Callable[[], bool] | None = None
+    progress_fn: Callable[[int, float], None] | None = None
+
+
 def training_loop(**keywords: Any) -> None:
     """Train in this process, as one of `num_gpus`. The keywords are the fields of `TrainingOptions`."""
-    started, options = time.perf_counter(), TrainingOptions(**keywords)
+    options = TrainingOptions(**keywords)
+    with routed(prints=True):
+        _train(_as_config(options), _console_audience(), _Hooks(options.abort_fn, options.progress_fn))
+
+
+def _console_audience() -> Audience:
+    return Audience([ProgressBar(leave=False)] if is_watched() else [])
+
+
+def _train(config: Config, listener: Listener, hooks: _Hooks = _Hooks()) -> None:  # noqa: B008
+    started = time.perf_counter()
     with contextlib.ExitStack() as stack:
-        device = stack.enter_context(prepared_device(options))
-        dataset = stack.enter_context(contextlib.closing(construct_class_by_name(**options.training_set_kwargs)))
-        saved = checkpoint.load(Path(options.run_dir)) if options.carry_on else None
-        fitted = fit_micro_batch(options, dataset, device) if options.fit_batch_gpu and not saved else options.batch_gpu
-        trainer = Trainer(options, dataset, device, will_be_restored=saved is not None)
-        trainer.micro_batch = fitted
+        device = stack.enter_context(prepared_device(config))
+        dataset = construct_class_by_name(**config.constructors.training_set_kwargs)
+        stack.callback(dataset.close)
+        saved = checkpoint.load(config.run.path) if config.carry_on else None
+        fitted = fit_micro_batch(config, dataset, device) if config.schedule.fit_batch_gpu and not saved else None
+        trainer = Trainer(config, dataset, device, will_be_restored=saved is not None)
+        trainer.micro_batch = fitted or trainer.micro_batch
         if saved:
             checkpoint.restore(trainer, saved)
             del saved["trainer"], saved["ranks"]
-        seen = trainer.nimg - round(1000 * options.resume_kimg)
-        batches = stack.enter_context(contextlib.closing(endless_batches(dataset, options, device, seen)))
-        requests = Requests(options.checkpoint_minutes)
+        seen = trainer.nimg - round(1000 * config.start.resume_kimg)
+        batches = stack.enter_context(contextlib.closing(endless_batches(dataset, config, device, seen)))
+        requests = Requests(config.reporting.checkpoint_minutes)
         stack.enter_context(on_signals(requests.stop))
-        reporter = stack.enter_context(RunDirectory(trainer, saved) if options.rank == 0 else Reporter())
+        reporter = stack.enter_context(RunDirectory(trainer, saved, listener) if config.rank == 0 else Reporter())
         ticks = Ticks(trainer, started, saved and saved["ticks"])
-        _Loop(trainer, ticks, requests, reporter).run(batches)
+        _Loop(trainer, ticks, requests, reporter, hooks).run(batches)
 
 
 class _Loop:
-    def __init__(self, trainer: Trainer, ticks: Ticks, requests: Requests, reporter: Reporter) -> None:
-        self.trainer, self.ticks, self.requests, self.reporter = trainer, ticks, requests, reporter
+    def __init__(self, trainer: Trainer, ticks: Ticks, requests: Requests, reporter: Reporter, hooks: _Hooks) -> None:
+        self.trainer, self.ticks, self.requests, self.reporter, self.hooks = trainer, ticks, requests, reporter, hooks
         self.health, self.evaluation = Health(trainer), Evaluation(trainer, reporter, requests.is_stopping)
 
     def run(self, batches: Iterator[Any]) -> None:
-        trainer, ticks, reporter, options = self.trainer, self.ticks, self.reporter, self.trainer.options
+        trainer, ticks, reporter = self.trainer, self.ticks, self.reporter
         if done := trainer.is_done and trainer.iteration > 0:
             reporter.say(f"The run is already at {trainer.nimg / 1000:g} kimg. A higher --kimg takes it further.")
             self._save(is_tick=True, is_last=True, request=Request.NONE)  # Whatever a stop has left undone.
-        _tell_caller(trainer)
-        ticks.begin()
+        self._begin_tick()
         while not done:
             trainer.step(*next(batches))
             reporter.advance()
-            done, request = trainer.is_done, self.requests.poll()
+            done, request = trainer.is_done, self._poll()
             if is_tick := done or ticks.is_due():
                 warnings = self.health.review()
                 reporter.log(ticks.end(), warnings)
-                done = done or _caller_aborts(trainer)
+                done = done or self._is_told_to_finish(self.hooks.abort_fn)
             if (is_tick or request) and self.health.is_sound(is_last_chance=done or request == Request.STOP):
-                self._save(is_tick=is_tick, is_last=done, request=request)
+                has_snapshot = self._save(is_tick=is_tick, is_last=done, request=request)
+                done = done or (has_snapshot and self._is_told_to_finish())  # Perhaps because of that one's scores.
             if is_tick:
-                _tell_caller(trainer)
-                ticks.begin()
+                self._begin_tick()
             if request == Request.STOP:
                 break
         reporter.check_saved()
-        if self.requests.poll() == Request.STOP and (not done or self.evaluation.pending()):
+        if self._poll() == Request.STOP and (not done or self.evaluation.pending()):
             raise Interrupted(
-                f"Stopped and saved at {trainer.nimg / 1000:g} kimg. --resume={options.run_dir} carries on."
+                f"Stopped and saved at {trainer.nimg / 1000:g} kimg. --resume={trainer.config.run} carries on."
             )
 
-    def _save(self, *, is_tick: bool, is_last: bool, request: Request) -> None:
-        options = self.trainer.options
-        if is_tick and self.ticks.was_multiple_of(options.image_snapshot_ticks, or_last=is_last):
+    def _save(self, *, is_tick: bool, is_last: bool, request: Request) -> bool:
+        """Returns whether a snapshot was due."""
+        reporting = self.trainer.config.reporting
+        grid_snap = reporting.snap if reporting.grid_snap is None else reporting.grid_snap
+        if is_tick and self.ticks.was_multiple_of(grid_snap, or_last=is_last):
             self.reporter.save_samples()
-        if is_snapshot := is_tick and self.ticks.was_multiple_of(options.network_snapshot_ticks, or_last=is_last):
+        if is_snapshot := is_tick and self.ticks.was_multiple_of(reporting.snap, or_last=is_last):
             self.reporter.save_networks()
         if is_snapshot or request or is_last:
             self._save_checkpoint()
@@ -92,18 +115,23 @@ class _Loop:
             self.trainer.release_memory()
             self.evaluation.run()
             self._save_checkpoint()  # Again, or a restart would take the scores in TensorBoard's file for repeats.
+        return is_snapshot
 
     def _save_checkpoint(self) -> None:
         self.reporter.save_checkpoint(checkpoint.collect(self.trainer) | {"ticks": self.ticks.state_dict()})
         self.requests.saved()
 
+    def _begin_tick(self) -> None:
+        if self.hooks.progress_fn:
+            self.hooks.progress_fn(self.trainer.nimg // 1000, self.trainer.config.schedule.kimg)
+        self.ticks.begin()
 
-def _tell_caller(trainer: Trainer) -> None:
-    if trainer.options.progress_fn:
-        trainer.options.progress_fn(trainer.nimg // 1000, trainer.options.total_kimg)
+    def _poll(self) -> Request:
+        if self.reporter._wish == Wish.STOP:
+            self.requests.stop()
+        return self.requests.poll()
 
-
-def _caller_aborts(trainer: Trainer) -> bool:
-    """If any rank is told to stop, all do."""
-    abort = trainer.options.abort_fn
-    return abort is not None and bool(distributed.largest(int(abort()), "the callers' answers"))
+    def _is_told_to_finish(self, abort_fn: Callable[[], bool] | None = None) -> bool:
+        """If any rank is, all finish."""
+        own = self.reporter._wish == Wish.FINISH or bool(abort_fn and abort_fn())
+        return bool(distributed.largest(int(own), "the callers' answers"))

@@ -1,4 +1,4 @@
-"""Filling a network from a trained one of another resolution, channel count or class count."""
+"""Filling a network from a trained one of another size, channel count or class count."""
 
 import re
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stylegan.adaptation import channels, classes
+from stylegan.adaptation._base import adapt_base
 from stylegan.networks import stylegan3
 from stylegan.networks.arguments import is_standard
 
@@ -43,6 +44,7 @@ def adapt(source: Any, target: Any) -> None:
             _copy_overlap(stored[role][1], tensor, mute_new_inputs=name.endswith("weight"))
     if not (is_standard(source) and is_standard(target)):
         return
+    adapt_base(source, target)
     if hasattr(target, "synthesis"):
         channels.adapt_outputs(source, target)
         classes.adapt_generator(source, target)

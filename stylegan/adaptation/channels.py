@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dnnlib.errors import UserError
+from stylegan._protocol import Generator
 
 _LUMA = (0.299, 0.587, 0.114)  # As in Pillow, which makes the grey training images.
 
@@ -22,7 +23,7 @@ def conversion(old: int, new: int) -> tuple[Tensor, Tensor]:
     return matrix, offset
 
 
-def output_layers(G: Any) -> dict[str, Any]:
+def output_layers(G: Generator) -> dict[str, Any]:
     """The layers that make the image, by StyleGAN2's block or, for StyleGAN3's only one, by no name."""
     if names := getattr(G.synthesis, "layer_names", None):
         return {"": getattr(G.synthesis, names[-1])}

@@ -4,6 +4,8 @@ StyleGAN2 with skip connections needs none of this to grow. When it shrinks, the
 to come from the remaining outputs. In StyleGAN3 every layer's frequency band moves with the resolution.
 """
 
+import copy
+import math
 from typing import Any
 
 import torch
@@ -11,10 +13,12 @@ import torch.nn.functional as F
 from torch import nn
 from tqdm import trange
 
-from stylegan.adaptation import compare
+from stylegan._protocol import Generator
+from stylegan._shapes import image_shape, map_size
+from stylegan.adaptation import adapt, compare
 from stylegan.adaptation.channels import conversion, output_layers
-from stylegan.networks import stylegan3
-from stylegan.networks.arguments import is_standard
+from stylegan.networks import stylegan2, stylegan3
+from stylegan.networks.arguments import arguments_of, is_standard
 
 _STEPS = 200
 _OUTPUTS_RATE, _ALL_LAYERS_RATE = 0.05, 0.004  # With all layers learning, 0.02 has left the picture worse than before.
@@ -30,9 +34,12 @@ def is_needed(source: Any, target: Any) -> bool:
 
 def imitate(source: Any, target: Any) -> None:
     """Both are on one device. The same networks always give the same result, and no global generator is used."""
+    if tuple(source.init_res) != tuple(target.init_res):
+        source = _with_base_of(target, source)
     device, parameters = target.mapping.w_avg.device, _free_parameters(source, target)
     matrix, offset = (tensor.to(device) for tensor in conversion(source.img_channels, target.img_channels))
-    batch = 4 if max(source.img_resolution, target.img_resolution) <= 256 else 1  # As any device that can train fits.
+    pixels = max(math.prod(image_shape(G).size) for G in (source, target))
+    batch = 4 if pixels <= 256**2 else 1  # As any device that can train fits.
     affordable = _CPU_FLOP / (batch * (_flop(source) + 3 * _flop(target))) if device.type == "cpu" else _STEPS
     steps, random = max(min(_STEPS, int(affordable)), 1), torch.Generator().manual_seed(0)
     rate = _ALL_LAYERS_RATE if isinstance(target, stylegan3.Generator) else _OUTPUTS_RATE
@@ -45,13 +52,22 @@ def imitate(source: Any, target: Any) -> None:
             w = target.mapping(z, c.to(device))[:, :1]
             wanted = source.synthesis(w.repeat(1, source.num_ws, 1), noise_mode="const", force_fp32=True)
             wanted = F.conv2d(wanted, matrix[:, :, None, None], offset)
-            wanted = F.interpolate(wanted, target.img_resolution, mode="bilinear", antialias=True)
+            wanted = F.interpolate(wanted, image_shape(target)[1:], mode="bilinear", antialias=True)
         with torch.enable_grad():
             drawn = target.synthesis(w.repeat(1, target.num_ws, 1), noise_mode="const", force_fp32=True)
             F.mse_loss(drawn, wanted).backward()
         optimizer.step()
         optimizer.zero_grad()
     target.requires_grad_(False)
+
+
+def _with_base_of(target: Any, source: Any) -> Any:
+    """`source`, drawing pictures of the proportions of those of `target`."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        twin = type(source)(**arguments_of(source) | {"init_res": target.init_res})
+    adapt(copy.deepcopy(source).cpu(), twin)
+    return twin.requires_grad_(False).eval().to(source.mapping.w_avg.device)
 
 
 def _free_parameters(source: Any, target: Any) -> list[nn.Parameter]:
@@ -63,7 +79,12 @@ def _free_parameters(source: Any, target: Any) -> list[nn.Parameter]:
     return [parameter for name, parameter in target.named_parameters() if parameter in outputs or name in new]
 
 
-def _flop(G: Any) -> int:
+def _flop(G: Generator) -> int:
     """Of the convolutions in one picture."""
-    sides = ((m, getattr(m, "resolution", None) or max(getattr(m, "in_size", [0]))) for m in G.synthesis.modules())
-    return sum(2 * module.weight.numel() * int(side) ** 2 for module, side in sides if hasattr(module, "weight"))
+    total = 0
+    for layer in G.synthesis.modules():
+        if isinstance(layer, stylegan2.SynthesisLayer):
+            total += 2 * layer.weight.numel() * math.prod(map_size(layer.resolution, layer.init_res))
+        elif isinstance(layer, stylegan3.SynthesisLayer):
+            total += 2 * layer.weight.numel() * int(layer.in_size.prod())
+    return total

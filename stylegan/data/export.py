@@ -14,9 +14,9 @@ from PIL import Image
 from dnnlib.errors import InputError, UserError
 from dnnlib.files import staged
 from dnnlib.notices import notify
+from stylegan._shapes import Size, check_size
 from stylegan.data.labels import FILE_NAME, Labels, Unlabelled
 from stylegan.data.preparation import Findings, Workshop, decode_all
-from stylegan.data.recipe import Size
 from stylegan.data.report import Report
 from stylegan.data.sources import open_source
 from stylegan.data.sources.base import Source
@@ -58,16 +58,15 @@ def export_dataset(
             contents["labels"] = list(zip(map(_member_name, numbers[kept]), labels.values.tolist(), strict=True))
             contents |= {"class_names": labels.class_names} if labels.class_names else {}
         write(FILE_NAME, json.dumps(contents).encode())
-    return Report(pictures, survey, recipe, findings, labels and labels._replace(unused=()))
+    return Report(pictures, survey, recipe, findings, labels and labels._replace(unused=()), None, size is None)
 
 
 def _check_size(size: Size | None, transform: str | None) -> None:
     if transform == "center-crop-wide":
         if size is None or not is_trainable((size[0], size[0])) or size[1] > size[0]:
             raise UserError("center-crop-wide needs a power of two and a lower height, such as --resolution=512x384.")
-    elif size and not is_trainable(size):
-        side = max(1 << (min(size).bit_length() - 1), 4)
-        raise UserError(f"{size[0]}x{size[1]} is no square whose side is a power of two. Try --resolution={side}.")
+    elif size:
+        check_size(size)
 
 
 def _labels(source: Source, kept: np.ndarray) -> Labels | None:

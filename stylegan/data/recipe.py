@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from stylegan._shapes import Size
 from stylegan.data.errors import BadPicture
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
-Size = tuple[int, int]
-"""Width and height."""
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
 

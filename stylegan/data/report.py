@@ -1,11 +1,13 @@
 """What a dataset holds and what became of it, in words."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from dnnlib.notices import some_of
+from stylegan._shapes import as_resolution, nearest_sizes
 from stylegan.data.codecs import suffix_of
 from stylegan.data.decoding import BLACK, SCALED
 from stylegan.data.labels import Labels
@@ -16,6 +18,8 @@ from stylegan.data.survey import Survey
 
 KINDS = {1: "grey", 2: "grey with transparency", 3: "RGB", 4: "RGBA"}
 
+_NOTABLE_LOSS = 0.2  # A square crop discards a quarter of a 4:3 photograph.
+
 
 @dataclass(frozen=True)
 class Report:
@@ -25,6 +29,7 @@ class Report:
     findings: Findings
     labels: Labels | None
     label_fault: str | None = None
+    is_size_chosen: bool = False  # For the user, who gave no resolution.
 
     def summary(self, most: int = 12) -> dict[str, str]:
         """Lists are cut after `most` entries."""
@@ -62,9 +67,31 @@ class Report:
             notes.append("Note: transparent parts were filled with white. --channels=4 keeps them.")
         if self.findings.changes["stretched"] and self.recipe.transform == "stretch":
             notes.append("Note: pictures were stretched out of shape. --transform=center-crop or pad avoids that.")
+        if self.is_size_chosen and self.recipe.transform == "center-crop":
+            notes += self._crop_notes()
         if self.findings.digest is None:
             notes.append("Note: only the pictures' headers were read. A real run checks their pixels too.")
         return notes
+
+    def _crop_notes(self) -> list[str]:
+        sizes = np.array(list(self.survey.tally("size").elements()))
+        aspects = sizes[:, 0] / sizes[:, 1]
+
+        def discarded(width: int, height: int) -> float:
+            """Of the median picture."""
+            ratios = aspects * height / width
+            return float(1 - np.median(np.minimum(ratios, 1 / ratios)))
+
+        if (lost := discarded(*self.recipe.size)) < _NOTABLE_LOSS:
+            return []
+        area, aspect = math.prod(self.recipe.size), np.median(aspects)
+        (better,) = nearest_sizes((math.sqrt(area * aspect), math.sqrt(area / aspect)), 1)
+        note = (
+            f"Note: cropping to {self.recipe.size[0]}x{self.recipe.size[1]} discards {lost:.0%} of a typical picture."
+        )
+        if discarded(*better) < lost / 2:
+            return [f"{note} --resolution={as_resolution(better)} would keep {1 - discarded(*better):.0%} of it."]
+        return [f"{note} The pictures differ in shape, so no one size suits them. --transform=pad keeps them whole."]
 
     def _sizes(self) -> str:
         sizes = [f"{width}x{height}" for width, height in sorted(self.survey.tally("size"), key=np.prod)]

@@ -8,25 +8,27 @@ from typing import Any, Self
 from dnnlib.errors import InputError, UserError
 from dnnlib.notices import some_of
 from dnnlib.parallel import ordered_map
+from stylegan._shapes import Resolution, Size, as_size, check_size, is_standard_square
 from stylegan.choices import TRANSFORMS
 from stylegan.data import arrays
 from stylegan.data.decoding import Header, inspect
 from stylegan.data.errors import BadPicture
-from stylegan.data.recipe import MODES, Recipe, Size
+from stylegan.data.recipe import MODES, Recipe
 from stylegan.data.sources.base import Source
 
 _MOST_CHOSEN = 512  # Phone photographs would allow 2048, which takes weeks to train.
 _ENLARGEMENT = 1.15  # So that 28 px become 32 and 224 become 256, rather than losing most of their pixels.
 
 
-def check_side(side: int | None) -> None:
-    if side is not None and side & (side - 1):
-        raise UserError(f"--resolution={side} is no power of two. Try {1 << (side.bit_length() - 1)}.")
+def check_side(side: Resolution | None) -> None:
+    """Refuse a resolution that no network can have."""
+    if side is not None:
+        check_size(as_size(side))
 
 
 def is_trainable(size: Size) -> bool:
-    """A square whose side is a power of two."""
-    return size[0] == size[1] >= 4 and size[0].bit_count() == 1
+    """Whether pictures of this size keep it when no resolution is given: squares whose side is a power of two."""
+    return is_standard_square(size)
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Survey:
             raise UserError(f"There is no transform {transform!r}. Choose from {', '.join(TRANSFORMS)}.")
         most = max(self.tally("channels"))
         channels = channels or (most if self.is_prepared else 1 if most < 3 else 3)
-        if set(self.tally("size")) == {size} and size[0] == size[1]:
+        if set(self.tally("size")) == {size} and (size[0] == size[1] or transform != "center-crop-wide"):
             transform = None
         return Recipe(size, channels, transform, resize_filter, self._usual_range())
 

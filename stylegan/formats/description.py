@@ -9,16 +9,18 @@ from typing import Any
 
 from dnnlib.download import find_local
 from dnnlib.notices import some_of
-from stylegan.formats import published, safetensors_file
-from stylegan.formats.runs import MODEL_SUFFIXES
+from stylegan._shapes import image_shape, size_text
+from stylegan.formats import _resolver, safetensors_file
 from stylegan.networks.arguments import is_standard, settings_of
+from stylegan.runs import MODEL_SUFFIXES
 
 
 def is_model(source: str) -> bool:
     """As opposed to a dataset."""
     if os.path.isdir(source):  # noqa: PTH112
         return False
-    if Path(published.resolve(source).partition("?")[0]).suffix.lower() in MODEL_SUFFIXES:
+    location = str(_resolver.named_path(source) or _resolver.resolve(source))
+    if Path(location.partition("?")[0]).suffix.lower() in MODEL_SUFFIXES:
         return True
     if not (path := find_local(source)) or not path.is_file():
         return False
@@ -30,7 +32,7 @@ def is_model(source: str) -> bool:
 
 def shape_of(network: Any) -> str:
     kind = {1: "grey", 3: "RGB", 4: "RGBA"}.get(network.img_channels, f"{network.img_channels} channels")
-    return f"{network.img_resolution} px, {kind}, {network.c_dim or 'no'} classes"
+    return f"{size_text(image_shape(network).size)}, {kind}, {network.c_dim or 'no'} classes"
 
 
 def describe(contents: Mapping[str, Any], source: str) -> dict[str, str]:

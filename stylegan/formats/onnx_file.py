@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from dnnlib.errors import UserError
 from dnnlib.extras import require
 from dnnlib.files import staged
+from stylegan._protocol import Generator
 from torch_utils import kernels
 
 TOLERANCE = 1e-3
@@ -26,7 +27,7 @@ _OPSET = 18
 
 
 class _Sampler(nn.Module):
-    def __init__(self, G: Any, truncation_psi: float) -> None:
+    def __init__(self, G: Generator, truncation_psi: float) -> None:
         super().__init__()
         self.G, self.truncation_psi = copy.deepcopy(G).requires_grad_(False).float().cpu(), truncation_psi
 
@@ -41,7 +42,7 @@ class _Sampler(nn.Module):
         return {"z": z, "c": torch.eye(self.G.c_dim)[torch.randint(self.G.c_dim, (count,), generator=random)]}
 
 
-def write_onnx(path: str | os.PathLike[str], G: Any, truncation_psi: float = 1) -> float:
+def write_onnx(path: str | os.PathLike[str], G: Generator, truncation_psi: float = 1) -> float:
     """From `z` [N, z_dim], and `c` [N, c_dim] if `G` has classes, to `image`: NCHW, nominally in [-1, 1].
 
     The noise is the constant one. Returns the largest difference from PyTorch, at batches of 1 and 3.

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from dnnlib import trust
 from dnnlib.errors import InputError
 from stylegan.augment import AugmentPipe
+from stylegan.formats._rectangles import own_arguments
 from stylegan.formats.assembly import skeleton
 from stylegan.formats.known_sources import is_known
 from stylegan.networks import discriminator, layers, mapping, older_edition, stylegan2, stylegan3
-from torch_utils.persistence import without_numpy
+from torch_utils.persistence import _register_rebuilder, without_numpy
 
 __all__ = ["is_known", "rebuild"]
 
@@ -87,8 +88,8 @@ def _entries(state: dict[str, Any], *tables: str) -> dict[str, Any]:
 
 
 def _skeleton(cls: type[nn.Module], state: dict[str, Any], older: bool) -> nn.Module:
-    args, kwargs = state.get("_init_args", ()), state.get("_init_kwargs", {})
     try:
+        args, kwargs = own_arguments(cls, state)
         if older:
             args, kwargs = (), older_edition.spell_out(cls, args, kwargs)
         return skeleton(cls, args, kwargs)
@@ -127,3 +128,6 @@ def _adopt(child: nn.Module, model: nn.Module) -> None:
         child.__class__ = type(model)
         for name, grandchild in child.named_children():
             _adopt(grandchild, getattr(model, name, grandchild))
+
+
+_register_rebuilder(rebuild, is_known)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dnnlib.errors import UserError
 from dnnlib.notices import notify, some_of
+from stylegan._shapes import base_keyword, size_text
 from stylegan.formats.assembly import assemble, not_standard, pyramid_widths
 from stylegan.networks.discriminator import Discriminator
 from stylegan.networks.layers import BINOMIAL
@@ -162,6 +163,7 @@ def _generator_obstacle(G: Any) -> str | None:
     dense = [getattr(G.mapping, f"fc{index}") for index in range(G.mapping.num_layers)]
     obstacles = {
         "with classes": G.c_dim,
+        f"of {size_text(G.image_shape.size)}, only of squares whose side is a power of two": base_keyword(G.init_res),
         f"with {G.img_channels} channels": G.img_channels != 3,
         f"of the {G.synthesis.b4.architecture} architecture": G.synthesis.b4.architecture != "skip",
         "whose z, w and mapping layers differ in width": any(fc.weight.shape != (G.w_dim, G.w_dim) for fc in dense),

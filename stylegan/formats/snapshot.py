@@ -1,7 +1,6 @@
 """Snapshots: dicts of the networks `G`, `D` and `G_ema`, from and to files."""
 
 import copy
-import difflib
 import os
 import pickle
 from collections.abc import Mapping
@@ -11,15 +10,14 @@ from typing import IO, Any
 import torch
 from torch import nn
 
-from dnnlib.download import local_path, naming_the_download, open_url
-from dnnlib.errors import InputError, UserError
+from dnnlib.download import naming_the_download
+from dnnlib.errors import UserError
 from dnnlib.files import atomic_write
-from dnnlib.notices import notify, notify_once
+from dnnlib.notices import notify
 from dnnlib.trust import trusting
 from stylegan.choices import CHANNEL_ORDER_VARIABLE, CHANNEL_ORDERS
-from stylegan.formats import onnx_file, published, reading, rosinality, safetensors_file
+from stylegan.formats import _resolver, onnx_file, reading, rosinality, safetensors_file
 from stylegan.formats.reading import NETWORKS
-from stylegan.formats.runs import snapshots_of_newest_run
 from stylegan.networks.discriminator import Discriminator
 from stylegan.networks.precision import MIXED_PRECISION
 from torch_utils.misc import copy_params_and_buffers
@@ -40,7 +38,7 @@ def read_snapshot(
     channel_order: str | None = None,
     needs_discriminator: bool = True,
 ) -> dict[str, Any]:
-    """The networks in any supported file, given as a path, URL, published name or open file.
+    """The networks in any supported file, given as an open file or as anything that `stylegan.load` takes.
 
     The dict always has the three networks, `augment_pipe` and `training_set_kwargs`; those that the file lacks are
     `None`. `force_fp16` lets networks that were trained in float32 use half precision in their four highest
@@ -51,11 +49,11 @@ def read_snapshot(
     if channel_order not in CHANNEL_ORDERS:
         raise UserError(f"There is no channel order {channel_order!r}. Choose from {', '.join(CHANNEL_ORDERS)}.")
     if isinstance(source, str | os.PathLike):
-        name = file_of(os.fspath(source))
-        data = _fetch(name)
+        name = _resolver.resolve(source)
+        data = _resolver.fetch(name)
     else:
         data, name = source.read(), str(getattr(source, "name", "the file"))
-    with trusting(trust_code), naming_the_download(published.resolve(name)):
+    with trusting(trust_code), naming_the_download(name):
         contents = reading.read(data, name, channel_order, needs_discriminator)
     if force_fp16:
         contents.update({key: _with_fp16(contents[key]) for key in NETWORKS if contents[key] is not None})
@@ -64,24 +62,7 @@ def read_snapshot(
 
 def file_of(source: str) -> str:
     """A folder of runs stands for its newest snapshot."""
-    if (folder := local_path(published.resolve(source))) is None or not folder.is_dir():
-        return source
-    notify(f"Using {(newest := snapshots_of_newest_run(folder)[-1])}")
-    return str(newest)
-
-
-def _fetch(source: str) -> bytes:
-    if (location := published.resolve(source)) in published.PUBLISHED.values():
-        notify_once(f"Note: {published.LICENCE_NOTE}")
-    try:
-        with open_url(location) as file:
-            return file.read()
-    except InputError:
-        raise
-    except OSError as error:
-        similar = difflib.get_close_matches(source, published.PUBLISHED, n=1, cutoff=0.7)
-        advice = f"Did you mean the published {similar[0]}?" if similar else "Give the path or URL of a model file."
-        raise InputError(f"Cannot open {source}: {error.strerror}. {advice}") from error
+    return _resolver.resolve(source) if _resolver.named_path(source) else source
 
 
 def write_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any]) -> None:

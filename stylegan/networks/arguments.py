@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import nn
 
+from stylegan._families import FAMILIES
+from stylegan._protocol import Generator
 from stylegan.networks import stylegan3
 
 _OUR_MODULES = ("stylegan.networks.", "stylegan.augment.", "training.networks")
@@ -13,7 +15,7 @@ DEFAULT_BASE = 32768
 """The `channel_base` of a network that was given none."""
 
 
-def is_standard(network: nn.Module) -> bool:
+def is_standard(network: nn.Module | Generator) -> bool:
     """Whether all its layers are of this project's classes."""
     return all(type(module).__module__.startswith(_OUR_MODULES) for module in network.modules())
 
@@ -26,26 +28,25 @@ def arguments_of(network: Any) -> dict[str, Any]:
     return {**nested, **keywords}
 
 
-def family_of(G: Any) -> str:
+def family_of(G: Generator) -> str:
     """`stylegan2`, `stylegan3-t` or `stylegan3-r`."""
     if not isinstance(G, stylegan3.Generator):
         return "stylegan2"
     return "stylegan3-r" if arguments_of(G).get("use_radial_filters") else "stylegan3-t"
 
 
-def settings_of(G: Any) -> dict[str, Any]:
+def settings_of(G: Generator) -> dict[str, Any]:
     """The values that training would have to be given to build this generator."""
-    kwargs, family = arguments_of(G), family_of(G)
-    widening = 2 if family == "stylegan3-r" else 1
+    kwargs, family = arguments_of(G), FAMILIES[family_of(G)]
     return {
-        "generator": family,
-        "cbase": kwargs.get("channel_base", DEFAULT_BASE) // widening,
-        "cmax": kwargs.get("channel_max", 512) // widening,
+        "generator": family.name,
+        "cbase": kwargs.get("channel_base", DEFAULT_BASE) // family.widening,
+        "cmax": kwargs.get("channel_max", 512) // family.widening,
         "map_depth": G.mapping.num_layers,
         "z_dim": G.z_dim,
         "w_dim": G.w_dim,
     } | (
-        {"g_architecture": G.synthesis.b4.architecture}
-        if family == "stylegan2"
-        else {"g_layers": G.synthesis.num_layers}
+        {"g_layers": G.synthesis.num_layers}
+        if family.is_alias_free
+        else {"g_architecture": G.synthesis.b4.architecture}
     )

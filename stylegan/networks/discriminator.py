@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from stylegan._shapes import SQUARE_BASE, base_keyword, checked_base, map_size
 from stylegan.networks import sources
 from stylegan.networks.layers import BINOMIAL, Conv2dLayer, FullyConnectedLayer
 from stylegan.networks.mapping import MappingNetwork
@@ -26,6 +27,7 @@ class DiscriminatorBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
     """
 
     resample_filter: Tensor
+    init_res: Sequence[int] = SQUARE_BASE
 
     def __init__(
         self,
@@ -42,8 +44,11 @@ class DiscriminatorBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
         use_fp16: bool = False,
         fp16_channels_last: bool = False,
         freeze_layers: int = 0,
+        *,
+        init_res: Sequence[int] = SQUARE_BASE,
     ) -> None:
         super().__init__()
+        self.init_res = checked_base(init_res)
         check_architecture(architecture)
         self.in_channels, self.resolution, self.img_channels = in_channels, resolution, img_channels
         self.first_layer_idx, self.architecture = first_layer_idx, architecture
@@ -68,7 +73,7 @@ class DiscriminatorBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
         if self.in_channels == 0 or self.architecture == "skip":
             if img is None:
                 raise ValueError("this block reads the image, so it needs one")
-            assert_shape(img, [None, self.img_channels, self.resolution, self.resolution])
+            assert_shape(img, [None, self.img_channels, *map_size(self.resolution, self.init_res)])
             img = as_features(img, dtype, self.channels_last)
             x = self.fromrgb(img) if x is None else x + self.fromrgb(img)
             img = downsample2d(img, self.resample_filter) if self.architecture == "skip" else None
@@ -122,6 +127,8 @@ class DiscriminatorEpilogue(Persistent, nn.Module, source=sources.STYLEGAN2):
         mbstd_num_channels: int = 1,
         activation: str = "lrelu",
         conv_clamp: float | None = None,
+        *,
+        init_res: Sequence[int] = SQUARE_BASE,
     ) -> None:
         super().__init__()
         check_architecture(architecture)
@@ -133,7 +140,8 @@ class DiscriminatorEpilogue(Persistent, nn.Module, source=sources.STYLEGAN2):
         self.conv = Conv2dLayer(
             in_channels + mbstd_num_channels, in_channels, 3, True, activation, conv_clamp=conv_clamp
         )
-        self.fc = FullyConnectedLayer(in_channels * resolution * resolution, in_channels, activation=activation)
+        cells = math.prod(map_size(resolution, checked_base(init_res)))
+        self.fc = FullyConnectedLayer(in_channels * cells, in_channels, activation=activation)
         self.out = FullyConnectedLayer(in_channels, cmap_dim or 1)
 
     def forward(self, x: Tensor, img: Tensor | None, cmap: Tensor | None, force_fp32: bool = False) -> Tensor:
@@ -149,7 +157,12 @@ class DiscriminatorEpilogue(Persistent, nn.Module, source=sources.STYLEGAN2):
 
 
 class Discriminator(Persistent, nn.Module, source=sources.STYLEGAN2):
-    """Blocks `b{img_resolution}` to `b8` and the epilogue `b4`, from images and labels to logits [N, 1]."""
+    """Blocks `b{img_resolution}` to `b8` and the epilogue `b4`, from images and labels to logits [N, 1].
+
+    `init_res` gives the images' proportions, as for the generators.
+    """
+
+    init_res: Sequence[int] = SQUARE_BASE
 
     def __init__(
         self,
@@ -165,14 +178,17 @@ class Discriminator(Persistent, nn.Module, source=sources.STYLEGAN2):
         block_kwargs: Mapping[str, Any] = {},
         mapping_kwargs: Mapping[str, Any] = {},
         epilogue_kwargs: Mapping[str, Any] = {},
+        *,
+        init_res: Sequence[int] = SQUARE_BASE,
     ) -> None:
         super().__init__()
+        self.init_res = checked_base(init_res)
         pyramid = Pyramid(img_resolution, channel_base, channel_max, num_fp16_res)
         self.c_dim, self.img_channels = c_dim, img_channels
         self.img_resolution, self.img_resolution_log2 = img_resolution, pyramid.log2
         self.block_resolutions = pyramid.resolutions[:0:-1]
 
-        everywhere: dict[str, Any] = {"architecture": architecture, "conv_clamp": conv_clamp}
+        everywhere: dict[str, Any] = {"architecture": architecture, "conv_clamp": conv_clamp, **base_keyword(init_res)}
         above = layers = 0
         for size in self.block_resolutions:
             width, below, half = pyramid.width(size), pyramid.width(size // 2), pyramid.is_half(size)
@@ -187,7 +203,7 @@ class Discriminator(Persistent, nn.Module, source=sources.STYLEGAN2):
             self.mapping = MappingNetwork(0, c_dim, embedding, None, w_avg_beta=None, **mapping_kwargs)
         self.b4 = DiscriminatorEpilogue(pyramid.width(4), embedding, 4, img_channels, **everywhere, **epilogue_kwargs)
 
-    def forward(self, img: Tensor, c: Tensor | None, update_emas: bool = False, **block_kwargs: Any) -> Tensor:
+    def forward(self, img: Tensor, c: Tensor | None = None, update_emas: bool = False, **block_kwargs: Any) -> Tensor:
         flow = None, img
         for size in self.block_resolutions:
             flow = getattr(self, f"b{size}")(*flow, **block_kwargs)

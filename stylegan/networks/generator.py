@@ -1,10 +1,11 @@
 """What the StyleGAN2 and StyleGAN3 generators have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from stylegan._shapes import SQUARE_BASE, ImageShape, image_shape
 from stylegan.choices import NOISE_MODES
 from stylegan.networks.mapping import MappingNetwork
 from torch_utils.persistence import Persistent
@@ -16,13 +17,17 @@ def check_noise_mode(noise_mode: str) -> None:
 
 
 class Generator(Persistent, nn.Module):
-    """`synthesis(mapping(z, c))`: images `[N, img_channels, R, R]`, nominally in [-1, 1] and not clipped.
+    """`synthesis(mapping(z, c))`: images `[N, *image_shape]`, nominally in [-1, 1] and not clipped.
+
+    They are squares of side `img_resolution`, unless `init_res` = [rows, columns] gives another base than 4x4. Then
+    they are `img_resolution / 4` times that base.
 
     Options of the synthesis network are loose keywords or, as in the older edition, a dict named `synthesis_kwargs`.
     """
 
     synthesis_class: ClassVar[Callable[..., Any]]
     mapping_class: ClassVar[Callable[..., MappingNetwork]]
+    init_res: Sequence[int] = SQUARE_BASE
 
     def __init__(
         self,
@@ -40,14 +45,20 @@ class Generator(Persistent, nn.Module):
         self.img_resolution, self.img_channels = img_resolution, img_channels
         image = {"img_resolution": img_resolution, "img_channels": img_channels}
         self.synthesis = type(self).synthesis_class(w_dim=w_dim, **image, **{**synthesis_kwargs, **options})
+        self.init_res = getattr(self.synthesis, "init_res", SQUARE_BASE)
         self.num_ws: int = self.synthesis.num_ws
         sizes = {"z_dim": z_dim, "c_dim": c_dim, "w_dim": w_dim, "num_ws": self.num_ws}
         self.mapping = type(self).mapping_class(**sizes, **mapping_kwargs)
 
+    @property
+    def image_shape(self) -> ImageShape:
+        """Channels, height and width."""
+        return image_shape(self)
+
     def forward(
         self,
         z: Tensor,
-        c: Tensor | None,
+        c: Tensor | None = None,
         truncation_psi: float = 1,
         truncation_cutoff: int | None = None,
         update_emas: bool = False,

@@ -50,7 +50,7 @@ class MappingNetwork(Persistent, nn.Module, source=sources.STYLEGAN2):
     def forward(
         self,
         z: Tensor | None,
-        c: Tensor | None,
+        c: Tensor | None = None,
         truncation_psi: float = 1,
         truncation_cutoff: int | None = None,
         update_emas: bool = False,

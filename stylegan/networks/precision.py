@@ -10,7 +10,7 @@ from torch import Tensor
 from dnnlib.errors import UserError
 from dnnlib.notices import notify_once
 from stylegan.choices import PRECISIONS
-from torch_utils import _optimisations
+from torch_utils import _optimisations, kernels
 
 FULL_PRECISION: dict[str, Any] = {"num_fp16_res": 0, "conv_clamp": None}
 MIXED_PRECISION: dict[str, Any] = {"num_fp16_res": 4, "conv_clamp": 256}
@@ -72,6 +72,8 @@ def compute_dtype(weight: Tensor, half: bool) -> torch.dtype:
 
 def as_features(x: Tensor, dtype: torch.dtype, channels_last: bool = False) -> Tensor:
     """`x` in this type and in the layout that convolves fastest: channels-last on a CPU and on tensor cores."""
+    if kernels._is_transformed():  # `vmap` has no layouts.
+        return x.to(dtype)
     wanted = channels_last or x.is_cpu or (_optimisations.channels_last and _runs_on_tensor_cores(x, dtype))
     return x.to(dtype, memory_format=torch.channels_last if wanted else torch.contiguous_format)
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from stylegan._shapes import SQUARE_BASE, base_keyword, checked_base, map_size
 from stylegan.networks import _chains, generator, sources
 from stylegan.networks.generator import check_noise_mode
 from stylegan.networks.layers import BINOMIAL, Conv2dLayer, FullyConnectedLayer, default_gain, gaussian
@@ -47,10 +48,11 @@ def modulated_conv2d(
 
 
 class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
-    """A demodulated convolution, then noise, bias and activation. `resolution` is that of the output."""
+    """A demodulated convolution, then noise, bias and activation. `resolution` is the output's nominal one."""
 
     resample_filter: Tensor
     noise_const: Tensor
+    init_res: Sequence[int] = SQUARE_BASE
 
     def __init__(
         self,
@@ -65,8 +67,11 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
         resample_filter: Sequence[float] = BINOMIAL,
         conv_clamp: float | None = None,
         channels_last: bool = False,
+        *,
+        init_res: Sequence[int] = SQUARE_BASE,
     ) -> None:
         super().__init__()
+        self.init_res = checked_base(init_res)
         self.in_channels, self.out_channels, self.w_dim = in_channels, out_channels, w_dim
         self.resolution, self.up, self.padding, self.use_noise = resolution, up, kernel_size // 2, use_noise
         self.activation, self.act_gain, self.conv_clamp = activation, default_gain(activation), conv_clamp
@@ -75,7 +80,7 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
         self.register_buffer("resample_filter", setup_filter(resample_filter))
         if use_noise:
             self.noise_strength = nn.Parameter(torch.zeros(()))
-            self.register_buffer("noise_const", gaussian(resolution, resolution))
+            self.register_buffer("noise_const", gaussian(*map_size(resolution, init_res)))
         self.bias = nn.Parameter(torch.zeros(out_channels))
 
     def forward(
@@ -102,7 +107,7 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN2):
             return None, None
         if mode == "const":
             return self.noise_const, self.noise_strength
-        return torch.randn(x.shape[0], 1, self.resolution, self.resolution, device=x.device), self.noise_strength
+        return torch.randn(x.shape[0], 1, *self.noise_const.shape[-2:], device=x.device), self.noise_strength
 
     def extra_repr(self) -> str:
         return f"{self.in_channels} -> {self.out_channels}, {self.resolution} px, up={self.up}"
@@ -162,6 +167,8 @@ class SynthesisBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
         use_fp16: bool = False,
         fp16_channels_last: bool = False,
         fused_modconv_default: bool | str = True,
+        *,
+        init_res: Sequence[int] = SQUARE_BASE,
         **layer_kwargs: Any,
     ) -> None:
         super().__init__()
@@ -174,10 +181,11 @@ class SynthesisBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
         self.register_buffer("resample_filter", setup_filter(resample_filter))
 
         common = {"w_dim": w_dim, "resolution": resolution, "conv_clamp": conv_clamp, **layer_kwargs}
+        common |= base_keyword(checked_base(init_res))
         if in_channels:
             self.conv0 = SynthesisLayer(in_channels, out_channels, up=2, resample_filter=resample_filter, **common)
         else:
-            self.const = nn.Parameter(gaussian(out_channels, resolution, resolution))
+            self.const = nn.Parameter(gaussian(out_channels, *map_size(resolution, init_res)))
         self.conv1 = SynthesisLayer(out_channels, out_channels, **common)
         if self.num_torgb:
             self.torgb = ToRGBLayer(out_channels, img_channels, w_dim, conv_clamp=conv_clamp)
@@ -237,9 +245,13 @@ class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN2):
         channel_base: int = 32768,
         channel_max: int = 512,
         num_fp16_res: int = 4,
+        *,
+        init_res: Sequence[int] = SQUARE_BASE,
         **block_kwargs: Any,
     ) -> None:
         super().__init__()
+        self.init_res = checked_base(init_res)
+        block_kwargs |= base_keyword(self.init_res)
         pyramid = Pyramid(img_resolution, channel_base, channel_max, num_fp16_res)
         self.w_dim, self.img_channels, self.num_fp16_res = w_dim, img_channels, num_fp16_res
         self.img_resolution, self.img_resolution_log2 = img_resolution, pyramid.log2

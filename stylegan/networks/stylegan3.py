@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stylegan._shapes import SQUARE_BASE, checked_base, map_size
 from stylegan.networks import _chains, bands, generator, layers, mapping, sources
 from stylegan.networks.generator import check_noise_mode
 from stylegan.networks.layers import gaussian
@@ -88,8 +89,8 @@ class MappingNetwork(mapping.MappingNetwork, source=sources.STYLEGAN3):
 class SynthesisInput(Persistent, nn.Module, source=sources.STYLEGAN3):
     """Plane waves of fixed frequencies, which w rotates and shifts (appendix F).
 
-    Write to the buffer `transform` to move the image. It maps output to input coordinates, in image widths, so it is
-    the inverse of the motion that one sees.
+    To move the image, write to the buffer `transform`, or pass a matrix in its place. It maps output to input
+    coordinates, in units of `img_resolution` pixels, so it is the inverse of the motion that one sees.
     """
 
     transform: Tensor
@@ -112,12 +113,13 @@ class SynthesisInput(Persistent, nn.Module, source=sources.STYLEGAN3):
         self.register_buffer("freqs", freqs)
         self.register_buffer("phases", phases)
 
-    def forward(self, w: Tensor) -> Tensor:
+    def forward(self, w: Tensor, transform: Tensor | None = None) -> Tensor:
+        transform = self.transform if transform is None else transform
         pose = self.affine(w)
         cos, sin, dx, dy = (pose / torch.linalg.vector_norm(pose[:, :2], dim=1, keepdim=True)).unbind(1)
         entries = [cos, -sin, sin * dy - cos * dx, sin, cos, -sin * dx - cos * dy]
         motion = torch.stack(entries, dim=1).unflatten(1, (2, 3))
-        waves = self.freqs @ (motion @ self.transform.to(w.dtype))  # [N, C, 3]: cycles along x and y, and at the centre
+        waves = self.freqs @ (motion @ transform.to(w))  # [N, C, 3]: cycles along x and y, and at the centre
 
         # A transform may scale frequencies beyond the band. Those fade out before they would alias.
         excess = torch.linalg.vector_norm(waves[:, :, :2], dim=2) - self.bandwidth
@@ -248,7 +250,10 @@ _LAYER_FORWARD = SynthesisLayer.forward  # Users may replace it, in a layer or i
 
 
 class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN3):
-    """`input`, then the layers in `layer_names`, of which the last makes the image. `bands.plan_bands` sizes them."""
+    """`input`, then the layers in `layer_names`, of which the last makes the image. `bands.plan_bands` sizes them.
+
+    Another `init_res` than 4x4 only changes the canvas: rates, filters and weights stay. `margin_size` may be [x, y].
+    """
 
     def __init__(
         self,
@@ -262,12 +267,15 @@ class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN3):
         first_cutoff: float = 2,
         first_stopband: float = 2**2.1,
         last_stopband_rel: float = 2**0.3,
-        margin_size: int = 10,
+        margin_size: Size = 10,
         output_scale: float = 0.25,
         num_fp16_res: int = 4,
+        *,
+        init_res: Sequence[int] = SQUARE_BASE,
         **layer_kwargs: Any,
     ) -> None:
         super().__init__()
+        self.init_res = checked_base(init_res)
         self.w_dim, self.img_resolution, self.img_channels = w_dim, img_resolution, img_channels
         self.num_layers, self.num_critical, self.num_ws = num_layers, num_critical, num_layers + 2
         self.margin_size, self.output_scale, self.num_fp16_res = margin_size, output_scale, num_fp16_res
@@ -278,26 +286,31 @@ class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN3):
             first_cutoff=first_cutoff,
             first_stopband=first_stopband,
             last_stopband_rel=last_stopband_rel,
-            margin_size=margin_size,
+            margin_size=0,
             channel_base=channel_base,
             channel_max=channel_max,
         )
         plan[-1] = plan[-1]._replace(channels=img_channels)
+        # The last two layers have the size of the image, with no margin.
+        sizes = [_canvas(band.size, init_res, margin_size if i < num_layers - 1 else 0) for i, band in enumerate(plan)]
         first = plan[0]
-        self.input = SynthesisInput(w_dim, first.channels, first.size, first.sampling_rate, first.cutoff)
+        self.input = SynthesisInput(w_dim, first.channels, sizes[0], first.sampling_rate, first.cutoff)
         self.layer_names: list[str] = []
         for index, (before, band) in enumerate(zip([first, *plan], plan, strict=False)):
             role = index == num_layers, index >= num_layers - num_critical
             half = band.sampling_rate << num_fp16_res > img_resolution
             options = {**before.as_keywords("in_"), **band.as_keywords("out_"), **layer_kwargs}
-            self.layer_names.append(f"L{index}_{band.size}_{band.channels}")
+            options |= {"in_size": sizes[max(index - 1, 0)], "out_size": sizes[index]}
+            self.layer_names.append(f"L{index}_{_width_and_height(sizes[index])[0]}_{band.channels}")
             self.add_module(self.layer_names[-1], SynthesisLayer(w_dim, *role, half, **options))
 
-    def forward(self, ws: Tensor, **layer_kwargs: Any) -> Tensor:
+    def forward(self, ws: Tensor, *, transform: Tensor | None = None, **layer_kwargs: Any) -> Tensor:
+        """`transform` takes the place of `input.transform` in this call."""
         assert_shape(ws, [None, self.num_ws, self.w_dim])
         dtype = self.input.weight.dtype
         pose, *styles = ws.to(dtype).unbind(1)
-        x, stack = self.input(pose), [getattr(self, name) for name in self.layer_names]
+        x = self.input(pose) if transform is None else self.input(pose, transform)
+        stack = [getattr(self, name) for name in self.layer_names]
         if _chains.can_chain(stack, _LAYER_FORWARD, x, pose) and stack[-1].is_torgb:
             x = self._run_chained(stack, x, styles, **layer_kwargs)
         else:
@@ -323,6 +336,12 @@ class Generator(generator.Generator, source=sources.STYLEGAN3):
 
     synthesis_class = SynthesisNetwork
     mapping_class = MappingNetwork
+
+
+def _canvas(resolution: int, init_res: Sequence[int], margin: Size) -> Size:
+    """The size of a layer's feature maps. That of a square is one number, as the reference stores it."""
+    width, height = (np.flip(map_size(resolution, init_res)) + 2 * _width_and_height(margin)).astype(int).tolist()
+    return width if width == height else [width, height]
 
 
 def _width_and_height(size: Size) -> np.ndarray:

@@ -119,8 +119,9 @@ class ResNet18(nn.Module):
 
     def perceptual(self, images: Tensor) -> Tensor:
         """Vectors made as for LPIPS, but with equal weights. Pixels count too: the first layer has a stride."""
-        net, side = self.network, max(images.shape[2], _LEAST_SIDE)
-        x = _standardised(F.interpolate(images, (side, side), mode="bilinear"))
+        net, shorter = self.network, min(images.shape[2:])
+        size = [length * max(shorter, _LEAST_SIDE) // shorter for length in images.shape[2:]]
+        x = _standardised(F.interpolate(images, size, mode="bilinear"))
         parts = [x.flatten(1) * (_PIXEL_WEIGHT / x[0].numel()) ** 0.5]
         for stage in (nn.Sequential(net.conv1, net.bn1, net.relu), nn.Sequential(net.maxpool, net.layer1), net.layer2):
             parts.append(_directions(x := stage(x), 1))

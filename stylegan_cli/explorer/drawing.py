@@ -7,11 +7,11 @@ import numpy as np
 from torch import Tensor
 
 from dnnlib.errors import UserError
-from stylegan import inspection
 from stylegan.devices import seeded
-from stylegan.directions import Edit, edit_offset
-from stylegan.mixing import mixed, style_rows
-from stylegan.sampling import can_move, map_seeds, synthesize
+from stylegan.tools import inspection
+from stylegan.tools.directions import Edit, edit_offset
+from stylegan.tools.mixing import mixed, style_rows
+from stylegan.tools.sampling import can_move, map_seeds, synthesize
 from stylegan_cli.explorer.shelf import Model
 
 IMAGE = "(the image)"

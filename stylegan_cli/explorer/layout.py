@@ -6,7 +6,7 @@ from typing import Any
 import gradio as gr
 
 from stylegan.choices import DIRECTION_METHODS, NOISE_MODES, PERCEPTUAL_LOSSES, SPACES
-from stylegan.sampling import can_move
+from stylegan.tools.sampling import can_move
 from stylegan_cli.explorer.drawing import IMAGE, layer_names
 from stylegan_cli.explorer.shelf import Model
 

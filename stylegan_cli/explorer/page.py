@@ -13,14 +13,14 @@ import gradio as gr
 
 from dnnlib.errors import UserError
 from stylegan.formats.projected import write_projected_w
-from stylegan.formats.runs import STATS
 from stylegan.images import save_image
-from stylegan.projection import Schedule, project, psnr, read_target
-from stylegan.sampling import synthesize
+from stylegan.runs import Run
+from stylegan.tools.projection import Schedule, project, psnr, read_target
+from stylegan.tools.sampling import synthesize
 from stylegan_cli.explorer.drawing import Controls, Drawing, draw
 from stylegan_cli.explorer.layout import LOOK, fitted, lay_out
 from stylegan_cli.explorer.shelf import Shelf
-from training import curves
+from training.reports import curves
 
 __all__ = ["LOOK", "build_page"]
 
@@ -44,7 +44,7 @@ class _Actions:
 
     def open(self, values: Values) -> Values:
         model = self.shelf.open(values["model"])
-        plot = curves.figure(model.folder) if model.folder and (model.folder / STATS).exists() else None
+        plot = curves.figure(model.folder) if model.folder and Run(model.folder).stats_file.exists() else None
         updates = fitted(model, values["class_idx"], values["layer"], values["mix_styles"])
         return updates | {"curves": plot, "projected": None}
 

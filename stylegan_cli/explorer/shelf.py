@@ -4,23 +4,21 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from dnnlib.download import local_path
 from dnnlib.errors import UserError
-from stylegan.formats import published
-from stylegan.formats.runs import MODEL_SUFFIXES
+from stylegan._protocol import Generator
+from stylegan.formats._resolver import named_path
 from stylegan.loading import load
-from training import checkpoint
+from stylegan.runs import MODEL_SUFFIXES, Run
 
 
 @dataclass
 class Model:
     label: str
-    G: Any
+    G: Generator
     folder: Path | None  # Where the run's records are, if the explorer was given that folder.
     directions: dict[str, Tensor] = field(default_factory=dict)
 
@@ -30,7 +28,7 @@ class Shelf:
         self._sources, self._device = [os.fspath(source) for source in sources], device
         self._open: Model | None = None
         for source in self._sources:
-            if (path := local_path(published.resolve(source))) and not path.exists():
+            if (path := named_path(source)) and not path.exists():
                 raise UserError(f"{source} does not exist. Give model files, or folders of models or runs.")
         if not self.labels():
             raise UserError(f"There is no model in {', '.join(self._sources)}. Give the folder of a training run.")
@@ -51,7 +49,7 @@ class Shelf:
     def _entries(self) -> dict[str, tuple[str, Path | None]]:
         entries: dict[str, tuple[str, Path | None]] = {}
         for source in self._sources:
-            if (folder := local_path(published.resolve(source))) and folder.is_dir():
+            if (folder := named_path(source)) and folder.is_dir():
                 for path in sorted(_models_below(folder), reverse=True):
                     label = path.relative_to(folder).as_posix() if len(self._sources) == 1 else path.as_posix()
                     entries[_printable(label)] = str(path), path.parent
@@ -64,7 +62,7 @@ def _models_below(folder: Path) -> Iterator[Path]:
     """Links that lead out of the folder are not followed."""
     for parent, subfolders, names in os.walk(folder):
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-        checkpoints = checkpoint.find(Path(parent))
+        checkpoints = Run(parent).checkpoints
         for path in (Path(parent, name) for name in names):
             is_model = path.suffix.lower() in MODEL_SUFFIXES and path not in checkpoints
             if is_model and path.resolve().is_relative_to(folder.resolve()):

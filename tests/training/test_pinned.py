@@ -1,4 +1,4 @@
-"""Tiny seeded runs must keep giving the losses and weights in pinned.safetensors, and training must learn.
+"""Tiny seeded runs must keep giving the losses and weights in pinned.safetensors.
 
 After a change that is meant to alter training, store new values: PYTHONPATH=tests python tests/training/test_pinned.py
 """

@@ -27,6 +27,7 @@ _verdicts: dict[selfcheck.Case, bool] = {}
 _failures: dict[tuple[str, str], KernelError] = {}  # By kind of device and operator.
 _checking = threading.Lock()
 _exporting = False
+_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)  # This probe can go once 2.7 is the oldest.
 
 
 def mode() -> str:
@@ -48,8 +49,34 @@ def portable() -> Iterator[None]:
 
 
 def are_off() -> bool:
-    """Ask this before looking at sizes, which would fix them in a graph that is being traced."""
-    return _exporting or torch.jit.is_tracing()
+    """Whether only PyTorch's own operators may run: for a graph that is exported, and under `torch.func`.
+
+    Ask this before looking at sizes, which would fix them in a graph that is being traced.
+    """
+    if _exporting or torch.jit.is_tracing():
+        return True
+    return _is_exporting() if torch.compiler.is_compiling() else _is_transformed()
+
+
+class _Probe(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any) -> None:
+        return None
+
+
+def _is_transformed() -> bool:
+    """Whether a transform of `torch.func` is running, which no kernel has rules for.
+
+    PyTorch has no public way to ask, but it refuses a `Function` without `setup_context` exactly then. Trying one takes
+    a few microseconds, which the trainer's own steps are spared.
+    """
+    if torch.compiler.is_compiling() or registry._are_calls_direct:
+        return False
+    try:
+        _Probe.apply()
+    except RuntimeError:
+        return True
+    return False
 
 
 def use_native(operator: str, x: Tensor, b: Tensor | None, impl: str, trial: selfcheck.Trial, *settings: Any) -> bool:

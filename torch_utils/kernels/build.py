@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from dnnlib.notices import notify
 from torch_utils import custom_ops
 from torch_utils.kernels.errors import BuildError
 
@@ -56,7 +57,7 @@ def run(command: Sequence[str], what: str, remedy: str) -> str:
 @functools.cache
 def announce(what: str) -> None:
     if custom_ops.verbosity != "none":
-        print(f"Building {what}; later runs will find them in the cache.", file=sys.stderr, flush=True)
+        notify(f"Building {what}; later runs will find them in the cache.")
 
 
 def _find_ninja() -> str:

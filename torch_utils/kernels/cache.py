@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dnnlib.files import atomic_write, make_cache_dir_path
+from dnnlib.notices import notify
 from torch_utils.kernels.errors import BuildError
 
 
@@ -91,7 +92,7 @@ def _substitute(wanted: Path) -> Path:
         raise BuildError(
             f"Cannot keep compiled kernels in {wanted} or a temporary folder. Set DNNLIB_CACHE_DIR to a writable one."
         ) from error
-    print(f"Cannot write to {wanted}, so kernels are kept in {place}. DNNLIB_CACHE_DIR moves them.", file=sys.stderr)
+    notify(f"Cannot write to {wanted}, so kernels are kept in {place}. DNNLIB_CACHE_DIR moves them.")
     return place
 
 

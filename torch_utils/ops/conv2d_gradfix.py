@@ -59,7 +59,7 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """As in `torch.nn.functional`."""
-    if not isinstance(padding, str) and (enabled or input.is_cpu):
+    if not isinstance(padding, str) and _may_intervene(input):
         geometry = _pair(stride), _pair(padding), _pair(dilation), groups
         form = _Form(*geometry, input.shape[2:], weight.shape, *_own_kernels(input, weight, _X, *geometry))
         if enabled or form.by_winograd or form.is_small or _is_widened(input, weight):
@@ -80,7 +80,7 @@ def conv_transpose2d(
     """As in `torch.nn.functional`."""
     # Output padding of a whole stride, which dilation permits, makes this the gradient of no convolution.
     steps = zip(_pair(output_padding), _pair(stride), strict=True)
-    if (enabled or input.is_cpu) and all(extra < step for extra, step in steps):
+    if _may_intervene(input) and all(extra < step for extra, step in steps):
         geometry = _pair(stride), _pair(padding), _pair(dilation), groups
         form = _Form(*geometry, (), weight.shape, *_own_kernels(input, weight, _Y, *geometry))
         if enabled or form.by_winograd or form.is_small or _is_widened(input, weight):
@@ -90,6 +90,10 @@ def conv_transpose2d(
 
 
 _X, _WEIGHT, _Y = range(3)
+
+
+def _may_intervene(x: Tensor) -> bool:
+    return (enabled or x.is_cpu) and not kernels._is_transformed()
 
 
 def _own_kernels(

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_utils import kernels
+
 enabled = False
 """Kept for scripts that assign it. The second derivative is always available."""
 
@@ -15,7 +17,7 @@ enabled = False
 def grid_sample(input: Tensor, grid: Tensor) -> Tensor:
     """`F.grid_sample`, bilinear, with zeros outside the image and `align_corners=False`."""
     # PyTorch's own keeps the input for the backward pass, and on an accelerator augmentation makes that input large.
-    if input.requires_grad and not (input.is_cpu and _has_second_derivative()):
+    if input.requires_grad and not kernels.are_off() and not (input.is_cpu and _has_second_derivative()):
         return _Sample.apply(input, grid)
     return _sample(input, grid)
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from dnnlib.errors import UserError
+from stylegan._shapes import ImageShape, Resolution, as_resolution, as_size, size_text
 from stylegan.data.dataset import Dataset
 from stylegan.data.errors import NotFetched
 from stylegan.data.image_folder import ImageFolderDataset
@@ -20,7 +21,7 @@ class TrainingData(NamedTuple):
     notes: list[str]
 
 
-def open_data(s: Settings, dry_run: bool, fallback_resolution: int | None = None) -> TrainingData:
+def open_data(s: Settings, dry_run: bool, fallback_resolution: Resolution | None = None) -> TrainingData:
     if not s.data:
         raise UserError("Give --data: a folder, archive or URL of pictures, or --data=demo for the built-in faces.")
     check_side(s.resolution)
@@ -34,15 +35,14 @@ def open_data(s: Settings, dry_run: bool, fallback_resolution: int | None = None
             **kwargs, **wishes, resize=True, fallback_resolution=fallback_resolution, dry_run=dry_run
         )
     except NotFetched:
-        side = (
-            s.resolution or fallback_resolution or min(_ASSUMED_SIDE, 1 << (s.cbase or _ASSUMED_SIDE).bit_length() - 1)
-        )
-        note = f"Warning: a dry run does not download {path}. The options are those for pictures of {side} px."
-        return TrainingData(Dataset(name_of(path), [1, s.channels or 3, side, side]), named, {"Dataset": path}, [note])
+        assumed = min(_ASSUMED_SIDE, 1 << (s.cbase or _ASSUMED_SIDE).bit_length() - 1)
+        size = as_size(s.resolution or fallback_resolution or assumed)
+        note = f"Warning: a dry run does not download {path}. The options are those for pictures of {size_text(size)}."
+        return TrainingData(Dataset(name_of(path), [1, s.channels or 3, *size[::-1]]), named, {"Dataset": path}, [note])
 
-    count, side = len(dataset) // (2 if s.mirror else 1), dataset.resolution
-    if side < 8:
-        raise UserError(f"The discriminator needs at least 8 px, not {side}. Use --resolution=8.")
+    count, size = len(dataset) // (2 if s.mirror else 1), ImageShape(*dataset.image_shape).size
+    if min(size) < 8:
+        raise UserError(f"The discriminator needs at least 8 px, not {min(size)}. Use --resolution=8.")
     if s.subset is not None and s.subset > count:
         raise UserError(f"--subset={s.subset} is more than the {count} pictures in {path}. Lower it, or leave it out.")
     if s.cond and not dataset.has_labels:
@@ -62,4 +62,6 @@ def open_data(s: Settings, dry_run: bool, fallback_resolution: int | None = None
             "Note: the pictures are RGBA, so the network learns transparency. --channels=3 puts them over white."
         )
     resize = {"resize": True} if dataset.recipe.transform else {}
-    return TrainingData(dataset, named | {"max_size": count, "resolution": side} | resize, summary, notes)
+    return TrainingData(
+        dataset, named | {"max_size": count, "resolution": as_resolution(size)} | resize, summary, notes
+    )

@@ -4,38 +4,42 @@ import dataclasses
 import math
 
 from metrics.catalogue import QUICK
+from stylegan._families import FAMILIES
+from stylegan._shapes import Resolution, as_size
 from training.config.settings import Settings
 
 
 def _takes_papers_batch(settings: Settings) -> bool:
-    return settings.generator != "stylegan2" and settings.edition == "stylegan3"
+    return FAMILIES[settings.generator].is_alias_free and settings.edition == "stylegan3"
 
 
-def _images_per_device(settings: Settings, resolution: int) -> int:
+def _images_per_device(settings: Settings, side: int) -> int:
     if _takes_papers_batch(settings):
         share = math.ceil(32 / settings.gpus)  # The paper's batch, in whole groups of 4 where a device has that many.
         return share if share < 4 else share + -share % 4
     # The older edition's rule: what fitted a GPU of its day, up to 64 in all. Larger batches learn less per image.
-    return max(min(4096 // resolution, 32, 64 // settings.gpus), 1)
+    return max(min(4096 // side, 32, 64 // settings.gpus), 1)
 
 
-def complete(settings: Settings, resolution: int, on_cuda: bool) -> Settings:
+def complete(settings: Settings, resolution: Resolution, on_cuda: bool) -> Settings:
     """`settings` with the batch, learning rates, widths and schedules filled in."""
-    per_device = _images_per_device(settings, resolution)
+    pixels = math.prod(as_size(resolution))
+    side = 2 ** round(math.log2(pixels) / 2)  # Of the usual square that has about as many pixels.
+    per_device = _images_per_device(settings, side)
     if settings.batch is None and settings.batch_gpu is not None:
         per_device = math.ceil(per_device / settings.batch_gpu) * settings.batch_gpu
     batch = settings.batch or per_device * settings.gpus
     share = max(batch // settings.gpus, 1)
     # The older edition settles the rest before it looks at --batch.
     basis = per_device * settings.gpus if settings.edition == "stylegan2-ada" else batch
-    rate = 0.002 if resolution >= 1024 else 0.0025
+    rate = 0.002 if side >= 1024 else 0.0025
     defaults = {
         "batch": batch,
         "batch_gpu": share,
-        "gamma": settings.gamma_scale * resolution**2 / basis,
+        "gamma": settings.gamma_scale * pixels / basis,
         "glr": rate,
         "dlr": rate,
-        "cbase": 32768 if resolution >= 512 else 16384,
+        "cbase": 32768 if side >= 512 else 16384,
         "mbstd_group": min(max(basis // settings.gpus, 1), 4),
         "ema_kimg": basis * 10 / 32,
         "blur_fade_kimg": batch * 200 / 32 if settings.blur_init_sigma or settings.generator == "stylegan3-r" else None,

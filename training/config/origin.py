@@ -4,20 +4,21 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from dnnlib.download import find_local
 from dnnlib.errors import UserError
 from dnnlib.notices import some_of
 from stylegan import adaptation
+from stylegan._protocol import Generator
+from stylegan._shapes import Size, base_of, image_shape, is_standard_square
 from stylegan.adaptation import imitation
+from stylegan.formats._resolver import is_on_this_machine
 from stylegan.formats.assembly import skeleton
 from stylegan.formats.description import shape_of
-from stylegan.formats.published import resolve
 from stylegan.formats.snapshot import read_snapshot
 from stylegan.networks.arguments import DEFAULT_BASE, arguments_of, is_standard, settings_of
 from stylegan.networks.precision import FULL_PRECISION, MIXED_PRECISION
 from training.config.presets import for_family
 from training.config.settings import Settings, spelling
-from training.transfer import DATA_SHAPE, check_fit, has_tensors_for
+from training.runs.transfer import DATA_SHAPE, check_fit, has_tensors_for
 
 _FROM_THE_RUN = ("class_name", "magnitude_ema_beta", "fused_modconv_default", "fp16_channels_last")
 
@@ -25,14 +26,14 @@ _FROM_THE_RUN = ("class_name", "magnitude_ema_beta", "fused_modconv_default", "f
 @dataclasses.dataclass(frozen=True)
 class Origin:
     name: str
-    G: Any
+    G: Generator
     D: Any
     D_state: Any  # The tensors of a discriminator whose class is the user's own.
 
     @classmethod
     def read(cls, name: str, dry_run: bool) -> "Origin | None":
         """`None` if a dry run would have to download the file, or cannot find it."""
-        if dry_run and not ((path := find_local(resolve(name))) and path.exists()):
+        if dry_run and not is_on_this_machine(name):
             return None
         snapshot = read_snapshot(name)
         if snapshot["G_ema"] is None:
@@ -83,7 +84,16 @@ class Origin:
             options["D_kwargs"] = _like(self.D, run, s) | parts | (s.d_args or {})
         return options
 
-    def account(self, G: Any, D: Any, s: Settings) -> tuple[dict[str, str], list[str]]:
+    def _base_for(self, size: Size) -> tuple[int, int] | None:
+        """The base with which images of this size keep the file's nominal resolution, and so all of its layers.
+
+        For the usual squares there is none: the networks gain or lose layers instead.
+        """
+        if size == image_shape(self.G).size:
+            return getattr(self.G, "init_res", None)
+        return None if is_standard_square(size) else base_of(size, self.G.img_resolution)
+
+    def account(self, G: Generator, D: Any, s: Settings) -> tuple[dict[str, str], list[str]]:
         """What becomes of the file in these networks, which may be on the meta device: a summary, and notes."""
         before, after = shape_of(self.G), shape_of(G)
         summary, notes = {"Starting from": f"{self.name}: {before}" + f" -> {after}" * (after != before)}, []

@@ -1,32 +1,31 @@
 """Settings meet the data: everything is checked here, before a run directory exists."""
 
 import contextlib
-import copy
 import dataclasses
-import pickle
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from dnnlib.errors import UserError
+from dnnlib.extras import require
 from metrics.metric_main import check_metrics
+from stylegan._families import FAMILIES
+from stylegan._shapes import ImageShape, base_keyword, image_shape, size_text
 from stylegan.choices import PIPELINES
-from stylegan.data.dataset import Dataset
 from stylegan.devices import check_gpus, parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
+from training.config._config import Config, Constructors
+from training.config._constructors import STOCK_LOSS, configure
+from training.config._own_code import TermSpec, name_of
+from training.config._try_out import check_loss, try_networks
 from training.config.data import open_data
 from training.config.derived import _takes_papers_batch, complete
 from training.config.origin import Origin
 from training.config.presets import _is_left_to_the_preset
 from training.config.settings import Settings
 from training.config.stored import StoredRun, record_of
-from training.config.translation import loop_options
-from training.options import TrainingOptions
-from training.trainer import build_networks
-from training.transfer import learning_parameters
+from training.config.translation import _options_of
 
 _MIN_FILTERED_SIDE = 32
 
@@ -37,12 +36,13 @@ class Plan:
 
     outdir: str
     description: str
-    options: dict[str, Any]  # The keywords of `training_loop`, but for `run_dir`.
+    options: dict[str, Any]  # `config` as the keywords of `training_loop`. If a program edits them, they count.
     summary: dict[str, str]
     notes: list[str]
     record: dict[str, Any]  # What the run keeps, so that it can be carried on.
     run_dir: Path | None = None  # That of the run to carry on.
     fit_batch_gpu: bool = False  # The user has not given --batch-gpu, so the devices' memory decides.
+    config: Config | None = None
 
 
 def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Plan:
@@ -63,7 +63,9 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         notes.append(
             f"Warning: {settings.resume} is not on this machine, so the networks shown are those of the flags."
         )
-    check_metrics(settings.metrics or (), can_move=settings.generator != "stylegan2" or settings.g_class is not None)
+    can_move = FAMILIES[settings.generator].is_alias_free or settings.g_class is not None
+    check_metrics(settings.metrics or (), can_move)
+    require(f"--log-to={','.join(settings.log_to or ())}", *settings.log_to or ())
     if not dry_run:
         check_gpus(settings.device, settings.gpus)  # Or `auto` would start days of work on the CPU.
     find = parse_device if dry_run and settings.device != "auto" else pick_device
@@ -74,28 +76,36 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         )
 
     dataset, dataset_kwargs, data_summary, data_notes = open_data(
-        settings, dry_run, origin.G.img_resolution if origin else None
+        settings, dry_run, image_shape(origin.G).size if origin else None
     )
     notes += data_notes
     with contextlib.closing(dataset):
-        full: Any = complete(settings, dataset.resolution, on_cuda=settings.device.startswith("cuda"))
-        options = loop_options(full, dataset_kwargs)
-        options = origin.reshape(options, full) if origin else stored.reshape(options, dataset) if stored else options
-        networks = _skeletons(TrainingOptions(**options), dataset)
+        size = ImageShape(*dataset.image_shape).size
+        full = complete(settings, size, on_cuda=settings.device.startswith("cuda"))
+        config = configure(full, dataset_kwargs)
+        keywords = vars(config.constructors)
+        if origin:
+            keywords = _with_base(origin.reshape(keywords, full), origin._base_for(size))
+        elif stored:
+            keywords = stored.reshape(keywords, dataset)
+        config = dataclasses.replace(config, constructors=Constructors(**keywords))
+        networks = try_networks(config, dataset)
+    notes += check_loss(full, config)
     origin_summary, origin_notes = origin.account(*networks, full) if origin else ({}, [])
     notes += origin_notes
-    if "imgfilter" in PIPELINES[full.augpipe or "bgc"] and dataset.resolution < _MIN_FILTERED_SIDE:
+    if "imgfilter" in PIPELINES[full.augpipe or "bgc"] and min(size) < _MIN_FILTERED_SIDE:
         raise UserError(f"--augpipe={full.augpipe} needs at least {_MIN_FILTERED_SIDE} px. Use --augpipe=bgc.")
     if not full.d_class and (group := fitting_group(full.mbstd_group, full.batch_gpu)) != full.mbstd_group:
         notes.append(f"Note: --mbstd-group={full.mbstd_group} does not divide {full.batch_gpu} images; using {group}.")
 
     def chosen(name: str) -> str:
-        basis = "as in the paper" if name == "batch" and _takes_papers_batch(full) else f"for {dataset.resolution} px"
+        basis = "as in the paper" if name == "batch" and _takes_papers_batch(full) else f"for {size_text(size)}"
         return f" (chosen {basis}; --{name} sets it)" if getattr(settings, name) is None else ""
 
     summary = {
         **data_summary,
-        "Generator": full.g_class or full.generator,
+        "Generator": name_of(full.g_class or full.generator),
+        **_loss_summary(config),
         **origin_summary,
         "Device": full.device if full.gpus == 1 else f"{full.device}, {full.gpus} processes",
         "Batch size": f"{full.batch}{chosen('batch')}",
@@ -104,13 +114,26 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
     }
     parts = [full.cfg, dataset.name, f"gpus{full.gpus}", f"batch{full.batch}", f"gamma{full.gamma:g}", full.desc]
     description = re.sub(r'[/\\:*?"<>|]', "_", "-".join(filter(None, parts)))
-    record = record_of(asked, full, options, dataset)
+    record = record_of(asked, full, keywords, dataset)
     if stored:
         record["asked"] = stored.record["asked"]
         record["settings"]["device"] = asked.stated.get("device", stored.record["settings"]["device"])
     fits = _is_left_to_the_preset(asked, "batch_gpu") and (stored is None or stored.record.get("fit_batch_gpu", False))
     record["fit_batch_gpu"] = fits
-    return Plan(full.outdir, description, options, summary, notes, record, stored.path if stored else None, fits)
+    run_dir = stored.path if stored else None
+    return Plan(full.outdir, description, _options_of(config), summary, notes, record, run_dir, fits, config)
+
+
+def _with_base(keywords: dict[str, Any], base: tuple[int, int] | None) -> dict[str, Any]:
+    chosen = base_keyword(base) if base else {}
+    return keywords | {key: {**chosen, **keywords[key]} for key in ("G_kwargs", "D_kwargs")}
+
+
+def _loss_summary(config: Config) -> dict[str, str]:
+    """Nothing for the stock loss."""
+    terms = [f"{term.weight:g} * {name_of(term.name)}" for term in map(TermSpec.of, config.loss.loss_terms or ())]
+    loss = " + ".join([name_of(config.constructors.loss_kwargs["class_name"]), *terms])
+    return {} if loss == STOCK_LOSS else {"Loss": loss}
 
 
 def _check_augmentation(s: Settings) -> list[str]:
@@ -126,28 +149,3 @@ def _check_augmentation(s: Settings) -> list[str]:
                 raise UserError(message)
             notes.append(f"Note: {message}")
     return notes
-
-
-def _skeletons(options: TrainingOptions, dataset: Dataset) -> tuple[Any, Any]:
-    is_ours = all(
-        kwargs["class_name"].startswith("training.networks") for kwargs in (options.G_kwargs, options.D_kwargs)
-    )
-    try:
-        with torch.device("meta") if is_ours else torch.random.fork_rng(devices=[]):  # Others may need real data.
-            G, D = build_networks(options, dataset)
-    except (ImportError, AttributeError, TypeError) as error:
-        raise UserError(
-            f"Cannot build the networks: {error}. Check g_args and d_args, and that g_class and d_class name classes "
-            "that can be imported from here and take c_dim, img_resolution and img_channels."
-        ) from error
-    except ValueError as error:
-        reason = str(error).replace("channel_base", "--cbase")
-        advice = " A file's width is fixed, so lower --resolution instead." if options.resume_pkl else ""
-        raise UserError(f"Cannot build the networks: {reason}.{advice}") from error
-    if not is_ours:
-        try:
-            pickle.dumps(copy.deepcopy(G.requires_grad_(False)))
-        except Exception as error:  # Found now, it costs no training.
-            raise UserError(f"The generator cannot be saved in a snapshot: {error}. Change its class.") from error
-    learning_parameters(G, options.freeze_mapping, options.freeze_G_layers)
-    return G, D

@@ -1,6 +1,8 @@
 """Layering: flags win over a config file, which wins over a preset."""
 
+import contextlib
 import math
+import numbers
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +11,8 @@ from typing import Any
 from dnnlib import text
 from dnnlib.errors import UserError
 from dnnlib.notices import notify
+from stylegan._families import FAMILIES
+from stylegan._shapes import as_resolution, as_size
 from stylegan.choices import parse_names
 from training.config import gan_zoo
 from training.config.settings import RULES, Settings, check, kind_of
@@ -39,7 +43,7 @@ def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) ->
 
 def for_family(settings: Settings, generator: str) -> Settings:
     """If their preset names no kind of generator, `settings` over the preset that suits this kind."""
-    if generator == "stylegan2" or settings.cfg not in _ANY_FAMILY:
+    if not FAMILIES[generator].is_alias_free or settings.cfg not in _ANY_FAMILY:
         return settings
     return _layered(dict(settings.stated), generator)
 
@@ -111,16 +115,23 @@ def _normalised(given: Mapping[str, Any]) -> dict[str, Any]:
         if (name := key.replace("-", "_")) in values:
             raise UserError(f"{name} is set twice. Keep one.")
         values[name] = value
-    for name, value in values.items():
-        if name == "metrics" and isinstance(value, str):
-            values[name] = parse_names(value)
-        elif isinstance(value, os.PathLike):
-            values[name] = os.fspath(value)
-        elif name in RULES and kind_of(name) is bool and value in (0, 1):
-            values[name] = bool(value)
-        elif name in RULES and kind_of(name) is int and isinstance(value, float) and value.is_integer():
-            values[name] = int(value)
-        if name in ("outdir", "resume") and isinstance(values[name], str):  # Shells leave the ~ in --outdir=~/runs.
-            values[name] = os.path.expanduser(values[name])  # noqa: PTH111
+    values = {name: _in_usual_form(name, value) if name in RULES else value for name, value in values.items()}
     check(values)
     return values
+
+
+def _in_usual_form(name: str, value: Any) -> Any:
+    kind = kind_of(name)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):  # Such as NumPy's, from a sweep.
+        is_whole = isinstance(value, numbers.Integral) or (kind is int and float(value).is_integer())
+        value = int(value) if is_whole else float(value)  # type: ignore[call-overload]
+    if name == "resolution":
+        with contextlib.suppress(UserError):  # `check` says what is wrong with it.
+            return as_resolution(as_size(value))
+    if name in ("outdir", "resume") and isinstance(value, str):  # Shells leave the ~ in --outdir=~/runs.
+        return os.path.expanduser(value)  # noqa: PTH111
+    if kind is list and isinstance(value, str | tuple):
+        return parse_names(value) if isinstance(value, str) else list(value)
+    return bool(value) if kind is bool and value in (0, 1) else value

@@ -11,35 +11,27 @@ from dnnlib.errors import InputError, UserError
 from stylegan.data.dataset import Dataset
 from stylegan.data.sources import resolve
 from stylegan.formats.published import PUBLISHED
-from stylegan.formats.runs import STATS, snapshots
-from training import checkpoint, run_files
+from stylegan.runs import Run, numbered_runs, read_records
+from training.config._constructors import STOCK_LOSS, stock_loss_keywords
+from training.config._own_code import CLASS_SETTINGS, needs_objects, storable
 from training.config.settings import RULES, Settings, spelling
 
-FILE_NAME = "settings.json"
-
 _VERSION = 1
-# These say how long, where and with what reports a run goes. Runs that differ only in them are the same run.
-_CIRCUMSTANCES = {
-    *("outdir", "kimg", "tick", "snap", "keep", "checkpoint_minutes", "grid", "metrics", "metric_samples"),
-    *("device", "gpus", "batch_gpu", "precision", "allow_tf32", "nobench", "cuda_graphs", "workers", "timeout"),
-}
-# These shape the state in a checkpoint, or only matter at the start.
-_FIXED = {
-    *("cfg", "generator", "edition", "resolution", "channels", "cond", "seed", "desc", "fp32", "nhwc"),
-    *("cbase", "cmax", "map_depth", "z_dim", "w_dim", "g_layers", "g_architecture", "d_architecture", "mbstd_group"),
-    *("freezed", "freezeg", "freezem", "g_class", "d_class", "g_args", "d_args"),
-}
+_CIRCUMSTANCES = {name for name, rule in RULES.items() if rule.role == "circumstance"}
+_FIXED = {name for name, rule in RULES.items() if rule.role == "fixed"}
+_CODE = (*CLASS_SETTINGS, "loss_terms")
+_NETWORKS = "G_kwargs", "D_kwargs"
 
 
 def record_of(asked: Settings, full: Settings, options: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """`asked` is what the command gave, and `full` what became of that."""
-    networks = {key: {k: v for k, v in options[key].items() if k != "class_name"} for key in ("G_kwargs", "D_kwargs")}
+    networks = {key: {k: v for k, v in options[key].items() if k != "class_name"} for key in _NETWORKS}
     settings = _values(full) | {"device": asked.device, "resolution": options["training_set_kwargs"]["resolution"]}
     return {
         "version": _VERSION,
         "asked": _values(asked),
         "settings": settings,
-        "networks": networks,
+        "networks": storable("networks", networks),
         "data": _shape(dataset),
     }
 
@@ -50,7 +42,7 @@ def _shape(dataset: Dataset) -> dict[str, int]:
 
 def _values(settings: Settings) -> dict[str, Any]:
     """Paths are made whole, so that the run can be carried on from any folder."""
-    values = {name: getattr(settings, name) for name in RULES}
+    values = {name: storable(name, getattr(settings, name)) for name in RULES}
     for name in ("data", "resume"):
         if (
             values[name]
@@ -71,19 +63,19 @@ class StoredRun:
         """The run that `--resume` names or, with `carry_on`, the newest that was started with these settings."""
         if _names_a_run(settings):
             return cls._read(Path(str(settings.resume)))
-        if settings.resume and Path(settings.resume) in checkpoint.find(Path(settings.resume).parent):
+        if settings.resume and Path(settings.resume) in Run(Path(settings.resume).parent).checkpoints:
             raise UserError(f"{settings.resume} is a checkpoint. To carry on with its run, give --resume its folder.")
-        files = Path(settings.outdir).glob(f"[0-9]*/{FILE_NAME}") if carry_on else ()
-        runs = (cls._read(file.parent) for file in sorted(files, reverse=True))
+        found = numbered_runs(Path(settings.outdir)) if carry_on else []
+        runs = (cls._read(run.path) for run in reversed(found) if run.settings_file.exists())
         return next((run for run in runs if run._was_started_with(settings)), None)
 
     @classmethod
     def _read(cls, path: Path) -> "StoredRun":
-        if not (path / FILE_NAME).exists():
-            raise UserError(f"{path} is no run that can be carried on: it has no {FILE_NAME}. {_way_out(path)}")
-        record = text.parse((path / FILE_NAME).read_bytes(), "JSON", path / FILE_NAME)
+        if not (file := Run(path).settings_file).exists():
+            raise UserError(f"{path} is no run that can be carried on: it has no {file.name}. {_way_out(path)}")
+        record = text.parse(file.read_bytes(), "JSON", file)
         if not isinstance(record, dict) or not {"version", "asked", "settings", "networks", "data"} <= record.keys():
-            raise InputError(f"{path / FILE_NAME} is damaged. Restore it, or move the run away.")
+            raise InputError(f"{file} is damaged. Restore it, or move the run away.")
         if record["version"] > _VERSION or not record["settings"].keys() <= RULES.keys():
             raise InputError(f"{path} was made by a later release. Upgrade to carry it on.")
         return cls(path, record)
@@ -101,19 +93,24 @@ class StoredRun:
             del stated["resume"]
         else:
             stated = {name: value for name, value in stated.items() if name in _CIRCUMSTANCES}
+        if (unrecorded := self._unrecorded_loss()) and self._is_given_again(
+            "loss_class", unrecorded["class_name"], asked
+        ):
+            stated.pop("loss_class", None)
         for name in sorted(stated.keys() & _FIXED):
-            if stated[name] not in (own.get(name), self.record["asked"].get(name)):
+            if (now := storable(name, stated[name])) not in (own.get(name), self.record["asked"].get(name)):
                 raise UserError(
-                    f"{spelling(name)}={stated[name]} cannot change in the middle of a run, and {self.path} has "
+                    f"{spelling(name)}={now} cannot change in the middle of a run, and {self.path} has "
                     f"{spelling(name)}={own.get(name)}. Leave it out. Or: {_way_out(self.path)}"
                 )
-        for name in ("g_class", "d_class"):
-            if own.get(name) not in (None, getattr(asked, name)) and not trust.is_trusted():
-                raise UserError(f"{self.path} names the class {own[name]}. Give its --config again, or --trust-code.")
-        if not checkpoint.find(self.path) and len(run_files.read_records(self.path / STATS)) > 1:
+        if not (run := Run(self.path)).checkpoints and len(read_records(run.stats_file)) > 1:
             raise UserError(f"{self.path} has lost its checkpoints. {_way_out(self.path)}")
 
-        values = own | {name: value for name, value in stated.items() if name not in _FIXED}
+        changed = {name: value for name, value in stated.items() if name not in _FIXED}
+        values = own | changed
+        for name in (name for name in own if name not in changed and own[name]):
+            if (name in _CODE or needs_objects(own[name])) and self._is_given_again(name, own[name], asked):
+                values[name] = getattr(asked, name)
         if "batch_gpu" not in stated:  # No more at once than is known to fit.
             share = max(values["batch"] // values["gpus"], 1)
             values["batch_gpu"] = share if share <= own["batch_gpu"] else math.gcd(share, own["batch_gpu"])
@@ -122,26 +119,60 @@ class StoredRun:
             values |= {name: stated.get(name) for name in outdated}
         return Settings(**values, stated=stated)
 
+    def _is_given_again(self, name: str, stored: Any, asked: Settings) -> bool:
+        """Whether the user has supplied the run's own code once more. If not, it must be code that may be imported."""
+        if storable(name, getattr(asked, name)) == stored:
+            return True
+        if needs_objects(stored):
+            raise UserError(
+                f"{self.path} was started from Python with {name}={stored}, which a file cannot hold. Resume it with "
+                f"stylegan.train, and pass {name} again."
+            )
+        if not trust.is_trusted():
+            code = ", ".join(term["name"] for term in stored) if name == "loss_terms" else stored
+            raise UserError(
+                f"{self.path} was trained with your own code: its {name} is {code}. Give that {name} or its --config "
+                "again, or let the run import it with --trust-code."
+            )
+        return False
+
+    def _unrecorded_loss(self) -> dict[str, Any] | None:
+        """A program can put its own loss straight into a plan's options. Then only those tell of it."""
+        if self.record["settings"].get("loss_class") or not (file := Run(self.path).options_file).exists():
+            return None
+        keywords = text.parse(file.read_bytes(), "JSON", file).get("loss_kwargs", {})
+        if keywords.get("class_name", STOCK_LOSS) == STOCK_LOSS:
+            return None
+        if needs_objects(keywords):
+            raise UserError(f"{self.path} has a loss that a file cannot hold, {keywords}. {_way_out(self.path)}")
+        return keywords
+
     def reshape(self, options: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
-        """`options` with the run's networks, which a model file may have shaped."""
+        """`options` with the run's networks, which a model file may have shaped, and with its loss."""
         for name, count in self.record["data"].items():
             if (now := _shape(dataset)[name]) != count:
                 raise UserError(
                     f"The data has {now} {name}, and {self.path} was trained on {count}. {_way_out(self.path)}"
                 )
-        kept = self.record["networks"]
-        return options | {
-            key: kept[key] | {"class_name": options[key]["class_name"]} for key in ("G_kwargs", "D_kwargs")
-        }
+        options = dict(options)
+        for key in _NETWORKS:
+            now = options[key]
+            kept = {name: now[name] if needs_objects(v) else v for name, v in self.record["networks"][key].items()}
+            options[key] = kept | {"class_name": now["class_name"]}
+        if unrecorded := self._unrecorded_loss():
+            before = {"class_name": STOCK_LOSS, **stock_loss_keywords(Settings(**self.record["settings"]))}
+            changed = {name: value for name, value in options["loss_kwargs"].items() if value != before.get(name)}
+            options["loss_kwargs"] = unrecorded | changed
+        return options
 
 
 def _names_a_run(settings: Settings) -> bool:
     """A folder of pictures may have the name of a published model."""
     if settings.resume is None or not Path(settings.resume).is_dir():
         return False
-    return settings.resume not in PUBLISHED or Path(settings.resume, FILE_NAME).exists()
+    return settings.resume not in PUBLISHED or Run(settings.resume).settings_file.exists()
 
 
 def _way_out(path: Path) -> str:
-    last = snapshots(path)[-1:]
+    last = Run(path).snapshots[-1:]
     return f"--resume={last[0] if last else 'a snapshot'} starts a new run from its weights."

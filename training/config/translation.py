@@ -1,72 +1,109 @@
-"""Complete settings as the keywords of `training_loop`, laid out as in the reference's `training_options.json`."""
+"""Between a `Config` and the reference's dictionary: the keywords of `training_loop`, as in `training_options.json`.
 
+A new setting needs no entry here. Those that the reference has no key for travel under `settings`.
+"""
+
+import dataclasses
 from typing import Any
 
-from dnnlib.errors import UserError
-from stylegan.choices import PIPELINES, parse_policy
-from stylegan.formats.published import resolve
-from stylegan.networks.precision import FULL_PRECISION
+from stylegan._shapes import Resolution
+from stylegan.runs import Run
+from training.config._config import Config, Constructors
+from training.config._constructors import configure
 from training.config.derived import complete
+from training.config.options import TrainingOptions
 from training.config.presets import load_settings
-from training.options import TrainingOptions
+from training.config.settings import RULES, Settings
 
-Complete = Any
-"""`Settings` that have been through `derived.complete`, and so hold no `None` where one would matter."""
+# The options that are a setting under another name. The reference writes the first group even at their defaults.
+_ALWAYS_WRITTEN = {
+    "device": "device",
+    "precision": "precision",
+    "num_gpus": "gpus",
+    "batch_size": "batch",
+    "batch_gpu": "batch_gpu",
+    "metrics": "metrics",
+    "total_kimg": "kimg",
+    "kimg_per_tick": "tick",
+    "random_seed": "seed",
+    "ema_kimg": "ema_kimg",
+}
+_RENAMED = _ALWAYS_WRITTEN | {
+    "augment_p": "p",
+    "ada_target": "target",
+    "ada_interval": "ada_interval",
+    "ada_kimg": "ada_kimg",
+    "resume_pkl": "resume",
+    "resume_kimg": "resume_kimg",
+    "freeze_mapping": "freezem",
+    "freeze_G_layers": "freezeg",
+    "metric_samples": "metric_samples",
+    "keep_snapshots": "keep",
+    "checkpoint_minutes": "checkpoint_minutes",
+    "timeout_minutes": "timeout",
+    "cuda_graphs": "cuda_graphs",
+    "allow_tf32": "allow_tf32",
+    "fit_batch_gpu": "fit_batch_gpu",
+}
+_NONE_FOR_ZERO = {"ema_rampup": "ema_rampup", "G_reg_interval": "g_reg_interval", "D_reg_interval": "d_reg_interval"}
+# These have done their work once the run is planned, or are translated below.
+_OTHERWISE_KNOWN = {
+    *("cfg", "outdir", "desc", "data", "resolution", "transform", "channels", "cond", "mirror", "subset", "workers"),
+    *("cbase", "cmax", "fp32", "nhwc", "edition", "generator", "map_depth", "z_dim", "w_dim", "g_architecture"),
+    *("g_layers", "g_class", "g_args", "mbstd_group", "freezed", "d_architecture", "d_class", "d_args", "gamma"),
+    *("gamma_scale", "pl_weight", "style_mixing_prob", "blur_init_sigma", "blur_fade_kimg", "loss_class", "loss_args"),
+    *("aug", "augpipe", "diffaugment", "glr", "dlr", "snap", "grid", "nobench"),
+}
 
-_DEFAULT_P, _DEFAULT_TARGET = 0.2, 0.6
 
-
-def loop_options(s: Complete, training_set_kwargs: dict[str, Any]) -> dict[str, Any]:
-    if "class_name" in (s.g_args or {}) | (s.d_args or {}):
-        raise UserError("g_args and d_args hold keywords only. Name a class with g_class or d_class.")
-    if s.fp32 and s.precision in ("fp16", "bf16"):
-        raise UserError(f"--fp32=1 leaves no layer for --precision={s.precision}. Give only one of them.")
-    if s.d_class and s.freezed:
-        raise UserError("--freezed applies only to our discriminator. Freeze layers in your class, or leave it out.")
-    always = {
-        "G_kwargs": ({"class_name": s.g_class, "z_dim": s.z_dim, "w_dim": s.w_dim} if s.g_class else _generator(s))
-        | (s.g_args or {}),
-        "D_kwargs": ({"class_name": s.d_class} if s.d_class else _discriminator(s)) | (s.d_args or {}),
-        "G_opt_kwargs": _adam(s.glr),
-        "D_opt_kwargs": _adam(s.dlr),
-        "loss_kwargs": _loss(s),
-        "data_loader_kwargs": {"pin_memory": True, "prefetch_factor": 2, "num_workers": s.workers},
-        "training_set_kwargs": training_set_kwargs,
-        "device": s.device,
-        "precision": s.precision,
-        "num_gpus": s.gpus,
-        "batch_size": s.batch,
-        "batch_gpu": s.batch_gpu,
-        "metrics": s.metrics,
-        "total_kimg": _tidy(s.kimg),
-        "kimg_per_tick": _tidy(s.tick),
-        "image_snapshot_ticks": s.snap,
-        "network_snapshot_ticks": s.snap,
-        "random_seed": s.seed,
-        "ema_kimg": s.ema_kimg,
+def _options_of(config: Config) -> dict[str, Any]:
+    """Without `run_dir`, `rank` and `carry_on`."""
+    values, reporting = config.values(), config.reporting
+    unknown = RULES.keys() - _OTHERWISE_KNOWN - {*_RENAMED.values(), *_NONE_FOR_ZERO.values()}
+    options = {
+        **vars(config.constructors),
+        **{key: values[name] for key, name in _RENAMED.items()},
+        **{key: values[name] or None for key, name in _NONE_FOR_ZERO.items()},
+        "total_kimg": _tidy(config.schedule.kimg),
+        "kimg_per_tick": _tidy(reporting.tick),
+        "image_snapshot_ticks": (reporting.snap if reporting.grid_snap is None else reporting.grid_snap) or None,
+        "network_snapshot_ticks": reporting.snap or None,
+        "grid_size": reporting.grid and [reporting.grid, reporting.grid_rows or reporting.grid],
+        "cudnn_benchmark": not config.hardware.nobench,
+        "settings": {name: values[name] for name in sorted(unknown) if values[name] != getattr(Settings, name)},
     }
-    unless_default = {
-        "ema_rampup": s.ema_rampup or None,
-        "G_reg_interval": s.g_reg_interval or None,
-        "D_reg_interval": s.d_reg_interval or None,
-        "resume_pkl": s.resume and resolve(s.resume),
-        "freeze_mapping": s.freezem,
-        "freeze_G_layers": s.freezeg,
-        "metric_samples": s.metric_samples,
-        "keep_snapshots": s.keep,
-        "checkpoint_minutes": s.checkpoint_minutes,
-        "timeout_minutes": s.timeout,
-        "ada_kimg": s.ada_kimg,
-        "cudnn_benchmark": not s.nobench,
-        "cuda_graphs": s.cuda_graphs,
-        "allow_tf32": s.allow_tf32,
-        "grid_size": s.grid and [s.grid, s.grid],
+    always = {*_ALWAYS_WRITTEN, "image_snapshot_ticks", "network_snapshot_ticks"}
+    if config.constructors.augment_kwargs and config.augmentation.target is None:
+        always.add("augment_p")
+    defaults = vars(TrainingOptions())
+    return {key: value for key, value in options.items() if key in always or value != defaults[key]}
+
+
+def _as_config(options: Config | TrainingOptions) -> Config:
+    if isinstance(options, Config):
+        return options
+    columns, rows = options.grid_size or (None, None)
+    values = {
+        **{name: getattr(options, key) for key, name in _RENAMED.items()},
+        **{name: getattr(options, key) or 0 for key, name in _NONE_FOR_ZERO.items()},
+        "ema_kimg": 0 if options.ema_rampup == 0 else options.ema_kimg,  # There, a share of 0 means no averaging.
+        "snap": options.network_snapshot_ticks or 0,
+        "grid_snap": options.image_snapshot_ticks or 0,
+        "grid": columns,
+        "grid_rows": rows,
+        "nobench": not options.cudnn_benchmark,
+        **options.settings,
     }
-    changed = {key: value for key, value in unless_default.items() if value != getattr(TrainingOptions, key)}
-    return always | _augmentation(s) | changed
+    constructors = Constructors(**{f.name: getattr(options, f.name) for f in dataclasses.fields(Constructors)})
+    return Config.of(values, constructors, run=Run(options.run_dir), carry_on=options.carry_on, rank=options.rank)
 
 
-def options_for_shape(resolution: int, **flags: Any) -> TrainingOptions:
+def loop_options(s: Settings, training_set_kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of `training_loop` for settings that have been through `derived.complete`."""
+    return {"training_set_kwargs": training_set_kwargs, **_options_of(configure(s, training_set_kwargs))}
+
+
+def options_for_shape(resolution: Resolution, **flags: Any) -> TrainingOptions:
     """The options of a one-process run with no dataset to open, as benchmarks and trials need them."""
     settings = load_settings(None, **{"gpus": 1, "gamma": 1} | flags)
     return TrainingOptions(**loop_options(complete(settings, resolution, on_cuda=False), {}))
@@ -74,69 +111,3 @@ def options_for_shape(resolution: int, **flags: Any) -> TrainingOptions:
 
 def _tidy(number: float) -> float:
     return int(number) if number == int(number) else number
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
-def _generator(s: Complete) -> dict[str, Any]:
-    is_stylegan2, is_radial = s.generator == "stylegan2", s.generator == "stylegan3-r"
-    foreign = "g_layers" if is_stylegan2 else "g_architecture"
-    if getattr(s, foreign) is not None:
-        raise UserError(f"{foreign} does not apply to a {s.generator} generator. Remove it from the config file.")
-    widening = 2 if is_radial else 1  # Makes up for the 1x1 convolutions.
-    kwargs = {
-        "class_name": f"training.networks_{'stylegan2' if is_stylegan2 else 'stylegan3'}.Generator",
-        "z_dim": s.z_dim,
-        "w_dim": s.w_dim,
-        "mapping_kwargs": _given(num_layers=s.map_depth, w_avg_beta=0.995 if s.edition == "stylegan2-ada" else None),
-        "channel_base": s.cbase * widening,
-        "channel_max": s.cmax * widening,
-        **(FULL_PRECISION if s.fp32 else {}),
-    }
-    if is_stylegan2:
-        layout = _given(architecture=s.g_architecture, fp16_channels_last=s.nhwc or None)
-        return kwargs | {"fused_modconv_default": "inference_only"} | layout
-    kwargs |= _given(magnitude_ema_beta=0.5 ** (s.batch / 20_000), num_layers=s.g_layers)  # A half-life of 20 kimg.
-    return kwargs | ({"conv_kernel": 1, "use_radial_filters": True} if is_radial else {})
-
-
-def _discriminator(s: Complete) -> dict[str, Any]:
-    return {
-        "class_name": "training.networks_stylegan2.Discriminator",
-        "block_kwargs": _given(freeze_layers=s.freezed, fp16_channels_last=s.nhwc or None),
-        "mapping_kwargs": {},
-        "epilogue_kwargs": {"mbstd_group_size": s.mbstd_group},
-        "channel_base": s.cbase,
-        "channel_max": s.cmax,
-        **_given(architecture=s.d_architecture),
-        **(FULL_PRECISION if s.fp32 else {}),
-    }
-
-
-def _adam(rate: float) -> dict[str, Any]:
-    return {"class_name": "torch.optim.Adam", "betas": [0, 0.99], "eps": 1e-8, "lr": rate}
-
-
-def _loss(s: Complete) -> dict[str, Any]:
-    return _given(
-        class_name="training.loss.StyleGAN2Loss",
-        r1_gamma=s.gamma,
-        style_mixing_prob=s.style_mixing_prob or None,
-        pl_weight=s.pl_weight or None,
-        pl_no_weight_grad=True if s.pl_weight else None,
-        diffaugment=",".join(parse_policy(s.diffaugment)) or None,
-        blur_init_sigma=s.blur_init_sigma,
-        blur_fade_kimg=s.blur_fade_kimg,
-        w_avg_every_pass=True if s.edition == "stylegan2-ada" else None,
-    )
-
-
-def _augmentation(s: Complete) -> dict[str, Any]:
-    if s.aug == "noaug":
-        return {}
-    pipe = {"class_name": "training.augment.AugmentPipe", **dict.fromkeys(PIPELINES[s.augpipe or "bgc"], 1)}
-    if s.aug == "fixed":
-        return {"augment_kwargs": pipe, "augment_p": _DEFAULT_P if s.p is None else s.p}
-    return {"augment_kwargs": pipe, "ada_target": _DEFAULT_TARGET if s.target is None else s.target}

@@ -18,7 +18,7 @@ from stylegan.data import codecs, labels, limits
 from stylegan.data.errors import BadPicture
 from stylegan.data.handles import Reopening
 from stylegan.data.sources.base import Source, file_state
-from stylegan.formats.runs import OPTIONS
+from stylegan.runs import OPTIONS
 
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _RUN_MARK = OPTIONS  # A run that was started inside its data must not learn from its own sheets.

@@ -1,0 +1,139 @@
+"""The shape of an image, and which sizes the networks can have.
+
+A network starts from a small base of `init_res` = (rows, columns) cells and doubles it again and again. The usual base
+is 4x4. `img_resolution` is the side that the image would have with that base, so the real image has
+`img_resolution / 4` pixels for each cell. Layers are named, and their channels counted, by that nominal resolution.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dnnlib.errors import UserError
+
+Size = tuple[int, int]
+"""Width and height, in the order in which users write them."""
+
+Resolution = int | str | Sequence[int]
+"""A size as a user gives it: the side of a square, `"WxH"`, or `(width, height)`."""
+
+SQUARE_BASE = (4, 4)
+
+_BASE_SIDES = range(2, 17)  # Up to 16, so that 16:9 is possible.
+_SCALES = [2**power for power in range(1, 12)]
+
+
+class ImageShape(NamedTuple):
+    """The shape of one image, in PyTorch's order."""
+
+    channels: int
+    height: int
+    width: int
+
+    @property
+    def size(self) -> Size:
+        """Width and height."""
+        return self.width, self.height
+
+
+def image_shape(network: Any) -> ImageShape:
+    """The shape of the images that a generator makes, or that a discriminator takes. It may be a fork's."""
+    base = getattr(network, "init_res", SQUARE_BASE) if getattr(network, "square", True) else (4, 2)
+    return ImageShape(network.img_channels, *map_size(network.img_resolution, base))
+
+
+def map_size(resolution: int, init_res: Sequence[int]) -> tuple[int, int]:
+    """Height and width of the feature maps at this nominal resolution."""
+    return resolution * init_res[0] // 4, resolution * init_res[1] // 4
+
+
+def checked_base(init_res: Sequence[int]) -> tuple[int, int]:
+    if len(init_res) != 2 or not all(side == int(side) and 1 <= side <= 64 for side in init_res):
+        raise ValueError(f"init_res must be [rows, columns], each from 1 to 64, not {init_res!r}")
+    return int(init_res[0]), int(init_res[1])
+
+
+def base_keyword(init_res: Sequence[int]) -> dict[str, Any]:
+    """Square networks are given no `init_res`, so that the reference can rebuild them from their keywords."""
+    return {} if tuple(init_res) == SQUARE_BASE else {"init_res": list(init_res)}
+
+
+def network_keywords(shape: ImageShape, init_res: Sequence[int] | None = None) -> dict[str, Any]:
+    """The keywords that build a network for such images. Without `init_res`, the base is the one nearest to 4x4."""
+    if init_res is None:
+        init_res = base_of(shape.size) or (SQUARE_BASE if shape.height == shape.width else None)
+    if init_res is None:
+        raise ValueError(f"no network has the size {size_text(shape.size)}; {_suggestion(shape.size)}")
+    resolution = 4 * shape.height // checked_base(init_res)[0]
+    if map_size(resolution, init_res) != shape[1:]:
+        raise ValueError(f"init_res={list(init_res)} does not have the proportions of {size_text(shape.size)}")
+    return {"img_resolution": resolution, "img_channels": shape.channels, **base_keyword(init_res)}
+
+
+def base_of(size: Size, resolution: int | None = None) -> tuple[int, int] | None:
+    """The `init_res` for images of this size, at this nominal resolution if one is given. `None` if there is none."""
+    width, height = size
+    bases = [
+        (height // scale, width // scale)
+        for scale in ([resolution // 4] if resolution else _SCALES[::-1])
+        if width % scale == height % scale == 0 and width // scale in _BASE_SIDES and height // scale in _BASE_SIDES
+    ]
+    if size == (4, 4):
+        return SQUARE_BASE
+    # With about 16 cells, the network costs what a square one of its nominal resolution does.
+    return min(bases, key=lambda base: abs(math.log2(math.prod(base) / 16)), default=None)
+
+
+def is_standard_square(size: Size) -> bool:
+    """Whether the size is a square whose side is a power of two."""
+    return size[0] == size[1] >= 4 and size[0].bit_count() == 1
+
+
+def check_size(size: Size) -> None:
+    """Refuse a size that no network can have, and name the nearest that one can."""
+    if not (is_standard_square(size) or base_of(size)):
+        raise UserError(
+            f"--resolution={as_resolution(size)} is not a size that the networks can have. Width and height must each "
+            f"be a number from {_BASE_SIDES[0]} to {_BASE_SIDES[-1]} times the same power of two, and "
+            f"{_suggestion(size)}."
+        )
+
+
+def _suggestion(size: Size) -> str:
+    return "the nearest such sizes are " + ", ".join(str(as_resolution(near)) for near in nearest_sizes(size))
+
+
+def nearest_sizes(size: tuple[float, float], count: int = 3) -> list[Size]:
+    """Possible sizes, the best first. Proportions count most, then the area, then a small base, which trains faster."""
+
+    def distance(other: Size) -> float:
+        along_x, along_y = (math.log(new / old) for new, old in zip(other, size, strict=True))
+        cells = math.prod(base_of(other) or SQUARE_BASE)
+        return 3 * abs(along_x - along_y) + abs(along_x + along_y) / 2 + 0.1 * abs(math.log(cells / 16))
+
+    bases = list(itertools.product(_BASE_SIDES, repeat=2))
+    sizes = {(width * scale, height * scale) for width, height in bases for scale in _SCALES}
+    return sorted(sorted(other for other in sizes if min(other) >= 8), key=distance)[:count]
+
+
+def as_size(resolution: Resolution) -> Size:
+    """`256`, `"640x384"` or `(640, 384)` as width and height."""
+    sides: Any = resolution
+    if isinstance(sides, str):
+        sides = [int(side) if side.isdecimal() else None for side in re.split(r"\s*[xX\u00d7*,]\s*", sides.strip())]
+    sides = list(sides) if isinstance(sides, Sequence) else [sides]
+    if len(sides) not in (1, 2) or not all(hasattr(side, "__index__") and side > 0 for side in sides):
+        raise UserError(f"{resolution!r} is not a resolution. Give a side such as 256, or a size such as 640x384.")
+    return int(sides[0]), int(sides[-1])
+
+
+def as_resolution(size: Size) -> int | str:
+    """The value of `--resolution` for this size."""
+    return size[0] if size[0] == size[1] else f"{size[0]}x{size[1]}"
+
+
+def size_text(size: Size) -> str:
+    """`256 px` or `640x384 px`."""
+    return f"{as_resolution(size)} px"

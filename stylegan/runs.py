@@ -1,0 +1,186 @@
+"""The folder of a training run. No other module knows what its files are called."""
+
+import contextlib
+import json
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from dnnlib import text
+from dnnlib.errors import InputError
+
+OPTIONS, STATS = "training_options.json", "stats.jsonl"
+MODEL_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".safetensors")
+"""Those that model files usually have. Reading goes by their contents."""
+
+
+class Run(os.PathLike[str]):
+    """A training run, ours or the reference's, finished or not. Every property reads the folder anew.
+
+    It can stand wherever its path can: `stylegan.load(run)` opens its newest snapshot.
+
+    Args:
+        path: The run's folder.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = path = Path(path).expanduser()
+        self.options_file, self.settings_file = path / OPTIONS, path / "settings.json"
+        self.log_file, self.stats_file, self.curves_file = path / "log.txt", path / STATS, path / "curves.png"
+        self.reals_file, self.best_file = path / "reals.png", path / "network-best.pkl"
+        self.lock_file, self.trackers_file = path / ".lock", path / "trackers.json"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    __str__ = __fspath__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and other.path == self.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    @property
+    def latest(self) -> Path | None:
+        """The newest snapshot, if there is one yet."""
+        self._check()
+        return max(self.snapshots, default=None)
+
+    @property
+    def best(self) -> Path | None:
+        """The snapshot with the best score. There is none if the run had no metric that can rank snapshots."""
+        self._check()
+        return self.best_file if self.best_file.exists() else None
+
+    @property
+    def snapshots(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.path.glob("network-snapshot-[0-9]*.pkl"))
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.path.glob("checkpoint-*.safetensors"))
+
+    @property
+    def grids(self) -> list[Path]:
+        """The grids of generated images, oldest first."""
+        return sorted(self.path.glob("fakes[0-9]*.png"))
+
+    @property
+    def scores(self) -> dict[str, dict[float, float]]:
+        """Each metric's values by kimg, such as `{"fd_resnet18": {4.0: 337.2, 8.0: 291.5}}`."""
+        self._check()
+        scores: dict[str, dict[float, float]] = {}
+        for kimg, record in sorted(self.dated_scores(), key=lambda dated: dated[0]):
+            for key, value in record["results"].items():
+                scores.setdefault(key, {})[kimg] = value
+        return scores
+
+    @property
+    def statistics(self) -> list[dict[str, float]]:
+        """For each tick, the mean of every statistic, such as `Progress/kimg` and `Loss/G/loss`."""
+        self._check()
+        ticks = read_records(self.stats_file)
+        return [{name: value["mean"] for name, value in tick.items() if isinstance(value, dict)} for tick in ticks]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The value of every setting. It is empty for a run of the reference, or of a bare `training_loop`."""
+        self._check()
+        if not self.settings_file.exists():
+            return {}
+        return text.parse(self.settings_file.read_bytes(), "JSON", self.settings_file)["settings"]
+
+    def _check(self) -> None:
+        if not (self.options_file.exists() or self.stats_file.exists() or self.reals_file.exists() or self.snapshots):
+            inside = f", such as {runs[-1].path}" if (runs := numbered_runs(self.path)) else ""
+            raise InputError(f"{self.path} is not the folder of a training run. Give one that is{inside}.")
+
+    def dated_scores(self) -> list[tuple[float, dict[str, Any]]]:
+        """The metrics' records with their kimg. For those of `calc_metrics.py`, the snapshot's name tells it."""
+        dated = []
+        for record in (record for path in self.score_files() for record in read_records(path)):
+            numbered = re.search(r"(\d+)\.pkl$", record.get("snapshot_pkl") or "")
+            if (kimg := record.get("kimg", numbered and float(numbered[1]))) is not None:
+                dated.append((kimg, record))
+        return dated
+
+    def snapshot_file(self, nimg: int) -> Path:
+        return self.path / f"network-snapshot-{nimg // 1000:06d}.pkl"
+
+    def checkpoint_file(self, nimg: int) -> Path:
+        return self.path / f"checkpoint-{nimg:010d}.safetensors"
+
+    def grid_file(self, nimg: int | None) -> Path:
+        """`None` is before the first step."""
+        return self.path / ("fakes_init.png" if nimg is None else f"fakes{nimg // 1000:06d}.png")
+
+    def memorisation_file(self, of: int | str) -> Path:
+        """Of the network after so many images, or of the model file with this name."""
+        label = f"{of // 1000:06d}" if isinstance(of, int) else "-" + re.sub(r"[^A-Za-z0-9_-]", "_", Path(of).stem)
+        return self.path / f"memorisation{label}.png"
+
+    def score_file(self, metric: str) -> Path:
+        return self.path / f"metric-{metric}.jsonl"
+
+    def score_files(self) -> list[Path]:
+        return sorted(self.path.glob("metric-*.jsonl"))
+
+    def new_board_file(self) -> Path:
+        return self.path / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"  # Viewers read them by name.
+
+    def board_files(self) -> list[Path]:
+        return sorted(self.path.glob("events.out.tfevents.*"))
+
+
+def snapshots(run_dir: Path) -> list[Path]:
+    """Oldest first."""
+    return Run(run_dir).snapshots
+
+
+def holds_runs(source: str) -> bool:
+    """Whether `source` is a run, or a folder of them. Their sample grids must not pass for a dataset."""
+    folder = Path(source).expanduser()
+    return os.path.isdir(folder) and _newest_with_snapshots(folder) is not None  # noqa: PTH112
+
+
+def snapshots_of_newest_run(folder: Path) -> list[Path]:
+    """Of the run in `folder`, or else of the last run below it that has any."""
+    return newest_run(folder).snapshots
+
+
+def newest_run(folder: Path) -> Run:
+    if run := _newest_with_snapshots(folder):
+        return run
+    raise InputError(f"{folder} holds no network-snapshot-*.pkl. Give a model file, or the folder of a training run.")
+
+
+def _newest_with_snapshots(folder: Path) -> Run | None:
+    return next((run for run in (Run(folder), *reversed(numbered_runs(folder))) if run.snapshots), None)
+
+
+def numbered_runs(outdir: Path) -> list[Run]:
+    """Oldest first."""
+    return [Run(path) for path in sorted(outdir.glob("[0-9]*/"))]
+
+
+def next_run(outdir: Path, description: str) -> Run:
+    """A run that does not exist yet, whose number follows those of the runs in `outdir`."""
+    numbers = [int(match[0]) for run in numbered_runs(outdir) if (match := re.match(r"[0-9]+", run.path.name))]
+    return Run(outdir / f"{max(numbers, default=-1) + 1:05d}-{description}")
+
+
+def read_records(path: Path) -> list[dict[str, Any]]:
+    """The whole lines of a .jsonl file, if there is one."""
+    records = []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(ValueError):
+            records.append(json.loads(line))
+    return records

@@ -1,0 +1,82 @@
+"""Frames for videos: walks through W that end where they began, and the course of a training run."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy.interpolate import make_interp_spline
+from torch import Tensor
+
+from dnnlib.errors import UserError
+from stylegan._protocol import Generator
+from stylegan.images import tile
+from stylegan.loading import load
+from stylegan.tools.sampling import batch_size, generate, map_seeds, synthesize
+
+
+def keyframe_seeds(
+    seeds: Sequence[int], grid: tuple[int, int] = (1, 1), count: int | None = None, shuffle_seed: int | None = None
+) -> np.ndarray:
+    """[cells, count] seeds for a `grid` of (columns, rows). They are repeated or cut to fill it."""
+    cells = grid[0] * grid[1]
+    if not len(seeds) or (count is None and len(seeds) % cells):
+        raise UserError(
+            f"A grid of {grid[0]}x{grid[1]} needs a multiple of {cells} seeds, not {len(seeds)}. "
+            "Change the seeds, or give --num-keyframes."
+        )
+    table = np.resize(np.array(seeds, np.int64), cells * (count or len(seeds) // cells))
+    if shuffle_seed is not None:
+        np.random.RandomState(shuffle_seed).shuffle(table)
+    return table.reshape(cells, -1)
+
+
+def interpolate(
+    G: Generator,
+    keyframes: Sequence[int] | np.ndarray,
+    *,
+    columns: int | None = None,
+    w_frames: int = 120,
+    truncation_psi: float = 1,
+    class_idx: int | str | None = None,
+    degree: int = 3,
+    wraps: int = 2,
+) -> Iterator[np.ndarray]:
+    """HWC uint8 frames that pass through the seeds `keyframes`, `w_frames` apart, and lead back to the first.
+
+    With seeds of shape [cells, count], each frame is a grid. The path is a spline of this `degree` through the loop and
+    `wraps` repeats of it on either side.
+    """
+    seeds = np.atleast_2d(keyframes)
+    cells, count = seeds.shape
+    ws = map_seeds(G, seeds.T.ravel().tolist(), truncation_psi, class_idx).cpu().unflatten(0, (count, cells))
+    times = np.arange(-wraps * count, (wraps + 1) * count)
+    path = make_interp_spline(times, ws.numpy()[times % count], degree)
+    at_once = max(batch_size(G) // cells, 1)
+
+    def frames() -> Iterator[np.ndarray]:
+        for start in range(0, count * w_frames, at_once):
+            moments = np.arange(start, min(start + at_once, count * w_frames)) / w_frames
+            yield from _grids(G, torch.from_numpy(path(moments)), columns)
+
+    return frames()
+
+
+def _grids(G: Generator, ws: Tensor, columns: int | None) -> Iterator[np.ndarray]:
+    pictures = np.stack(list(synthesize(G, ws.flatten(0, 1))))
+    return (tile(cells, columns) for cells in np.split(pictures, len(ws)))
+
+
+def time_lapse(
+    snapshots: Iterable[str | os.PathLike[str]],
+    seeds: Sequence[int],
+    *,
+    columns: int | None = None,
+    truncation_psi: float = 1,
+    class_idx: int | str | None = None,
+    device: str | torch.device = "cpu",
+) -> Iterator[np.ndarray]:
+    """For each snapshot, a grid of the same seeds."""
+    for snapshot in snapshots:
+        pictures = generate(load(snapshot, device), seeds, truncation_psi=truncation_psi, class_idx=class_idx)
+        yield tile(pictures, columns)

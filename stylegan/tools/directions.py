@@ -1,0 +1,61 @@
+"""Directions in W along which pictures change much, found without labels."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dnnlib.errors import UserError
+from stylegan._protocol import Generator
+from stylegan.choices import DIRECTION_METHODS
+from stylegan.tools.mixing import style_rows
+from stylegan.tools.sampling import sample_w
+
+
+class Edit(NamedTuple):
+    """Move by `amount` standard deviations along direction number `direction` of `method`, in all styles or in some."""
+
+    method: str
+    direction: int
+    amount: float
+    styles: Sequence[int] | None = None
+
+
+def find_directions(G: Generator, method: str = "pca") -> Tensor:
+    """[w_dim, w_dim] directions, strongest first. Each is as long as the standard deviation of w along it.
+
+    `pca` gives the principal components of W (Härkönen et al. 2020, GANSpace). `sefa` gives the directions that the
+    layers' style weights amplify most (Shen and Zhou 2021).
+    """
+    if method not in DIRECTION_METHODS:
+        raise UserError(f"There is no method {method!r} for directions. Choose from {', '.join(DIRECTION_METHODS)}.")
+    covariance = torch.cov(sample_w(G).cpu().double().T).reshape(G.w_dim, G.w_dim)
+    axes = torch.linalg.eigh(covariance if method == "pca" else _style_gram(G)).eigenvectors.T.flip(0)
+    signs = axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()  # Solvers differ in them.
+    deviations = ((axes @ covariance) * axes).sum(1, keepdim=True).clamp(min=0).sqrt()
+    return (axes * signs * deviations).float()
+
+
+def _style_gram(G: Generator) -> Tensor:
+    """Over the layers that make features. Those for colour, and StyleGAN3's pose, are left out."""
+    weights = [
+        layer.affine.weight.detach().cpu().double()
+        for name, layer in G.synthesis.named_modules()
+        if hasattr(layer, "affine") and not (name.endswith(("torgb", "input")) or getattr(layer, "is_torgb", False))
+    ]
+    rows = F.normalize(torch.cat(weights), dim=1)
+    return rows.T @ rows
+
+
+def edit_offset(G: Generator, edits: Iterable[Edit], known: dict[str, Tensor] | None = None) -> Tensor:
+    """What the edits add to ws: [num_ws, w_dim]. `known` keeps this network's directions between calls."""
+    known, offset = {} if known is None else known, torch.zeros(G.num_ws, G.w_dim)
+    for method, direction, amount, styles in edits:
+        if not 0 <= direction < G.w_dim:
+            raise UserError(f"This network has the directions {method}0 to {method}{G.w_dim - 1}.")
+        if method not in known:
+            known[method] = find_directions(G, method)
+        offset[slice(None) if styles is None else style_rows(G, styles)] += amount * known[method][direction]
+    return offset

@@ -1,0 +1,121 @@
+"""Gradient descent in W (Karras et al. 2020, appendix D)."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dnnlib.errors import UserError
+from stylegan._protocol import Generator
+from stylegan.choices import SPACES
+from stylegan.tools.projection.target import Distance
+from stylegan.tools.sampling import sample_w
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Lengths are shares of the whole search."""
+
+    num_steps: int = 1000
+    w_avg_samples: int = 10_000  # Their mean is the start.
+    initial_learning_rate: float = 0.1
+    lr_rampup_length: float = 0.05
+    lr_rampdown_length: float = 0.25
+    initial_noise_factor: float = 0.05  # Of the spread of W. Shaking w helps it out of shallow minima.
+    noise_ramp_length: float = 0.75
+    regularize_noise_weight: float = 1e5
+
+    def rate(self, step: int) -> float:
+        t = step / self.num_steps
+        rise, fall = _ramp(t, self.lr_rampup_length), _ramp(1 - t, self.lr_rampdown_length)
+        return self.initial_learning_rate * rise * math.sin(fall * math.pi / 2) ** 2
+
+    def shake(self, step: int) -> float:
+        return self.initial_noise_factor * (1 - _ramp(step / self.num_steps, self.noise_ramp_length)) ** 2
+
+
+def _ramp(t: float, length: float) -> float:
+    return min(t / length, 1) if length else 1
+
+
+class Projection(NamedTuple):
+    """The w after each step, [steps, num_ws, w_dim] on the CPU."""
+
+    path: Tensor
+
+    @property
+    def ws(self) -> Tensor:
+        """The result, as `synthesize` takes it."""
+        return self.path[-1:]
+
+
+@torch.enable_grad()
+def project(
+    G: Generator,
+    target: np.ndarray,
+    schedule: Schedule = Schedule(),
+    *,
+    space: str = "w",
+    loss: str = "lpips",
+    class_idx: int | str | None = None,
+    fit_noise: bool = False,
+    seed: int = 303,
+    progress: Callable[[float], object] = lambda distance: None,
+) -> Projection:
+    """Search for the HWC uint8 `target`. `G` is not changed. `progress` is told the distance after each step.
+
+    In the `space` `w`, all layers share one w. In `w+` each has its own, which fits better and edits worse. With
+    `fit_noise`, as in the paper, StyleGAN2's noise takes up the detail that no w can draw. It is then thrown away, so
+    the w draws the target less well. A conditional network starts from the mean of `class_idx`, or of all classes.
+    """
+    if space not in SPACES or schedule.num_steps < 1:
+        raise UserError(f"Projection takes at least one step, in one of the spaces {', '.join(SPACES)}.")
+    distance, G = Distance(G, target, loss), copy.deepcopy(G).requires_grad_(False).eval()
+    random = torch.Generator().manual_seed(seed)
+
+    def normal(like: Tensor) -> Tensor:
+        return torch.randn(like.shape, generator=random).to(like)
+
+    samples = sample_w(G, schedule.w_avg_samples, class_idx)
+    spread = samples.var(0, correction=0).sum().sqrt()
+    w = samples.mean(0).repeat(1, G.num_ws if space == "w+" else 1, 1).requires_grad_()
+    maps = [buffer for name, buffer in G.synthesis.named_buffers() if fit_noise and name.endswith("noise_const")]
+    optimizer = torch.optim.Adam([w, *(noise.copy_(normal(noise)).requires_grad_() for noise in maps)])
+    path = w.new_empty(schedule.num_steps, *w.shape[1:])
+    for step in range(schedule.num_steps):
+        shaken = w + normal(w) * (spread * schedule.shake(step))
+        error = distance(G.synthesis(shaken.expand(-1, G.num_ws, -1), noise_mode="const"))
+        optimizer.zero_grad()
+        (error + schedule.regularize_noise_weight * sum(map(_structure, maps))).backward()
+        optimizer.param_groups[0]["lr"] = schedule.rate(step)
+        optimizer.step()
+        with torch.no_grad():
+            for noise in maps:
+                noise.sub_(noise.mean()).div_(noise.square().mean().sqrt())
+            path[step] = w[0]
+        progress(finite(error))
+    return Projection(path.cpu().expand(-1, G.num_ws, -1))
+
+
+def finite(error: Tensor) -> float:
+    if not math.isfinite(value := error.item()):
+        raise UserError("The picture is no longer finite. Try --precision=fp32, or check that the network can sample.")
+    return value
+
+
+def _structure(noise: Tensor) -> Tensor:
+    """The squared correlations between neighbours, at every scale. White noise has none, and a smuggled picture has."""
+    products = ((level * level.roll(1, axis)).mean() for level in _pyramid(noise) for axis in (-1, -2))
+    return torch.stack(list(products)).square().sum()
+
+
+def _pyramid(noise: Tensor) -> Iterator[Tensor]:
+    yield noise
+    while max(noise.shape[-2:]) > 8 and min(noise.shape[-2:]) > 1:
+        yield (noise := F.avg_pool2d(noise.reshape(1, -1, *noise.shape[-2:]), 2))

@@ -1,0 +1,39 @@
+"""Pivotal tuning (Roich et al. 2021): moving the generator's weights until a fixed w draws the target."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stylegan._protocol import Generator
+from stylegan.tools.projection.search import finite
+from stylegan.tools.projection.target import Distance
+
+
+@torch.enable_grad()
+def tune(
+    G: Generator,
+    ws: Tensor,
+    target: np.ndarray,
+    steps: int = 350,
+    *,
+    loss: str = "lpips",
+    rate: float = 3e-4,
+    progress: Callable[[float], object] = lambda distance: None,
+) -> Any:
+    """A copy of `G` that draws the HWC uint8 `target` from `ws` [1, num_ws, w_dim]. Other pictures shift too."""
+    distance, G = Distance(G, target, loss), copy.deepcopy(G).eval()
+    ws = ws.to(distance.image)
+    optimizer = torch.optim.Adam(G.synthesis.requires_grad_(True).parameters(), rate)
+    for _ in range(steps):
+        image = G.synthesis(ws, noise_mode="const", force_fp32=True)
+        error = distance(image) + F.mse_loss(image, distance.image)
+        error.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        progress(finite(error))
+    return G.requires_grad_(False)

@@ -1,0 +1,165 @@
+"""Pictures from seeds, or from points in W."""
+
+import copy
+import functools
+import math
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dnnlib.errors import UserError
+from dnnlib.notices import some_of
+from stylegan._footprint import images_at_once
+from stylegan._protocol import Generator
+from stylegan._shapes import image_shape
+from stylegan.cross_check import cross_check
+from stylegan.images import to_pixels
+from stylegan.networks.stylegan3 import SynthesisInput
+
+
+def latents(seeds: Iterable[int], z_dim: int) -> Tensor:
+    """z [N, z_dim] for these seeds, as the reference draws it."""
+    draws = [np.random.RandomState(seed).standard_normal(z_dim) for seed in seeds]
+    return torch.tensor(np.array(draws), dtype=torch.float32)
+
+
+def label(G: Generator, class_idx: int | str | None) -> Tensor:
+    """The one-hot label [1, c_dim] of a class, given by number or by name. An unconditional network takes `None`."""
+    if G.c_dim == 0:
+        if class_idx is not None:
+            raise UserError("This network has no classes. Leave the class out.")
+        return torch.zeros(1, 0)
+    names = getattr(G, "class_names", [])
+    if isinstance(class_idx, str):
+        word = unicodedata.normalize("NFC", class_idx)
+        class_idx = names.index(word) if word in names else int(word) if word.isdecimal() else None
+    if class_idx is None or not 0 <= class_idx < G.c_dim:
+        by_name = f", or one of {some_of(names, 20)}" if names else ""
+        raise UserError(f"This network is conditional. Choose a --class from 0 to {G.c_dim - 1}{by_name}.")
+    return torch.nn.functional.one_hot(torch.tensor([class_idx]), G.c_dim).float()
+
+
+@torch.no_grad()
+def map_seeds(
+    G: Generator,
+    seeds: Iterable[int],
+    truncation_psi: float = 1,
+    class_idx: int | str | None = None,
+    truncation_cutoff: int | None = None,
+) -> Tensor:
+    """ws [N, num_ws, w_dim], on the network's device."""
+    device, z = next(G.parameters()).device, latents(seeds, G.z_dim)
+    c = label(G, class_idx).expand(len(z), -1)
+    cutoff = {} if truncation_cutoff is None else {"truncation_cutoff": truncation_cutoff}  # Not every fork takes one.
+    return G.mapping(z.to(device), c.to(device), truncation_psi=truncation_psi, **cutoff)
+
+
+@torch.no_grad()
+def sample_w(G: Generator, count: int = 10_000, class_idx: int | str | None = None) -> Tensor:
+    """The same [count, w_dim] points of W every time. They are of all classes, unless one is given."""
+    device = next(G.parameters()).device
+    z = torch.from_numpy(np.random.RandomState(123).standard_normal((count, G.z_dim))).float()
+    every = class_idx is None and G.c_dim > 0
+    c = torch.eye(G.c_dim)[torch.arange(count) % G.c_dim] if every else label(G, class_idx).expand(count, -1)
+    batches = zip(z.split(1000), c.split(1000), strict=True)
+    return torch.cat([G.mapping(z.to(device), c.to(device))[:, 0].clone() for z, c in batches])
+
+
+def make_transform(translate: Sequence[float], angle: float) -> np.ndarray:
+    """The 3x3 matrix that turns a picture anticlockwise by `angle` degrees, then moves it by (x, y) image widths."""
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    return np.array([[cos, sin, translate[0]], [-sin, cos, translate[1]], [0, 0, 1]])
+
+
+def can_move(G: Generator) -> bool:
+    """Whether the generator can translate and rotate its pictures, as StyleGAN3 can."""
+    return hasattr(G.synthesis, "input")
+
+
+def batch_size(G: Generator, device: torch.device | None = None) -> int:
+    """Images per call: enough to hide its overhead, few enough for the feature maps to fit in a GPU's free memory."""
+    device = device or next(G.parameters()).device
+    if device.type == "cuda" and isinstance(G, torch.nn.Module) and (count := images_at_once(G, device)):
+        return count
+    pixels = math.prod(image_shape(G).size) * (4 if can_move(G) else 1)  # StyleGAN3 has many more large maps.
+    return min(max((256 if device.type == "cpu" else 1024) ** 2 // pixels, 1), 32)
+
+
+def generate(
+    G: Generator,
+    seeds: Iterable[int],
+    *,
+    truncation_psi: float = 1,
+    class_idx: int | str | None = None,
+    noise_mode: str = "const",
+    translate: Sequence[float] = (0, 0),
+    rotate: float = 0,
+    batch: int | None = None,
+    offset: Tensor | None = None,
+) -> Iterator[np.ndarray]:
+    """One HWC uint8 picture per seed. `translate` and `rotate` are those of `make_transform`, for StyleGAN3 only.
+
+    `offset` [num_ws, w_dim] is added to every ws; `edit_offset` makes one.
+    """
+    label(G, class_idx)  # A wrong class shows now, not at the first picture.
+    seeds, batch = list(seeds), batch or batch_size(G)
+    mapped = (map_seeds(G, seeds[at : at + batch], truncation_psi, class_idx) for at in range(0, len(seeds), batch))
+    return _render(G, mapped, offset, noise_mode, translate, rotate)
+
+
+def synthesize(
+    G: Generator,
+    ws: Tensor | np.ndarray,
+    *,
+    noise_mode: str = "const",
+    translate: Sequence[float] = (0, 0),
+    rotate: float = 0,
+    batch: int | None = None,
+    offset: Tensor | None = None,
+) -> Iterator[np.ndarray]:
+    """One HWC uint8 picture per entry of `ws` [N, num_ws, w_dim]."""
+    if tuple(ws.shape[1:]) != (G.num_ws, G.w_dim):
+        raise UserError(
+            f"This network takes w of shape [N, {G.num_ws}, {G.w_dim}], not {list(ws.shape)}. "
+            "Use the network that the w was made for."
+        )
+    device = next(G.parameters()).device
+    batches = torch.as_tensor(ws).float().split(batch or batch_size(G))
+    return _render(G, (part.to(device) for part in batches), offset, noise_mode, translate, rotate)
+
+
+def _render(
+    G: Generator,
+    batches: Iterable[Tensor],
+    offset: Tensor | None,
+    noise_mode: str,
+    translate: Sequence[float],
+    rotate: float,
+) -> Iterator[np.ndarray]:
+    synthesis = _moved(G, translate, rotate)
+    for ws in batches:
+        with torch.no_grad():
+            cross_check(G, len(ws))
+            images = synthesis(ws if offset is None else ws + offset.to(ws), noise_mode=noise_mode)
+        yield from to_pixels(images)
+
+
+def _moved(G: Generator, translate: Sequence[float], rotate: float) -> Callable[..., Tensor]:
+    """`G.synthesis` under this motion. `G` itself is not changed, since other threads may be using it."""
+    if not can_move(G):
+        if rotate or any(translate):
+            raise UserError("Only StyleGAN3 can translate and rotate its pictures, and this is a StyleGAN2.")
+        return G.synthesis
+    shift = [share * image_shape(G).width / G.img_resolution for share in translate]
+    stored = G.synthesis.input.transform
+    transform = stored.new_tensor(np.linalg.inv(make_transform(shift, rotate)))
+    if torch.equal(transform, stored):
+        return G.synthesis
+    if type(G.synthesis.input) is SynthesisInput:
+        return functools.partial(G.synthesis, transform=transform)
+    twin = copy.deepcopy(G.synthesis)  # A fork's classes only read their buffer.
+    twin.input.transform = transform
+    return twin

@@ -1,0 +1,105 @@
+"""Average power spectra of datasets and of generators (Karras et al. 2021, appendix A)."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dnnlib.errors import InputError, UserError
+from stylegan._protocol import Generator
+from stylegan._shapes import Resolution, as_size, image_shape, size_text
+from stylegan.data.image_folder import ImageFolderDataset
+from stylegan.devices import seeded
+from stylegan.formats.arrays_file import read_array, write_arrays
+from stylegan.formats.description import is_model
+from stylegan.images import quantise
+from stylegan.loading import load
+from stylegan.runs import holds_runs
+
+
+class Spectrum(NamedTuple):
+    """Power by frequency, with zero at [0, 0], of pictures whose longer side has `image_size` pixels."""
+
+    power: np.ndarray
+    image_size: int
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_arrays(path, spectrum=self.power, image_size=np.array(self.image_size))
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Spectrum":
+        advice = "It should be an .npz file from `avg_spectra.py calc`."
+        power, size = (read_array(path, name, advice) for name in ("spectrum", "image_size"))
+        is_square = power.ndim == 2 and len(power) == len(power.T) and size.size == 1
+        if not is_square or not 1 <= size.item() <= len(power) or len(power) % size.item():
+            raise InputError(f"The spectrum in {path} does not fit its image size. {advice}")
+        return cls(power, int(size.item()))
+
+
+def pictures_of(
+    source: str,
+    count: int | None = None,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    resolution: Resolution | None = None,
+) -> tuple[int, Iterator[Tensor]]:
+    """How many CHW uint8 pictures a dataset or a model file gives, and those pictures."""
+    if not (is_model(source) or holds_runs(source)):
+        dataset = ImageFolderDataset(source, resolution, resize=True, max_size=count, random_seed=seed)
+        return len(dataset), _read(dataset)
+    if count is None:
+        raise UserError("A network makes any number of pictures. Say how many with --num.")
+    G = load(source, device)
+    if resolution is not None and as_size(resolution) != (size := image_shape(G).size):
+        raise UserError(f"{source} draws at {size_text(size)}. Give that --resolution to the dataset instead.")
+    return count, (_draw(G, (seed + index) % 2**32) for index in range(count))
+
+
+def _read(dataset: ImageFolderDataset) -> Iterator[Tensor]:
+    with contextlib.closing(dataset):
+        yield from (torch.from_numpy(dataset[index][0]) for index in range(len(dataset)))
+
+
+def _draw(G: Generator, seed: int) -> Tensor:
+    random, device = np.random.RandomState(seed), next(G.parameters()).device
+    z, c = torch.from_numpy(random.standard_normal((1, G.z_dim))).float(), torch.zeros(1, G.c_dim)
+    if G.c_dim:
+        c[0, random.randint(G.c_dim)] = 1
+    with seeded(seed, device):
+        return quantise(G(z.to(device), c.to(device), noise_mode="random"))[0]
+
+
+def pixel_statistics(pictures: Iterable[Tensor]) -> tuple[float, float]:
+    """The mean and the standard deviation of all values."""
+    counts = sum(np.bincount(picture.cpu().numpy().ravel(), minlength=256) for picture in pictures)
+    mean = np.average(np.arange(256), weights=counts)
+    return float(mean), math.sqrt(np.average((np.arange(256) - mean) ** 2, weights=counts))
+
+
+def power_spectrum(planes: Tensor, beta: float = 8, interp: int = 1) -> Tensor:
+    """The mean over `planes` [C, H, W] of their power under a Kaiser window, at `interp` times as many frequencies.
+
+    The result is square, so that a frequency has the same radius in every direction.
+    """
+    rows, columns = (torch.from_numpy(np.kaiser(length, beta)) for length in planes.shape[1:])
+    window = torch.outer(rows / rows.norm(), columns / columns.norm())
+    size = [interp * max(window.shape)] * 2
+    powers = (torch.fft.fft2(plane.cpu() * window, size).abs().square() for plane in planes)
+    return sum(powers, torch.zeros(())) / len(planes)
+
+
+def average_spectrum(pictures: Iterable[Tensor], mean: float, std: float, beta: float = 8, interp: int = 4) -> Spectrum:
+    """Of `(picture - mean) / std`. Give a dataset and its generator the same two, from `pixel_statistics`."""
+    if not std > 0:
+        raise UserError(f"--std must be above 0, not {std:g}. `avg_spectra.py stats` prints it.")
+    total, count = torch.zeros(()), 0
+    for picture in pictures:
+        total, count = total + power_spectrum((picture.cpu().double() - mean) / std, beta, interp), count + 1
+    if not count:
+        raise UserError("There are no pictures to take a spectrum of.")
+    return Spectrum((total / count).numpy(), len(total) // interp)

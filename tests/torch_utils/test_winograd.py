@@ -1,0 +1,167 @@
+"""The CPU's own convolution, against PyTorch's in float64."""
+
+import functools
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conformance import error
+from helpers import operators_run
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from twins import LAYOUTS, assert_same, derivatives, dtypes, layouts, noise
+
+from stylegan.networks import modulation, stylegan2, stylegan3
+from stylegan.networks.discriminator import Discriminator
+from torch_utils.kernels.cpu import library
+from torch_utils.ops import conv2d_gradfix, winograd
+from torch_utils.ops.upfirdn2d import setup_filter
+from training.loss import StyleGAN2Loss
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows")
+
+last = LAYOUTS["channels_last"]
+widths = st.sampled_from([16, 17, 31, 32, 50])
+sides = st.sampled_from([16, 17, 18, 19, 45])
+
+
+def convolution(padding=1, stride=1, name="conv2d"):
+    return lambda x, w, impl=None: getattr(F if impl else conv2d_gradfix, name)(x, w, None, stride, padding)
+
+
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+@pytest.mark.parametrize("stride", [1, 2])
+@settings(max_examples=15)
+@given(st.integers(1, 3), widths, widths, sides, sides, st.integers(0, 2), dtypes, layouts)
+def test_values_and_two_derivatives(name, stride, count, inputs, outputs, height, width, padding, dtype, dy_layout):
+    weight = noise((outputs, inputs, 3, 3), 4)
+    operands = [noise((count, inputs, height, width)), weight if name == "conv2d" else weight.transpose(0, 1)]
+    with operators_run() as ran:
+        assert_same(convolution(padding, stride, name), operands, dtype, "misaligned", dy_layout)
+    assert "stylegan::weight_gradient" in ran
+    assert ("stylegan::convolve" in ran) == (stride == 1)
+
+
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+@pytest.mark.parametrize("stride", [1, 2])
+@settings(max_examples=25)
+@given(st.data(), st.sampled_from([1, 3, 2, 4]), st.integers(0, 2), dtypes, layouts)
+def test_small_convolutions_are_direct(name, stride, data, taps, padding, dtype, dy_layout):
+    inputs, outputs = (data.draw(st.sampled_from(choices)) for choices in ([3, 2, 17, 33], [16, 1, 5, 35]))
+    height, width = data.draw(st.tuples(st.integers(5, 9), st.integers(5, 9)))
+    weight = noise((outputs, inputs, taps, taps), 4)
+    operands = [noise((3, inputs, height, width)), weight if name == "conv2d" else weight.transpose(0, 1)]
+    with operators_run() as ran:
+        assert_same(convolution(padding, stride, name), operands, dtype, "misaligned", dy_layout)
+    assert "stylegan::convolve_directly" in ran
+
+
+def test_weights_of_several_slabs():
+    assert_same(
+        convolution(), [noise((1, 200, 16, 16)), noise((300, 200, 3, 3))], torch.float32, "channels_last", "sliced"
+    )
+
+
+@pytest.mark.parametrize("own_threads", [False, True])
+def test_result_does_not_depend_on_threading(own_threads, monkeypatch):
+    def run(threads):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+        cases = [(20, 35, 1), (40, 35, 1), (16, 16, 2)]  # Narrow and wide weight gradients, and the direct form.
+        operands = [([last(noise((2, i, 50, 41))), noise((o, i, 3, 3))], stride) for i, o, stride in cases]
+        return [d for inputs, stride in operands for d in derivatives(convolution(1, stride), inputs, "contiguous")]
+
+    if own_threads:
+        monkeypatch.setattr(library, "_thread_pool", lambda: None)
+    assert all(torch.equal(a, b) for a, b in zip(run(1), run(5), strict=True))
+
+
+@pytest.mark.parametrize("outputs", [3, 16, 37])
+@pytest.mark.parametrize(("taps", "up", "flip"), [(3, 1, True), (1, 1, True), (3, 2, False), (3, 2, True)])
+@pytest.mark.parametrize("noise_batch", [(), (2, 1)])
+def test_sampling_takes_one_pass(outputs, taps, up, flip, noise_batch, monkeypatch):
+    operands = noise((2, 21, 13, 18)), noise((outputs, 21, taps, taps), 1), noise((2, 21), 2)
+    monkeypatch.setattr(modulation, "_LEAST_FOR_PHASES", 0)
+    x, *rest = *operands, noise((*noise_batch, 13 * up, 18 * up), 3)
+    options = {
+        "up": up,
+        "padding": taps // 2,
+        "resample_filter": setup_filter(noise((4, 4)).abs()),
+        "flip_weight": flip,
+    }
+    expected = stylegan2.modulated_conv2d(x.double(), *(tensor.double() for tensor in rest), **options)
+    stylegan2.modulated_conv2d(last(x), *rest, **options)
+    with operators_run() as ran:
+        got = stylegan2.modulated_conv2d(last(x), *rest, **options)
+    assert error(got, expected) < 1e-5
+    assert "stylegan::convolve" in ran
+    assert "stylegan::modulate" not in ran
+
+
+def test_features_that_are_broadcast_over_the_image():
+    x, weight, styles = noise((2, 16, 1, 1)).expand(2, 16, 4, 4), noise((16, 16, 3, 3)), noise((2, 16))
+    got, expected = (stylegan2.modulated_conv2d(each, weight, styles) for each in (x, x.contiguous()))
+    assert error(got, expected) < 1e-5
+
+
+def test_a_linear_layer_is_its_own_forward_derivative():
+    x, weight, styles = last(noise((2, 16, 16, 16))), noise((16, 16, 3, 3)), noise((2, 16))
+
+    linear = functools.partial(stylegan2.modulated_conv2d, x, weight, demodulate=False)
+    assert error(torch.func.jvp(linear, (styles,), (styles,))[1], linear(styles)) < 1e-5
+
+
+def test_autocast_is_left_to_pytorch():
+    x, weight = last(noise((2, 16, 16, 16))), noise((16, 16, 3, 3)).requires_grad_()
+    with torch.autocast("cpu"):
+        got, expected = (ops.conv2d(ops.conv2d(x, weight), weight).float().sum() for ops in (conv2d_gradfix, F))
+    assert torch.equal(*(torch.autograd.grad(loss, weight, retain_graph=True)[0] for loss in (got, expected)))
+
+
+def test_bfloat16_is_rounded_once():
+    x, weight = last(noise((2, 19, 16, 16))).bfloat16(), noise((21, 19, 3, 3))
+    x[0, 0, 0, 0] = torch.nan
+    expected = winograd.convolve(x.float(), weight, 1).bfloat16()
+    torch.testing.assert_close(winograd.convolve(x, weight, 1), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def wide_networks(family):
+    """The conformance networks are too narrow for these kernels."""
+    sizes = {"img_resolution": 32, "img_channels": 3, "channel_base": 1024, "channel_max": 24}
+    extra = {"num_layers": 4} if family is stylegan3 else {}
+    G, D = family.Generator(8, 0, 8, **sizes, **extra), Discriminator(0, **sizes)
+    with torch.no_grad():
+        for name, parameter in [*G.named_parameters(), *D.named_parameters()]:
+            if name.endswith(("bias", "noise_strength")):
+                parameter.add_(torch.randn_like(parameter) / 4)
+    return G, D
+
+
+@pytest.mark.parametrize("family", [stylegan2, stylegan3])
+def test_whole_generators_draw_what_the_portable_path_does(family, monkeypatch):
+    G, z = wide_networks(family)[0].requires_grad_(False), torch.randn(4, 8)
+    with operators_run() as ran:
+        got = G(z, None, noise_mode="const")
+    monkeypatch.setenv("STYLEGAN_KERNELS", "portable")
+    assert error(got, G.double()(z.double(), None, noise_mode="const")) < 1e-5
+    assert "stylegan::convolve" in ran
+
+
+@pytest.mark.parametrize("phase", ["Gmain", "Greg", "Dmain", "Dreg"])
+@pytest.mark.parametrize("family", [stylegan2, stylegan3])
+def test_whole_phases_give_the_portable_gradients(family, phase, monkeypatch):
+    def gradients(path):
+        monkeypatch.setenv("STYLEGAN_KERNELS", path)
+        torch.manual_seed(0)
+        G, D = (network.double() for network in wide_networks(family))
+        loss = StyleGAN2Loss("cpu", G, D, pl_weight=2, pl_no_weight_grad=True)
+        labels = torch.zeros(4, 0)
+        loss.accumulate_gradients(phase, noise((4, 3, 32, 32)).double(), labels, noise((4, 8)).double(), labels, 1, 0)
+        return {name: p.grad for name, p in (G if phase[0] == "G" else D).named_parameters() if p.grad is not None}
+
+    with operators_run() as ran:
+        native = gradients("native")
+    portable = gradients("portable")
+    assert "stylegan::weight_gradient" in ran
+    assert native.keys() == portable.keys()
+    assert max(error(native[name], portable[name]) for name in portable) < 1e-6

@@ -1,0 +1,192 @@
+"""Every setting, by the part of a run that it belongs to.
+
+To add one, declare a field here and read it where it matters, as in `trainer.config.schedule.kimg`. The flag, the key
+of config files, the keyword of `stylegan.train`, the checks and the record for resuming all follow from the field.
+Names are unique across sections. Fields that are neither a `flag` nor a `key` are not for users to set.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dnnlib.errors import UserError
+from stylegan._families import FAMILIES
+from stylegan._shapes import as_size
+from stylegan.choices import ARCHITECTURES, PIPELINES, PRECISIONS, TRACKERS, TRANSFORMS
+from training.config._own_code import Code, class_demand, terms_demand
+from training.config._rules import flag, key
+
+DERIVED = None
+"""The default of a setting that follows from the data and the device. `derived.complete` gives it its value."""
+
+
+def _size_demand(value: Any) -> str | None:
+    try:
+        is_size = type(value) in (int, str) and min(as_size(value)) >= 8
+    except UserError:
+        is_size = False
+    return None if is_size else "a side such as 256 or a size such as 640x384, of at least 8 pixels"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    """Where a run comes from, and where it goes."""
+
+    cfg: str = flag("auto", "The preset that supplies whatever is not given.", role="fixed")
+    outdir: str = flag("training-runs", "Where the run's directory is made.", role="circumstance")
+    desc: str | None = flag(None, "A suffix for the run's name.", role="fixed")
+    resume: str | None = flag(None, "A model to fine-tune (path, URL or name), or a run's folder to carry on.")
+    seed: int = flag(0, "Seeds the weights, the order of the data and all else.", least=0, most=2**32 - 1, role="fixed")
+    resume_kimg: float = 0  # The count of images to start from.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    """The real images."""
+
+    data: str | None = flag(None, "A folder, archive, .npy stack or URL of pictures, or 'demo' for emoji faces.")
+    resolution: int | str | None = flag(
+        None, "The size to train at, such as 256 or 640x384. Follows the pictures.", demand=_size_demand, role="fixed"
+    )
+    transform: str | None = flag(None, "How pictures get that shape; center-crop if not given.", choices=TRANSFORMS)
+    channels: int | None = flag(
+        None, "1 for grey, 3 for RGB, 4 to keep transparency. Follows the pictures.", role="fixed"
+    )
+    cond: bool = flag(False, "Learn the labels: those in dataset.json, or the names of the folders.", role="fixed")
+    mirror: bool = flag(False, "Add each picture's mirror image.")
+    subset: int | None = flag(None, "Use only this many pictures, chosen by the seed.", least=1)
+    workers: int = flag(DERIVED, "Processes that load images: 3 on CUDA, else none.", least=0, role="circumstance")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Networks:
+    """What the generator and the discriminator share."""
+
+    cbase: int = flag(DERIVED, "Width of the networks: channels times resolution.", least=1, role="fixed")
+    cmax: int = flag(512, "The most channels in any layer.", least=1, role="fixed")
+    fp32: bool = flag(False, "Build networks without half-precision layers or their clamps.", role="fixed")
+    nhwc: bool = flag(False, "Use channels-last layout in StyleGAN2 even on a GPU without tensor cores.", role="fixed")
+    edition: str = key("stylegan3", "Whose conventions apply.", choices=("stylegan3", "stylegan2-ada"), role="fixed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generator:
+    """The generator and its moving average."""
+
+    generator: str = key("stylegan2", "The kind of generator.", choices=tuple(FAMILIES), role="fixed")
+    map_depth: int = flag(2, "Layers in the mapping network.", least=1, role="fixed")
+    z_dim: int = key(512, "Length of the latent z.", least=1, role="fixed")
+    w_dim: int = key(512, "Length of the style vector w.", least=1, role="fixed")
+    g_architecture: str | None = key(
+        None, "How StyleGAN2's blocks connect; skip if not given.", choices=ARCHITECTURES, role="fixed"
+    )
+    g_layers: int | None = key(None, "StyleGAN3's depth; 14 if not given.", least=3, role="fixed")
+    g_class: Code | None = key(None, "A generator class of your own.", demand=class_demand, role="fixed")
+    g_args: dict[str, Any] | None = key(None, "More keywords for the generator's constructor.", role="fixed")
+    freezeg: int = flag(0, "Freeze this many of the generator's first convolutions.", least=0, role="fixed")
+    freezem: bool = flag(False, "Freeze the mapping network.", role="fixed")
+    ema_kimg: float = key(DERIVED, "Half-life of the averaged generator; 10 * batch / 32 if not given.", least=0)
+    ema_rampup: float = key(0.05, "That half-life is at most this share of the run so far; 0 for no limit.", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Discriminator:
+    """The discriminator."""
+
+    mbstd_group: int = flag(DERIVED, "Images that D compares to judge their variety.", least=1, role="fixed")
+    freezed: int = flag(0, "Freeze this many of the discriminator's first layers.", least=0, role="fixed")
+    d_architecture: str | None = key(
+        None, "How D's blocks connect; resnet if not given.", choices=ARCHITECTURES, role="fixed"
+    )
+    d_class: Code | None = key(None, "A discriminator class of your own.", demand=class_demand, role="fixed")
+    d_args: dict[str, Any] | None = key(None, "More keywords for the discriminator's constructor.", role="fixed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loss:
+    """What the networks minimise."""
+
+    gamma: float = flag(DERIVED, "Weight of the R1 penalty. Follows the resolution and the batch.", least=0)
+    gamma_scale: float = key(0.0002, "Unless gamma is given, it is this times pixels per image over batch.", least=0)
+    pl_weight: float = key(0, "Weight of the path-length penalty.", least=0)
+    style_mixing_prob: float = key(0, "Share of batches that mix the styles of two latents.", least=0, most=1)
+    blur_init_sigma: float | None = key(None, "How much D's input is blurred at first, in pixels.", least=0)
+    blur_fade_kimg: float | None = key(None, "When that blur is gone; 200 * batch / 32 if not given.", least=0)
+    loss_class: Code | None = key(None, "A loss class of your own.", demand=class_demand, role="fixed")
+    loss_args: dict[str, Any] | None = key(None, "More keywords for the loss's constructor.")
+    loss_terms: list[Any] | None = key(None, "Terms to add to the loss.", demand=terms_demand, role="fixed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    """What is done to images before the discriminator sees them."""
+
+    aug: str = flag("ada", "Augmentation: adaptive, of fixed strength, or none.", choices=("ada", "fixed", "noaug"))
+    p: float | None = flag(None, "The strength for --aug=fixed.", least=0, most=1)
+    target: float | None = flag(None, "How sure of the reals --aug=ada lets D be; 0.6 if not given.", least=0, most=1)
+    augpipe: str | None = flag(None, "Which transforms to use; bgc if not given.", choices=tuple(PIPELINES))
+    diffaugment: str = flag("", "Some of color,translation,cutout. It replaces ADA unless --aug is given too.")
+    ada_kimg: float = key(500, "In how many kimg adaptive augmentation can reach full strength.", positive=True)
+    ada_interval: int = 4  # Steps between two adjustments of the strength.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    """How the networks learn."""
+
+    glr: float = flag(DERIVED, "The generator's learning rate.", least=0)
+    dlr: float = flag(DERIVED, "The discriminator's learning rate.", least=0)
+    g_reg_interval: int = key(0, "Steps between path-length penalties; 0 joins it to the main loss.", least=0)
+    d_reg_interval: int = key(16, "Steps between R1 penalties; 0 joins it to the main loss.", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """How many images a run sees, and how many at a time."""
+
+    kimg: float = flag(25000, "How many thousand real images to show.", positive=True, role="circumstance")
+    batch: int = flag(DERIVED, "Images per step in all. 32 for StyleGAN3, else follows the resolution.", least=1)
+    batch_gpu: int = flag(
+        DERIVED, "Images that a device takes at once. Follows its free memory.", least=1, role="circumstance"
+    )
+    fit_batch_gpu: bool = False  # Take as many at once as fit in memory. batch_gpu then only sets the gradient's scale.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reporting:
+    """What a run shows, measures and saves."""
+
+    tick: float = flag(4, "Thousands of images between status lines.", positive=True, role="circumstance")
+    snap: int = flag(50, "Ticks between snapshots.", least=1, role="circumstance")
+    keep: int | None = flag(None, "Keep only the newest so many snapshots.", least=1, role="circumstance")
+    checkpoint_minutes: float = flag(
+        15, "Minutes between checkpoints, besides those at snapshots.", positive=True, role="circumstance"
+    )
+    metrics: list[str] = flag(
+        DERIVED, "Names with commas, or none. fid50k_full on CUDA, else fd_resnet18.", role="circumstance"
+    )
+    metric_samples: int | None = flag(
+        None, "Pictures that a metric generates, if not its own count.", least=10, role="circumstance"
+    )
+    log_to: list[str] | None = flag(None, "Also report to these trackers.", choices=TRACKERS, role="circumstance")
+    grid: int | None = key(
+        None, "Columns and rows of the sample sheets; up to 32 if not given.", least=1, role="circumstance"
+    )
+    grid_rows: int | None = None  # If not as many as the columns.
+    grid_snap: int | None = None  # Ticks between grids, if not `snap`. For both, 0 is never.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """Where a run computes, and in what precision."""
+
+    device: str = flag("auto", "auto, cpu, cuda or mps.", role="circumstance")
+    gpus: int = flag(1, "Processes to train in, each with a GPU or a share of the CPU.", least=1, role="circumstance")
+    timeout: float = flag(30, "Minutes that those processes wait for each other.", positive=True, role="circumstance")
+    precision: str = flag(
+        "auto", "auto is mixed fp16 on CUDA, and fp32 elsewhere.", choices=PRECISIONS, role="circumstance"
+    )
+    allow_tf32: bool = flag(False, "Let float32 layers use tensor cores.", role="circumstance")
+    nobench: bool = flag(False, "Do not let cuDNN time its algorithms.", role="circumstance")
+    cuda_graphs: bool | None = flag(
+        None, "Replay the loss phases as CUDA graphs. On by default on an NVIDIA GPU.", role="circumstance"
+    )

@@ -1,0 +1,86 @@
+"""The caller's own callbacks, and what they ask of the run."""
+
+import contextlib
+import enum
+import multiprocessing
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from stylegan.events import Callback, Event, Step, StopTraining
+
+
+class Wish(enum.IntEnum):
+    GO_ON = 0
+    FINISH = 1  # With a last snapshot, as if the run had reached its length.
+    STOP = 2  # At once, with a checkpoint.
+
+
+class Listener(Protocol):
+    @property
+    def wants_steps(self) -> bool: ...
+    def __call__(self, event: Event) -> Wish: ...
+
+
+class Audience:
+    """A callback that raises is not called again. The run saves and stops, and then `reraising` passes the error on."""
+
+    def __init__(self, callbacks: Iterable[Callback] = ()) -> None:
+        self._callbacks, self._wish = list(callbacks), Wish.GO_ON
+        self._error: Exception | None = None
+        self.wants_steps = any(map(wants_steps, self._callbacks))
+
+    def __call__(self, event: Event) -> Wish:
+        for callback in list(self._callbacks):
+            try:
+                if wants_steps(callback) or not isinstance(event, Step):
+                    callback(event)
+            except StopTraining:
+                self._wish = max(self._wish, Wish.FINISH)
+            except Exception as error:
+                error.add_note(f"A callback raised this. The run was stopped, and can be resumed from {event.run}.")
+                self._callbacks.remove(callback)
+                self._error, self._wish = self._error or error, Wish.STOP
+        return self._wish
+
+    @contextlib.contextmanager
+    def reraising(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            if self._error is None:
+                raise
+        if self._error:
+            raise self._error
+
+    @contextlib.contextmanager
+    def for_another_process(self) -> Iterator[Listener]:
+        """A stand-in that can be sent to rank 0. The callbacks stay here, where their side effects are wanted."""
+        ours, theirs = multiprocessing.Pipe()
+        server = threading.Thread(target=self._serve, args=(ours,), daemon=True)
+        server.start()
+        try:
+            yield _Remote(theirs, self.wants_steps)
+        finally:
+            theirs.close()
+            server.join()
+
+    def _serve(self, connection: Any) -> None:
+        with connection, contextlib.suppress(EOFError, OSError):
+            while True:
+                connection.send(self(connection.recv()))
+
+
+@dataclass(frozen=True)
+class _Remote:
+    connection: Any
+    wants_steps: bool
+
+    def __call__(self, event: Event) -> Wish:
+        self.connection.send(event)
+        return self.connection.recv()
+
+
+def wants_steps(callback: Callback) -> bool:
+    return getattr(callback, "wants_steps", False) is True

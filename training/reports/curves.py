@@ -1,0 +1,76 @@
+"""The plot of a run's losses, scores, augmentation and metrics."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dnnlib.files import atomic_write
+from stylegan.events import End, Event, Scores, Tick
+from stylegan.runs import Run, read_records
+
+_PANELS = {
+    "Losses": {"G": "Loss/G/loss", "D": "Loss/D/loss"},
+    "D's scores": {"real": "Loss/scores/real", "fake": "Loss/scores/fake"},
+    "Augmentation and variety": {"ADA's p": "Progress/augment", "variety, against the data's": "Progress/diversity"},
+}
+
+Curve = Sequence[tuple[float, float]]
+
+
+class _Curves:
+    """A callback. Ticks of a few seconds share a plot, so that plotting stays a small part of the run."""
+
+    def __init__(self) -> None:
+        self._next_plot, self._is_outdated = time.monotonic() + 5, False
+
+    def __call__(self, event: Event) -> None:
+        start = time.monotonic()
+        self._is_outdated |= isinstance(event, Tick | Scores)
+        is_ending = isinstance(event, End) and event.outcome != "failed"
+        if self._is_outdated and (isinstance(event, Scores) or is_ending or start > self._next_plot):
+            self._is_outdated = False
+            plot(event.run.path)
+            self._next_plot = start + 20 * (time.monotonic() - start)
+
+
+def read_curves(run_dir: Path) -> dict[str, dict[str, Curve]]:
+    """Points of (kimg, value), by panel and by name."""
+    ticks = read_records(Run(run_dir).stats_file)
+    panels: dict[str, dict[str, Any]] = {
+        title: {
+            label: [(tick["Progress/kimg"]["mean"], tick[name]["mean"]) for tick in ticks if name in tick]
+            for label, name in names.items()
+        }
+        for title, names in _PANELS.items()
+    }
+    for kimg, record in Run(run_dir).dated_scores():
+        for key, value in record["results"].items():
+            panels.setdefault(record["metric"], {}).setdefault(key, []).append((kimg, value))
+    return panels
+
+
+def plot(run_dir: Path) -> None:
+    with atomic_write(Run(run_dir).curves_file) as file:
+        figure(run_dir).savefig(file, format="png", dpi=90)
+
+
+def figure(run_dir: Path) -> Any:
+    from matplotlib.figure import Figure
+
+    panels = read_curves(run_dir)
+    columns = min(len(panels), 4 if len(panels) == 4 else 3)
+    rows = -(-len(panels) // columns)
+    sheet = Figure((4.2 * columns, 3.3 * rows))
+    sheet.subplots_adjust(0.2 / columns, 0.16 / rows, 0.99, 1 - 0.1 / rows, 0.22, 0.4)
+    for place, (title, curves) in enumerate(panels.items(), 1):
+        axes = sheet.add_subplot(rows, columns, place, title=title.replace("$", ""), xlabel="kimg")
+        for label, points in curves.items():
+            if points:
+                axes.plot(
+                    *zip(*sorted(points), strict=True), ".-" if len(points) < 40 else "-", label=label.replace("$", "")
+                )
+        axes.grid(alpha=0.3)
+        if len(curves) > 1 and axes.lines:
+            axes.legend(frameon=False)
+    return sheet

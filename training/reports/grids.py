@@ -1,0 +1,61 @@
+"""The sheets of real and generated images that show how a run is doing."""
+
+import collections
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from stylegan._protocol import Generator
+from stylegan.cross_check import cross_check
+from stylegan.data.dataset import Dataset
+from stylegan.images import save_image, tile
+from stylegan.tools.sampling import batch_size
+
+
+def setup_snapshot_image_grid(
+    training_set: Dataset, random_seed: int = 0, grid_size: Sequence[int] | None = None
+) -> tuple[tuple[int, int], np.ndarray, np.ndarray]:
+    """(columns, rows), uint8 images and labels. With labels, the rows take the classes in turn."""
+    _, height, width = training_set.image_shape
+    columns, rows = grid_size or (min(max(7680 // width, 7), 32), min(max(4320 // height, 4), 32))
+    members = collections.defaultdict(list)
+    for index in range(len(training_set)):
+        members[tuple(training_set.get_details(index).raw_label.ravel()[::-1])].append(index)
+    random = np.random.RandomState(random_seed)
+    classes = [itertools.cycle(random.permutation(members[label]).tolist()) for label in sorted(members)]
+    items = [training_set[next(classes[row % len(classes)])] for row in range(rows) for _ in range(columns)]
+    return (columns, rows), np.stack([image for image, _ in items]), np.stack([label for _, label in items])
+
+
+def to_sheet(images: Any, drange: Sequence[float], columns: int) -> np.ndarray:
+    """NCHW images as one uint8 HWC picture, with `drange` stretched over 0 to 255."""
+    low, high = drange
+    levels = (np.asarray(images, np.float32) - low) * (255 / (high - low))
+    return tile(np.nan_to_num(levels).round().clip(0, 255).astype(np.uint8).transpose(0, 2, 3, 1), columns)
+
+
+def save_image_grid(img: Any, fname: str | os.PathLike[str], drange: Sequence[float], grid_size: Sequence[int]) -> None:
+    save_image(to_sheet(img, drange, grid_size[0]), fname)
+
+
+class SampleGrid:
+    """A fixed choice of reals, and fixed latents with their labels, so that a run's sheets can be compared."""
+
+    def __init__(self, dataset: Dataset, z_dim: int, seed: int, grid_size: Sequence[int] | None) -> None:
+        (self.columns, _), images, labels = setup_snapshot_image_grid(dataset, grid_size=grid_size)
+        self.reals = to_sheet(images, (0, 255), self.columns)
+        self._labels = torch.from_numpy(labels)
+        self._z = torch.randn(len(labels), z_dim, generator=torch.Generator().manual_seed(seed))
+
+    @torch.no_grad()
+    def fakes(self, G: Generator, device: torch.device, at_most: int) -> np.ndarray:
+        """The sheet that `G` makes, `at_most` images at a time."""
+        count = min(batch_size(G, device), at_most)
+        cross_check(G, count)
+        parts = zip(self._z.split(count), self._labels.split(count), strict=True)
+        images = [G(z.to(device), c.to(device), noise_mode="const").cpu() for z, c in parts]
+        return to_sheet(torch.cat(images), (-1, 1), self.columns)

@@ -1,0 +1,69 @@
+"""Keeping a run's directory whole: one writer, no repeats after a restart, and no harm from a full disk."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import filelock
+
+from dnnlib.errors import UserError
+from dnnlib.files import atomic_write, remove_leftovers
+from stylegan.runs import Run, read_records
+
+_LINGER_SEC = 6  # The loader processes of a killed run hold its lock until they notice, which takes up to five.
+
+
+@contextlib.contextmanager
+def sole_writer(run_dir: Path) -> Iterator[None]:
+    lock = filelock.FileLock(Run(run_dir).lock_file)
+    try:
+        lock.acquire(timeout=_LINGER_SEC)
+    except filelock.Timeout:
+        raise UserError(f"Another process is training in {run_dir}. Stop it first, or start a new run.") from None
+    try:
+        remove_leftovers(run_dir)
+        yield
+    finally:
+        lock.release()
+
+
+def lengths(run_dir: Path) -> dict[str, int]:
+    """Of the files that only grow."""
+    run = Run(run_dir)
+    return {
+        path.name: path.stat().st_size for path in (run.log_file, run.stats_file, *run.board_files()) if path.exists()
+    }
+
+
+def rewind(run_dir: Path, earlier: Mapping[str, int], kimg: float) -> None:
+    """Forget the ticks since `lengths` gave `earlier`, at `kimg`.
+
+    The log keeps its other lines, which may say what went wrong. Scores that `calc_metrics.py` added have no kimg.
+    """
+    run = Run(run_dir)
+    for path in run.score_files():
+        records = read_records(path)
+        if (standing := [record for record in records if record.get("kimg", 0) <= kimg]) != records:
+            write_text(path, "".join(json.dumps(record) + "\n" for record in standing))
+    for name, length in lengths(run_dir).items():
+        path, kept = run.path / name, earlier.get(name, 0)
+        if length <= kept:
+            continue
+        if path == run.log_file:
+            text = path.read_bytes()
+            with path.open("r+b") as file:  # In place, as it is open for appending.
+                file.seek(kept)
+                file.write(re.sub(rb'(?m)^(tick \d|{"results").*\n?', b"", text[kept:]))
+                file.truncate()
+        elif kept:
+            os.truncate(path, kept)
+        else:
+            path.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path, durable=True) as file:
+        file.write(text.encode(errors="backslashreplace"))
