@@ -14,7 +14,7 @@ from dnnlib.errors import UserError
 from metrics import sharding
 from metrics.options import MetricOptions
 from metrics.path_length import redraw_noise
-from stylegan._shapes import image_shape, size_text
+from stylegan._shapes import image_size, size_text
 from stylegan.tools.sampling import can_move, make_transform
 from torch_utils.ops.upfirdn2d import filter2d, upsample2d
 
@@ -32,7 +32,7 @@ def equivariance(opts: MetricOptions, count: int, motion: str) -> float:
     if not can_move(G):
         raise NotAliasFree("Only StyleGAN3 can move its pictures, so only it has equivariance. Choose another metric.")
 
-    size = image_shape(G).size
+    size = image_size(G)
 
     def errors(items: range) -> tuple[float, float]:
         ws = G.mapping(opts.draw_latents(len(items)), opts.draw_labels(len(items)))

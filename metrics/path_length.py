@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from metrics import sharding
 from metrics.features import as_rgb
 from metrics.options import MetricOptions
-from stylegan._shapes import image_shape
+from stylegan._shapes import image_size
 from stylegan.perception import detectors
 
 _STEP, _PAIRS = 1e-4, 2
@@ -31,7 +31,7 @@ def path_length(opts: MetricOptions, count: int, space: str, anywhere: bool, cro
         if crop:
             height, width = images.shape[2:]
             images = images[:, :, 3 * height // 8 : 7 * height // 8, 2 * width // 8 : 6 * width // 8]
-        images = F.avg_pool2d(images, max(min(image_shape(G).size) // 256, 1))
+        images = F.avg_pool2d(images, max(min(image_size(G)) // 256, 1))
         if (shorter := min(images.shape[2:])) < 16:  # VGG halves a picture four times.
             images = F.interpolate(images, [16 * length // shorter for length in images.shape[2:]], mode="bilinear")
         before, after = vgg(as_rgb((images + 1) * 127.5), resize_images=False, return_lpips=True).chunk(2)

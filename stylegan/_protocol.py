@@ -1,9 +1,12 @@
 """What the tools need of a generator."""
 
-from collections.abc import Iterator
-from typing import Any, Protocol, Self
+from __future__ import annotations
 
-from torch import Tensor, nn
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+if TYPE_CHECKING:  # Commands name this protocol, and show their help without loading PyTorch.
+    from torch import Tensor, nn
 
 
 class Generator(Protocol):

@@ -38,10 +38,14 @@ class ImageShape(NamedTuple):
         return self.width, self.height
 
 
-def image_shape(network: Any) -> ImageShape:
-    """The shape of the images that a generator makes, or that a discriminator takes. It may be a fork's."""
+def image_size(network: Any) -> Size:
+    """The size of the images that a generator makes, or that a discriminator takes. It may be a fork's."""
     base = getattr(network, "init_res", SQUARE_BASE) if getattr(network, "square", True) else (4, 2)
-    return ImageShape(network.img_channels, *map_size(network.img_resolution, base))
+    return map_size(network.img_resolution, base)[::-1]
+
+
+def image_shape(network: Any) -> ImageShape:
+    return ImageShape(network.img_channels, *image_size(network)[::-1])
 
 
 def map_size(resolution: int, init_res: Sequence[int]) -> tuple[int, int]:

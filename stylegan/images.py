@@ -59,7 +59,12 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
 
 
 def save_image(pixels: np.ndarray, path: str | os.PathLike[str]) -> None:
-    """Write HWC uint8 pixels as a grey, RGB or RGBA file, in the format that the suffix names."""
+    """Write an image file, which appears whole or not at all.
+
+    Args:
+        pixels: An HWC uint8 array: grey, RGB or RGBA.
+        path: Its suffix names the format.
+    """
     channels = pixels.shape[2]
     if channels > 4:
         raise UserError(f"A picture file cannot hold {channels} channels. Call the network from Python instead.")

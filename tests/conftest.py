@@ -13,6 +13,9 @@ from torch_utils import training_stats
 # A kernel that fails to build must fail the tests, not send them down the portable path.
 os.environ.setdefault("STYLEGAN_KERNELS", "portable" if sys.platform == "win32" else "native")
 
+# The trackers must not reach their makers, not even with usage statistics or error reports.
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 

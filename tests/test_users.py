@@ -66,7 +66,7 @@ def test_a_batchnorm_discriminator_on_two_ranks(tmp_path, monkeypatch):
     assert statistics(run)[-1]["Loss/r1_penalty"]["mean"] > 0
     snapshot = run / "network-snapshot-000000.pkl"
     assert "Note" not in succeed("generate", f"--network={snapshot}", "--seeds=0", f"--outdir={tmp_path}")
-    assert "Give its --config again, or --trust-code" in fail("train", "-n", f"--resume={run}")
+    assert "or its --config again, or let the run import it with --trust-code" in fail("train", "-n", f"--resume={run}")
     succeed("train", "-n", f"--resume={run}", "--trust-code")
     assert "no discriminator" not in succeed(
         *command, f"--resume={snapshot}", "--kimg=0.008", "--dlr=0", "--metrics=none"

@@ -14,7 +14,7 @@ from torch import nn
 from tqdm import trange
 
 from stylegan._protocol import Generator
-from stylegan._shapes import image_shape, map_size
+from stylegan._shapes import image_shape, image_size, map_size
 from stylegan.adaptation import adapt, compare
 from stylegan.adaptation.channels import conversion, output_layers
 from stylegan.networks import stylegan2, stylegan3
@@ -38,7 +38,7 @@ def imitate(source: Any, target: Any) -> None:
         source = _with_base_of(target, source)
     device, parameters = target.mapping.w_avg.device, _free_parameters(source, target)
     matrix, offset = (tensor.to(device) for tensor in conversion(source.img_channels, target.img_channels))
-    pixels = max(math.prod(image_shape(G).size) for G in (source, target))
+    pixels = max(math.prod(image_size(G)) for G in (source, target))
     batch = 4 if pixels <= 256**2 else 1  # As any device that can train fits.
     affordable = _CPU_FLOP / (batch * (_flop(source) + 3 * _flop(target))) if device.type == "cpu" else _STEPS
     steps, random = max(min(_STEPS, int(affordable)), 1), torch.Generator().manual_seed(0)

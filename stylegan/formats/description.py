@@ -9,7 +9,7 @@ from typing import Any
 
 from dnnlib.download import find_local
 from dnnlib.notices import some_of
-from stylegan._shapes import image_shape, size_text
+from stylegan._shapes import image_size, size_text
 from stylegan.formats import _resolver, safetensors_file
 from stylegan.networks.arguments import is_standard, settings_of
 from stylegan.runs import MODEL_SUFFIXES
@@ -32,7 +32,7 @@ def is_model(source: str) -> bool:
 
 def shape_of(network: Any) -> str:
     kind = {1: "grey", 3: "RGB", 4: "RGBA"}.get(network.img_channels, f"{network.img_channels} channels")
-    return f"{size_text(image_shape(network).size)}, {kind}, {network.c_dim or 'no'} classes"
+    return f"{size_text(image_size(network))}, {kind}, {network.c_dim or 'no'} classes"
 
 
 def describe(contents: Mapping[str, Any], source: str) -> dict[str, str]:

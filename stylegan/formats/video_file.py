@@ -30,7 +30,14 @@ def check_video_path(path: str | os.PathLike[str]) -> None:
 def write_video(
     path: str | os.PathLike[str], frames: Iterable[np.ndarray], fps: float = 60, bit_rate: int = 12_000_000
 ) -> None:
-    """Write HWC uint8 frames as H.264 or as a GIF that loops. Only a few frames are in memory at any time."""
+    """Write a video, with only a few frames in memory at any time.
+
+    Args:
+        path: An `.mp4`, `.mov` or `.mkv` for H.264, or a `.gif` that loops.
+        frames: HWC uint8 images of one size.
+        fps: Frames per second.
+        bit_rate: Bits per second, for H.264.
+    """
     check_video_path(path)
     suffix, pictures = Path(path).suffix.lower(), map(as_rgb, frames)
     with staged(path) as partial:

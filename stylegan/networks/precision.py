@@ -25,8 +25,10 @@ _allows_tf32 = False
 def use_precision(name: str, allow_tf32: bool = False) -> Iterator[None]:
     """Run networks in this precision inside the block.
 
-    `fp16` and `bf16` apply to the layers that a network flags with `use_fp16`. `auto` is `fp16` on CUDA and `fp32`
-    elsewhere. `tf32` is `fp32` on tensor cores; `allow_tf32` grants them to the float32 layers of any setting.
+    Args:
+        name: `fp16` and `bf16` apply to the layers that a network flags with `use_fp16`. `tf32` is `fp32` on tensor
+            cores. `auto` is `fp16` on CUDA and `fp32` elsewhere.
+        allow_tf32: Let the float32 layers of any setting use tensor cores.
     """
     global _setting, _allows_tf32
     if name not in PRECISIONS:

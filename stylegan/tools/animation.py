@@ -42,10 +42,17 @@ def interpolate(
     degree: int = 3,
     wraps: int = 2,
 ) -> Iterator[np.ndarray]:
-    """HWC uint8 frames that pass through the seeds `keyframes`, `w_frames` apart, and lead back to the first.
+    """Yield HWC uint8 frames that pass smoothly through some seeds, and lead back to the first.
 
-    With seeds of shape [cells, count], each frame is a grid. The path is a spline of this `degree` through the loop and
-    `wraps` repeats of it on either side.
+    Args:
+        G: The generator.
+        keyframes: The seeds. If they have the shape [cells, count], each frame is a grid.
+        columns: The number of images in a row of each frame. By default there are about as many rows as columns.
+        w_frames: Frames from one seed to the next.
+        truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
+        class_idx: The class of a conditional generator, by number or by name.
+        degree: The degree of the spline through W. 1 gives straight lines.
+        wraps: How often the loop is repeated on either side when the spline is fitted, so that its ends meet smoothly.
     """
     seeds = np.atleast_2d(keyframes)
     cells, count = seeds.shape
@@ -76,7 +83,16 @@ def time_lapse(
     class_idx: int | str | None = None,
     device: str | torch.device = "cpu",
 ) -> Iterator[np.ndarray]:
-    """For each snapshot, a grid of the same seeds."""
+    """Yield a grid of the same seeds for each snapshot, as HWC uint8 frames.
+
+    Args:
+        snapshots: Model files, such as `run.snapshots`.
+        seeds: Whole numbers. A seed gives the same image as in the reference.
+        columns: The number of images in a row of each frame. By default there are about as many rows as columns.
+        truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
+        class_idx: The class of a conditional generator, by number or by name.
+        device: Where the generators run.
+    """
     for snapshot in snapshots:
         pictures = generate(load(snapshot, device), seeds, truncation_psi=truncation_psi, class_idx=class_idx)
         yield tile(pictures, columns)

@@ -24,10 +24,12 @@ class Edit(NamedTuple):
 
 
 def find_directions(G: Generator, method: str = "pca") -> Tensor:
-    """[w_dim, w_dim] directions, strongest first. Each is as long as the standard deviation of w along it.
+    """Directions in W, [w_dim, w_dim], strongest first. Each is as long as the standard deviation of w along it.
 
-    `pca` gives the principal components of W (Härkönen et al. 2020, GANSpace). `sefa` gives the directions that the
-    layers' style weights amplify most (Shen and Zhou 2021).
+    Args:
+        G: The generator.
+        method: `pca` gives the principal components of W (Härkönen et al. 2020, GANSpace). `sefa` gives the directions
+            that the layers' style weights amplify most (Shen and Zhou 2021).
     """
     if method not in DIRECTION_METHODS:
         raise UserError(f"There is no method {method!r} for directions. Choose from {', '.join(DIRECTION_METHODS)}.")
@@ -50,7 +52,13 @@ def _style_gram(G: Generator) -> Tensor:
 
 
 def edit_offset(G: Generator, edits: Iterable[Edit], known: dict[str, Tensor] | None = None) -> Tensor:
-    """What the edits add to ws: [num_ws, w_dim]. `known` keeps this network's directions between calls."""
+    """What some edits add to a point of W: [num_ws, w_dim]. `generate` and `synthesize` take it as `offset`.
+
+    Args:
+        G: The generator.
+        edits: The moves to make. They are summed.
+        known: A dictionary in which this generator's directions are kept between calls, since finding them takes time.
+    """
     known, offset = {} if known is None else known, torch.zeros(G.num_ws, G.w_dim)
     for method, direction, amount, styles in edits:
         if not 0 <= direction < G.w_dim:

@@ -48,14 +48,30 @@ def mix_styles(
     class_idx: int | str | None = None,
     noise_mode: str = "const",
 ) -> Iterator[tuple[Pair, np.ndarray]]:
-    """A picture for each of `pairs_of`: the row's seed, with the `styles` of the column's."""
+    """Yield `((row, column), image)` for each seed alone, and for each row's seed with some styles of each column's.
+
+    Args:
+        G: The generator.
+        rows: The seeds that supply most styles.
+        columns: The seeds that supply `styles`.
+        styles: Which styles to take from the column, counted from the coarsest. By default, the first seven.
+        truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
+        class_idx: The class of a conditional generator, by number or by name.
+        noise_mode: StyleGAN2's fine detail: `const`, `random` or `none`.
+    """
     pairs, taken = pairs_of(rows, columns), style_rows(G, styles)
     ws, donors = (map_seeds(G, seeds, truncation_psi, class_idx) for seeds in zip(*pairs, strict=True))
     return zip(pairs, synthesize(G, mixed(ws, donors, taken), noise_mode=noise_mode), strict=True)
 
 
 def mixing_grid(pictures: Mapping[Pair, np.ndarray], rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
-    """The columns' seeds along the top, the rows' down the left, and their mixtures between."""
+    """One image with the columns' seeds along the top, the rows' down the left, and their mixtures between.
+
+    Args:
+        pictures: What `mix_styles` yields, as a dictionary.
+        rows: The seeds of the rows.
+        columns: The seeds of the columns.
+    """
     cells = [np.zeros_like(pictures[rows[0], rows[0]]), *(pictures[column, column] for column in columns)]
     for row in rows:
         cells += [pictures[row, column] for column in (row, *columns)]

@@ -14,10 +14,10 @@ from dnnlib.errors import UserError
 from dnnlib.notices import some_of
 from stylegan._footprint import images_at_once
 from stylegan._protocol import Generator
-from stylegan._shapes import image_shape
+from stylegan._shapes import image_size
 from stylegan.cross_check import cross_check
 from stylegan.images import to_pixels
-from stylegan.networks.stylegan3 import SynthesisInput
+from stylegan.networks.stylegan3 import SynthesisInput, SynthesisNetwork
 
 
 def latents(seeds: Iterable[int], z_dim: int) -> Tensor:
@@ -50,7 +50,15 @@ def map_seeds(
     class_idx: int | str | None = None,
     truncation_cutoff: int | None = None,
 ) -> Tensor:
-    """ws [N, num_ws, w_dim], on the network's device."""
+    """The points of W for some seeds, as a tensor [N, num_ws, w_dim] on the generator's device.
+
+    Args:
+        G: The generator.
+        seeds: Whole numbers. A seed gives the same image as in the reference.
+        truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
+        class_idx: The class of a conditional generator, by number or by name.
+        truncation_cutoff: Truncate only so many of the first styles, instead of all.
+    """
     device, z = next(G.parameters()).device, latents(seeds, G.z_dim)
     c = label(G, class_idx).expand(len(z), -1)
     cutoff = {} if truncation_cutoff is None else {"truncation_cutoff": truncation_cutoff}  # Not every fork takes one.
@@ -84,7 +92,7 @@ def batch_size(G: Generator, device: torch.device | None = None) -> int:
     device = device or next(G.parameters()).device
     if device.type == "cuda" and isinstance(G, torch.nn.Module) and (count := images_at_once(G, device)):
         return count
-    pixels = math.prod(image_shape(G).size) * (4 if can_move(G) else 1)  # StyleGAN3 has many more large maps.
+    pixels = math.prod(image_size(G)) * (4 if can_move(G) else 1)  # StyleGAN3 has many more large maps.
     return min(max((256 if device.type == "cpu" else 1024) ** 2 // pixels, 1), 32)
 
 
@@ -100,9 +108,18 @@ def generate(
     batch: int | None = None,
     offset: Tensor | None = None,
 ) -> Iterator[np.ndarray]:
-    """One HWC uint8 picture per seed. `translate` and `rotate` are those of `make_transform`, for StyleGAN3 only.
+    """Yield one HWC uint8 image for each seed. `G` is not changed, so threads can share it.
 
-    `offset` [num_ws, w_dim] is added to every ws; `edit_offset` makes one.
+    Args:
+        G: The generator.
+        seeds: Whole numbers. A seed gives the same image as in the reference.
+        truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
+        class_idx: The class of a conditional generator, by number or by name.
+        noise_mode: StyleGAN2's fine detail: `const`, `random` or `none`.
+        translate: How far to move the image right and down, in image widths. Only StyleGAN3 can.
+        rotate: How far to turn it anticlockwise, in degrees. Only StyleGAN3 can.
+        batch: How many images to make at once. By default that follows their size and the device.
+        offset: A tensor [num_ws, w_dim] to add to every point of W. `edit_offset` makes one.
     """
     label(G, class_idx)  # A wrong class shows now, not at the first picture.
     seeds, batch = list(seeds), batch or batch_size(G)
@@ -120,7 +137,17 @@ def synthesize(
     batch: int | None = None,
     offset: Tensor | None = None,
 ) -> Iterator[np.ndarray]:
-    """One HWC uint8 picture per entry of `ws` [N, num_ws, w_dim]."""
+    """Yield one HWC uint8 image for each point of W. `G` is not changed, so threads can share it.
+
+    Args:
+        G: The generator.
+        ws: Points of W, [N, num_ws, w_dim], such as those from `map_seeds` or `project`.
+        noise_mode: StyleGAN2's fine detail: `const`, `random` or `none`.
+        translate: How far to move the image right and down, in image widths. Only StyleGAN3 can.
+        rotate: How far to turn it anticlockwise, in degrees. Only StyleGAN3 can.
+        batch: How many images to make at once. By default that follows their size and the device.
+        offset: A tensor [num_ws, w_dim] to add to every point of W. `edit_offset` makes one.
+    """
     if tuple(ws.shape[1:]) != (G.num_ws, G.w_dim):
         raise UserError(
             f"This network takes w of shape [N, {G.num_ws}, {G.w_dim}], not {list(ws.shape)}. "
@@ -153,13 +180,13 @@ def _moved(G: Generator, translate: Sequence[float], rotate: float) -> Callable[
         if rotate or any(translate):
             raise UserError("Only StyleGAN3 can translate and rotate its pictures, and this is a StyleGAN2.")
         return G.synthesis
-    shift = [share * image_shape(G).width / G.img_resolution for share in translate]
+    shift = [share * image_size(G)[0] / G.img_resolution for share in translate]
     stored = G.synthesis.input.transform
     transform = stored.new_tensor(np.linalg.inv(make_transform(shift, rotate)))
+    if (type(G.synthesis), type(G.synthesis.input)) == (SynthesisNetwork, SynthesisInput):
+        return functools.partial(G.synthesis, transform=transform)
     if torch.equal(transform, stored):
         return G.synthesis
-    if type(G.synthesis.input) is SynthesisInput:
-        return functools.partial(G.synthesis, transform=transform)
     twin = copy.deepcopy(G.synthesis)  # A fork's classes only read their buffer.
     twin.input.transform = transform
     return twin

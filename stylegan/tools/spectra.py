@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dnnlib.errors import InputError, UserError
 from stylegan._protocol import Generator
-from stylegan._shapes import Resolution, as_size, image_shape, size_text
+from stylegan._shapes import Resolution, as_size, image_size, size_text
 from stylegan.data.image_folder import ImageFolderDataset
 from stylegan.devices import seeded
 from stylegan.formats.arrays_file import read_array, write_arrays
@@ -55,7 +55,7 @@ def pictures_of(
     if count is None:
         raise UserError("A network makes any number of pictures. Say how many with --num.")
     G = load(source, device)
-    if resolution is not None and as_size(resolution) != (size := image_shape(G).size):
+    if resolution is not None and as_size(resolution) != (size := image_size(G)):
         raise UserError(f"{source} draws at {size_text(size)}. Give that --resolution to the dataset instead.")
     return count, (_draw(G, (seed + index) % 2**32) for index in range(count))
 
@@ -94,7 +94,15 @@ def power_spectrum(planes: Tensor, beta: float = 8, interp: int = 1) -> Tensor:
 
 
 def average_spectrum(pictures: Iterable[Tensor], mean: float, std: float, beta: float = 8, interp: int = 4) -> Spectrum:
-    """Of `(picture - mean) / std`. Give a dataset and its generator the same two, from `pixel_statistics`."""
+    """The mean power spectrum of `(picture - mean) / std`.
+
+    Args:
+        pictures: CHW tensors of one shape.
+        mean: From `pixel_statistics`. Give a dataset and its generator the same.
+        std: From `pixel_statistics` too.
+        beta: The shape of the Kaiser window.
+        interp: How many frequencies to compute for each that the image has.
+    """
     if not std > 0:
         raise UserError(f"--std must be above 0, not {std:g}. `avg_spectra.py stats` prints it.")
     total, count = torch.zeros(()), 0

@@ -68,7 +68,7 @@ def test_an_interrupted_last_evaluation_is_made_up(own_metric, tmp_path):
 
 def test_data_is_framed_as_in_training():
     G = snapshot("sg2_rgb")["G_ema"]
-    assert scoring._dataset_kwargs(G, "demo", {"transform": "pad"})["transform"] == "pad"
+    assert scoring._dataset_kwargs(G.image_shape, "demo", {"transform": "pad"})["transform"] == "pad"
 
 
 def test_a_missing_detector_and_a_failing_metric_do_not_stop_a_run(own_metric, server, tmp_path, monkeypatch):

@@ -166,7 +166,7 @@ def test_a_bad_file_is_named_with_its_fault(name, text, message, tmp_path):
         ([DATA, "-c", "missing.toml"], "Cannot read missing.toml"),
         ([DATA, "--cfg=cifar", "--config=demo"], "are both presets"),
         ([DATA, "--kimg=0"], "kimg must be above 0"),
-        ([DATA, "--resolution=48"], "no power of two. Try 32"),
+        ([DATA, "--resolution=50"], "nearest such sizes are 48"),
         ([DATA, "--resolution=4"], "at least 8"),
         ([DATA, "--cbase=16"], "--cbase=16 leaves no channels at 32 px"),
         ([DATA, "--resolution=16", "--augpipe=filter"], "needs at least 32 px"),

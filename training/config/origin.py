@@ -8,7 +8,7 @@ from dnnlib.errors import UserError
 from dnnlib.notices import some_of
 from stylegan import adaptation
 from stylegan._protocol import Generator
-from stylegan._shapes import Size, base_of, image_shape, is_standard_square
+from stylegan._shapes import Size, base_of, image_size, is_standard_square
 from stylegan.adaptation import imitation
 from stylegan.formats._resolver import is_on_this_machine
 from stylegan.formats.assembly import skeleton
@@ -89,7 +89,7 @@ class Origin:
 
         For the usual squares there is none: the networks gain or lose layers instead.
         """
-        if size == image_shape(self.G).size:
+        if size == image_size(self.G):
             return getattr(self.G, "init_res", None)
         return None if is_standard_square(size) else base_of(size, self.G.img_resolution)
 

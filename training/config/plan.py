@@ -11,7 +11,7 @@ from dnnlib.errors import UserError
 from dnnlib.extras import require
 from metrics.metric_main import check_metrics
 from stylegan._families import FAMILIES
-from stylegan._shapes import ImageShape, base_keyword, image_shape, size_text
+from stylegan._shapes import ImageShape, base_keyword, image_size, size_text
 from stylegan.choices import PIPELINES
 from stylegan.devices import check_gpus, parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
@@ -76,7 +76,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         )
 
     dataset, dataset_kwargs, data_summary, data_notes = open_data(
-        settings, dry_run, image_shape(origin.G).size if origin else None
+        settings, dry_run, image_size(origin.G) if origin else None
     )
     notes += data_notes
     with contextlib.closing(dataset):

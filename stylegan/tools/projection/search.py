@@ -68,11 +68,19 @@ def project(
     seed: int = 303,
     progress: Callable[[float], object] = lambda distance: None,
 ) -> Projection:
-    """Search for the HWC uint8 `target`. `G` is not changed. `progress` is told the distance after each step.
+    """Search for the point of W that draws an image. `G` is not changed.
 
-    In the `space` `w`, all layers share one w. In `w+` each has its own, which fits better and edits worse. With
-    `fit_noise`, as in the paper, StyleGAN2's noise takes up the detail that no w can draw. It is then thrown away, so
-    the w draws the target less well. A conditional network starts from the mean of `class_idx`, or of all classes.
+    Args:
+        G: The generator.
+        target: The image to match, as `read_target` gives it.
+        schedule: The number of steps, the learning rate and its ramps.
+        space: In `w`, all layers share one w. In `w+` each has its own, which fits better and edits worse.
+        loss: The network that compares images: `lpips`, or `resnet18`, which is a much smaller download.
+        class_idx: A conditional generator starts from the mean of this class, or else from that of all classes.
+        fit_noise: As in the paper, let StyleGAN2's noise take up the detail that no w can draw. That noise is then
+            thrown away, so the w draws the target less well.
+        seed: Seeds the search.
+        progress: Is told the distance after each step.
     """
     if space not in SPACES or schedule.num_steps < 1:
         raise UserError(f"Projection takes at least one step, in one of the spaces {', '.join(SPACES)}.")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dnnlib.errors import UserError
 from stylegan._protocol import Generator
-from stylegan._shapes import image_shape
+from stylegan._shapes import image_shape, image_size
 from stylegan.choices import PERCEPTUAL_LOSSES
 from stylegan.data.decoding import read_picture
 from stylegan.data.recipe import MODES, Recipe
@@ -21,8 +21,13 @@ _LARGEST, _SMALLEST = 256, 16  # Limits of the shorter side at which pictures ar
 
 
 def read_target(G: Generator, path: str | os.PathLike[str]) -> np.ndarray:
-    """Any picture that a dataset may hold, cropped and resized as it would be there, as HWC uint8 for this network."""
-    return read_picture(path, Recipe(image_shape(G).size, _channels(G))).transpose(1, 2, 0)
+    """Read an image as HWC uint8, cropped and resized to the generator's size as a dataset's would be.
+
+    Args:
+        G: The generator.
+        path: Any image file that a dataset may hold.
+    """
+    return read_picture(path, Recipe(image_size(G), _channels(G))).transpose(1, 2, 0)
 
 
 def _channels(G: Generator) -> int:

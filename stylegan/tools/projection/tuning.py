@@ -25,7 +25,17 @@ def tune(
     rate: float = 3e-4,
     progress: Callable[[float], object] = lambda distance: None,
 ) -> Any:
-    """A copy of `G` that draws the HWC uint8 `target` from `ws` [1, num_ws, w_dim]. Other pictures shift too."""
+    """A copy of `G` that is tuned until one point of W draws an image. Its other images shift too.
+
+    Args:
+        G: The generator.
+        ws: The point, [1, num_ws, w_dim], as `project` finds it.
+        target: The image to match, as `read_target` gives it.
+        steps: How many steps of Adam to take.
+        loss: The network that compares images: `lpips`, or `resnet18`, which is a much smaller download.
+        rate: The learning rate.
+        progress: Is told the distance after each step.
+    """
     distance, G = Distance(G, target, loss), copy.deepcopy(G).eval()
     ws = ws.to(distance.image)
     optimizer = torch.optim.Adam(G.synthesis.requires_grad_(True).parameters(), rate)
