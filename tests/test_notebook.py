@@ -1,11 +1,11 @@
-"""The notebook for fine-tuning, in a real kernel."""
+"""The notebook for fine-tuning, and `stylegan.train` in a cell, in a real kernel."""
 
 import nbformat
 import psutil
 import pytest
 from helpers import ROOT, model_file
 from nbclient import NotebookClient
-from runs import only_run, saved_nimg, statistics
+from runs import SMALL, only_run, saved_nimg, statistics
 
 
 class Disconnected(Exception):
@@ -45,3 +45,15 @@ def test_its_run_goes_on_after_a_disconnect(tmp_path, monkeypatch):
     )
     assert printed.count("sec/kimg") == (40 - reached) // 4
     assert sum("image/png" in output.get("data", {}) for output in cells[-1].outputs) == 2
+
+
+@pytest.mark.slow
+def test_training_from_a_cell_shows_one_bar_and_nothing_else(tmp_path):
+    cell = nbformat.v4.new_code_cell(f"import stylegan\nrun = stylegan.train(**{SMALL!r})")
+    client = NotebookClient(nbformat.v4.new_notebook(cells=[cell]), resources={"metadata": {"path": tmp_path}})
+    notebook = client.execute()
+    (output,) = notebook.cells[0].outputs
+    assert "application/vnd.jupyter.widget-view+json" in output.data
+    widgets = notebook.metadata.widgets["application/vnd.jupyter.widget-state+json"]["state"].values()
+    (bar,) = (widget["state"] for widget in widgets if widget["model_name"] == "FloatProgressModel")
+    assert (bar["value"], bar["max"], bar["bar_style"]) == (pytest.approx(0.06), 0.06, "success")

@@ -1,8 +1,11 @@
 """`stylegan.train`."""
 
+import gc
 import os
 from collections.abc import Iterable
 from typing import Any
+
+import torch
 
 from dnnlib._messages import called_from_python
 from dnnlib.errors import UserError
@@ -57,4 +60,7 @@ def train(
         bar = [ProgressBar(leave=True)] if (is_watched() if progress is None else progress) else []
         load_settings(config, **settings)  # A mistake shows before the data is copied.
         given = load_settings(config, data=None if data is None else as_path(data), **settings)
-        return _start(given, carry_on, Audience([*bar, *listed]))
+        run = _start(given, carry_on, Audience([*bar, *listed]))
+    if torch.cuda.is_initialized():
+        gc.collect()  # A trainer and its parts refer to each other, and would hold on to the GPU's memory.
+    return run

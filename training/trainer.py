@@ -1,8 +1,7 @@
 """The state of a run, and the iteration that advances it."""
 
 import contextlib
-import functools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch import Tensor, nn
 from dnnlib.errors import UserError, first_line
 from dnnlib.names import construct_class_by_name
 from dnnlib.notices import notify, notify_once
-from stylegan._protocol import Generator
 from stylegan._shapes import ImageShape
 from stylegan.data.dataset import Dataset
 from stylegan.devices import is_out_of_memory
@@ -21,14 +19,15 @@ from torch_utils import distributed
 from torch_utils.kernels import registry
 from torch_utils.misc import params_and_buffers
 from torch_utils.ops import conv2d_gradfix
-from training._parts import Accessors, Part, Parts, RandomState, tensors_in
+from training._own_state import add_own_parts
+from training._parts import Accessors, Part, Parts, RandomState
 from training.ada import AdaController
 from training.averages import Average
 from training.config._config import Config
 from training.config._own_code import imported
 from training.config.options import TrainingOptions
 from training.config.translation import _as_config, _options_of
-from training.hardware.graphs import PhaseGraphs
+from training.hardware._replay import choose_graphs, prepare_graphs
 from training.losses import _adapter
 from training.losses._objective import Objective, Outcome
 from training.losses._terms import build_terms
@@ -81,9 +80,9 @@ class Trainer:
         self._set_up_networks(will_be_restored)
         self._set_up_augmentation()
         self._set_up_objective()
-        self._add_own_parts()
-        self.graphs = self._choose_graphs()
-        self._replay_key: Hashable = None
+        add_own_parts(self)
+        self.add_part("random", self._random)
+        self.graphs = choose_graphs(self)
 
     def add_player(self, name: str, network: Network, *, reg_interval: int | None = None, **optimizer: Any) -> Network:
         """Have another network learn, after G and D in each step. It is saved, and kept the same on all ranks.
@@ -113,7 +112,7 @@ class Trainer:
         if len(real_img) != self.config.batch_per_rank:
             raise ValueError(f"a step takes {self.config.batch_per_rank} images, not {len(real_img)}")
         if self.graphs:
-            self._prepare_graphs(self.graphs, real_img, real_c)
+            prepare_graphs(self, self.graphs, real_img, real_c)
         for phase in self.phases:
             if self.iteration % phase.interval == 0:
                 self._run(phase, real_img, real_c)
@@ -211,7 +210,7 @@ class Trainer:
         self.G, self.D = (network.train().to(self.device) for network in build_networks(config, self.dataset))
         G_parameters = learning_parameters(self.G, config.generator.freezem, config.generator.freezeg)
         average = Average(self.G, config.generator.ema_kimg, config.generator.ema_rampup)
-        self.G_ema: Generator = average.network
+        self.G_ema = average.network
         if config.start.resume is not None and config.rank == 0 and not will_be_restored:
             transfer_weights(read_snapshot(config.start.resume), self.G, self.D, self.G_ema)
         distributed.from_all(None, "all ranks to have their data and networks", patiently=True)
@@ -242,13 +241,15 @@ class Trainer:
             return
         self.augment_pipe = pipe = construct_class_by_name(**keywords).requires_grad_(False).to(self.device)
         pipe.p.fill_(settings.p or 0)
-        # A fixed strength is a setting, and only an adaptive one is taken from the checkpoint.
-        strength = Accessors(pipe.state_dict, lambda state: self.ada and pipe.p.copy_(state["p"]))
-        self.parts.add("augment_pipe", strength, is_shared=True, is_optional=True)
+        self.parts.add("augment_pipe", Accessors(pipe.state_dict, self._load_strength), is_shared=True, is_optional=True)
         if settings.target is not None:
             step = self.config.schedule.batch * settings.ada_interval / (1000 * settings.ada_kimg)
             self.ada = AdaController(settings.target, step).to(self.device)
             self.parts.add("ada", self.ada, is_optional=True)
+
+    def _load_strength(self, state: Mapping[str, Tensor]) -> None:
+        if self.ada:  # A fixed strength is a setting, which the checkpoint does not override.
+            self.augment_pipe.p.copy_(state["p"])
 
     def _set_up_objective(self) -> None:
         keywords = dict(self.config.constructors.loss_kwargs)
@@ -268,79 +269,6 @@ class Trainer:
             owner.to(self.device)
         if hasattr(owner, "state_dict"):
             self.parts.add(name, owner, is_optional=name == "loss")  # Older checkpoints have none for the loss.
-
-    def _add_own_parts(self) -> None:
-        for name in ("iteration", "nimg"):
-            counter = Accessors(functools.partial(getattr, self, name), functools.partial(setattr, self, name))
-            self.parts.add(name, counter, is_shared=True)
-        self.parts.add("rounds", Accessors(self._rounds, self._follow_rounds), is_shared=True)
-        self.parts.add("buffers", Accessors(self._running_buffers, self._load_buffers))
-        self.parts.add("pl_mean", Accessors(lambda: getattr(self.loss, "pl_mean", None), self._load_path_length))
-        self.parts.add("micro_batch", Accessors(lambda: self.micro_batch, self._load_micro_batch))
-        self.parts.add("random", self._random)
-
-    def _rounds(self) -> int:
-        return self.config.batch_per_rank // self.config.schedule.batch_gpu
-
-    def _follow_rounds(self, before: int) -> None:
-        """Rounds are summed, so their number scales the gradient."""
-        for name in self.players:
-            self.parts[f"{name}_opt"].rescale(self._rounds() / before)
-
-    def _running_buffers(self) -> dict[str, Tensor]:
-        """Which buffers a user's network updates is not known, so this leaves out only our large constant ones."""
-        buffers = (item for player in self.players.values() for item in player.network.named_buffers(player.name))
-        return {name: buffer for name, buffer in buffers if not name.endswith(("noise_const", "_filter"))}
-
-    def _load_buffers(self, state: Mapping[str, Tensor]) -> None:
-        for name, buffer in self._running_buffers().items():
-            buffer.copy_(state[name])
-
-    def _load_path_length(self, mean: Tensor | None) -> None:
-        if mean is not None:
-            self.loss.pl_mean = mean.to(self.device, copy=True)
-
-    def _load_micro_batch(self, size: int) -> None:
-        if self.config.schedule.fit_batch_gpu:  # It was fitted when the run began. Another would draw other numbers.
-            self.micro_batch = min(size, self.config.batch_per_rank)
-
-    def _choose_graphs(self) -> PhaseGraphs | None:
-        wanted = self.config.hardware.cuda_graphs
-        if not (self.device.type == "cuda" and not torch.version.hip if wanted is None else wanted):
-            return None
-        if self._objective.supports_cuda_graphs:
-            return PhaseGraphs()
-        reason = "CUDA graphs cannot know when a loss of your own changes its course"
-        remedy = "If it never does, set supports_cuda_graphs = True on the loss and on each term."
-        if wanted:
-            raise UserError(f"{reason}. Leave them off. {remedy}")
-        notify_once(f"Note: {reason}, so training goes on without them. {remedy}")
-        return None
-
-    def _prepare_graphs(self, graphs: PhaseGraphs, real_img: Tensor, real_c: Tensor) -> None:
-        key = self._objective.prepare_replay(self.nimg) if graphs.is_wanted else None
-        if key != self._replay_key:
-            graphs.clear()
-        self._replay_key = key
-        if graphs.needs_recording():
-            with self.undisturbed():
-                inputs = real_img, real_c, *self.draw_inputs(len(real_img))
-            owners = [*(player.network for player in self.players.values()), self.augment_pipe, *self._objective.owners]
-            watched = [owner for owner in owners if hasattr(owner, "__dict__")]
-            graphs.record(self.phases, inputs, self._run_rounds, watched, self._rehearsal)
-
-    @contextlib.contextmanager
-    def _rehearsal(self) -> Iterator[list[Tensor]]:
-        """Gives the tensors that a phase may update. After the block, they and the random state are as they were."""
-        state = self.own_state()
-        random, running = state.pop("random"), [tensor.detach() for tensor in tensors_in(state)]
-        before = [tensor.clone() for tensor in running]
-        try:
-            yield [tensor for tensor in running if tensor.device.type == self.device.type]
-        finally:
-            for tensor, saved in zip(running, before, strict=True):
-                tensor.copy_(saved)
-            self._random.load_state_dict(random)
 
     def _run(self, phase: Phase, real_img: Tensor, real_c: Tensor) -> None:
         inputs = real_img, real_c, *self.draw_inputs(len(real_img))

@@ -106,9 +106,9 @@ def test_a_crop_that_discards_much_is_announced(tmp_path):
     assert "--transform=pad keeps them whole" in succeed("info", mixed)
 
     succeed("dataset", f"--source={wide}", f"--dest={tmp_path / 'wide.zip'}", "--resolution=40x24")
-    output = succeed("train", "-n", f"--data={tmp_path / 'wide.zip'}", "--batch=8")
+    output = succeed("train", "-n", f"--data={tmp_path / 'wide.zip'}")
     assert '"resolution": "40x24"' in output
-    assert f'"r1_gamma": {0.0002 * (40 * 24) / 8}' in output
+    assert f'"r1_gamma": {0.0002 * (40 * 24) / 32}' in output
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -23,7 +23,7 @@ def _offline(tmp_path, monkeypatch):
 
 
 def wandb_records(path):
-    """What `wandb sync` would upload. The file is a LevelDB log: blocks of 32 KiB, holding records or pieces of them."""
+    """What `wandb sync` would upload. The file is a LevelDB log: blocks of 32 KiB with records or their pieces."""
     from wandb.proto.wandb_internal_pb2 import Record
 
     data, at, pending = path.read_bytes(), 7, b""

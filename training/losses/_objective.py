@@ -37,6 +37,7 @@ class Objective:
     def __init__(self, loss: Any, terms: list[Term], G: Generator) -> None:
         self.loss, self.terms, self._G = loss, terms, G
         self.players_of_terms: set[str] = set()  # The loss knows nothing of these, and is not asked in their phases.
+        self._course: list[Hashable] = []
 
     @property
     def owners(self) -> list[Any]:
@@ -52,8 +53,11 @@ class Objective:
         promises = ({**vars(type(owner)), **getattr(owner, "__dict__", {})} for owner in self.owners)
         return all(promise.get("supports_cuda_graphs") for promise in promises)
 
-    def prepare_replay(self, cur_nimg: int) -> Hashable:
-        return tuple(owner.prepare_replay(cur_nimg) for owner in self.owners if hasattr(owner, "prepare_replay"))
+    def prepare_replay(self, cur_nimg: int) -> bool:
+        """Returns whether the next step takes another course than the last."""
+        course = [owner.prepare_replay(cur_nimg) for owner in self.owners if hasattr(owner, "prepare_replay")]
+        before, self._course = self._course, course
+        return course != before
 
     def may_differentiate_twice(self, phase: LossPhase) -> bool:
         return not self.is_stock or self.loss.differentiates_twice(phase.name)
