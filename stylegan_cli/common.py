@@ -17,6 +17,7 @@ from dnnlib.notices import table
 from stylegan._protocol import Generator
 from stylegan._shapes import as_size
 from stylegan.choices import DIRECTION_METHODS
+from stylegan_cli._process import running_as_command
 
 HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
@@ -37,7 +38,7 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with routed(prints=True):
+            with running_as_command(), routed(prints=True):
                 return super().invoke(ctx)
         except UserError as error:
             # PyTorch passes on a loader process's error with that process's traceback as its text.
