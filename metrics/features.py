@@ -19,6 +19,7 @@ from dnnlib.notices import notify_once
 from metrics import sharding
 from metrics.feature_stats import FeatureStats
 from metrics.options import MetricOptions
+from stylegan import _limits
 from stylegan.data.cache import digest
 from stylegan.images import quantise
 from stylegan.perception import detectors
@@ -88,7 +89,11 @@ def compute_feature_stats_for_generator(
         return detector(as_rgb(generated_pixels(opts, len(items), at_once)), **detector_kwargs).cpu().numpy()
 
     for rows in sharding.batches(opts, features, stats.max_items, batch_size, "Generated pictures", (rel_lo, rel_hi)):
+        is_first = not stats.num_items
         stats.append(rows)
+        if is_first and stats.capture_all:  # They are gathered in parts, and then joined in a copy.
+            need = 2 * stats.max_items * stats.all_features[0][0].nbytes
+            _limits.check_memory(need, f"The features of {stats.max_items:,} pictures", "Lower --metric-samples.")
     opts.facts |= {"detector": getattr(detector, "identity", detector_url), "num_gen": stats.num_items}
     return stats
 

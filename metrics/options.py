@@ -14,6 +14,7 @@ from dnnlib import EasyDict
 from dnnlib.errors import UserError
 from dnnlib.names import construct_class_by_name
 from metrics.progress import ProgressMonitor
+from stylegan import _limits
 from stylegan.devices import pick_device
 from torch_utils import distributed
 
@@ -45,6 +46,8 @@ class MetricOptions:
     ) -> None:
         if num_gpus not in (1, distributed.world_size()) or not 0 <= rank < num_gpus:
             raise ValueError(f"rank {rank} of num_gpus={num_gpus} needs a process group of that size")
+        _limits.check(num_samples or 0, _limits.METRIC_SAMPLES, f"--metric-samples={num_samples}", "Lower it.")
+        _limits.check(seed, _limits.METRIC_SEED, f"The seed {seed}", "Choose a lower one.")
         self.G, self.G_kwargs, self.dataset_kwargs = G, EasyDict(G_kwargs), EasyDict(dataset_kwargs)
         self.num_gpus, self.rank, self.cache = num_gpus, rank, cache
         self.device = torch.device(device) if device else distributed.own_device(pick_device())

@@ -1,4 +1,4 @@
-"""How many images a generator can make at once on a GPU."""
+"""How much memory a generator needs for an image, and how many it can make at once on a GPU."""
 
 import math
 from typing import Any
@@ -27,6 +27,11 @@ def images_at_once(G: Generator, device: torch.device) -> int | None:
     per_image = max(nbytes for _, nbytes in maps) * (_MAPS_AT_ONCE if is_native else _PORTABLE_MAPS_AT_ONCE)
     most = min(int(_SHARE * (free_memory(device) + _cached(device))) // per_image, _MOST_ELEMENTS // max(maps)[0])
     return min(1 << max(most, 1).bit_length() - 1, _MOST_IMAGES)
+
+
+def feature_map_bytes(G: Generator | torch.nn.Module) -> list[int]:
+    """For one image, in each layer or block that is ours."""
+    return [size[1] for module in G.modules() if (size := _feature_map(module))]
 
 
 def _feature_map(module: Any) -> tuple[int, int] | None:

@@ -18,7 +18,7 @@ from torch_utils.kernels.cache import prepare_pytorch_cache
 _MOST_ELEMENTS = 2**31 - 1  # In one tensor. Beyond that, cuDNN has only slow algorithms, or none.
 _OUTSIDE_PYTORCH = 256 << 20  # Bytes for what PyTorch's allocator does not count: libraries' code and CUDA graphs.
 _OUT_OF_MEMORY = (
-    *("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED"),
+    *("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED", "std::bad_alloc"),
     # cuDNN's words when it could get the workspace for none of its algorithms.
     *("unable to find an engine", "Unable to find a valid cuDNN algorithm"),
 )

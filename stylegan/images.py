@@ -12,6 +12,9 @@ from torch import Tensor
 
 from dnnlib.errors import UserError
 from dnnlib.files import atomic_write
+from stylegan import _limits
+
+_CELLS_BETWEEN_CHECKS = 64
 
 
 def quantise(images: Tensor) -> Tensor:
@@ -31,21 +34,31 @@ def tile(pixels: Iterable[np.ndarray], columns: int | None = None) -> np.ndarray
         pixels: HWC images of one shape: an NHWC array, a list, or an iterator such as the one from `generate`.
         columns: The number of images in a row. By default there are about as many rows as columns.
     """
-    if not isinstance(pixels, np.ndarray):
-        images = list(map(np.asarray, pixels))
-        if len(shapes := {image.shape for image in images}) > 1:
-            raise UserError(f"The images of a grid must have one shape, not {min(shapes)} and {max(shapes)}.")
-        pixels = np.array(images)
-    if pixels.ndim != 4 or not len(pixels):
-        raise UserError(f"A grid needs one or more HWC images, and these have the shape {list(pixels.shape)}.")
-    count, height, width, channels = pixels.shape
+    images = []
+    for count, image in enumerate(map(np.asarray, pixels), 1):  # They may be endless.
+        images.append(image)
+        if count % _CELLS_BETWEEN_CHECKS == 0:
+            _limits.check_grid(count, image.shape, "Give fewer images.")
+    if len(shapes := {image.shape for image in images}) > 1:
+        raise UserError(f"The images of a grid must have one shape, not {min(shapes)} and {max(shapes)}.")
+    if len(shape := max(shapes, default=())) != 3:
+        raise UserError(f"A grid needs one or more HWC images, and these have the shape {[len(images), *shape]}.")
+    (height, width, channels), (columns, rows) = shape, _columns_and_rows(len(images), columns)
+    _limits.check_grid(columns * rows, shape, "Give fewer images or columns.")
+    sheet = np.zeros((rows, height, columns, width, channels), np.result_type(*{image.dtype for image in images}))
+    for index, image in enumerate(images):
+        sheet[index // columns, :, index % columns] = image
+    return sheet.reshape(rows * height, columns * width, channels)
+
+
+def _columns_and_rows(count: int, columns: int | None) -> tuple[int, int]:
     columns = columns or math.ceil(math.sqrt(count))
-    cells = np.pad(pixels, [(0, -count % columns), (0, 0), (0, 0), (0, 0)])
-    return cells.reshape(-1, columns, height, width, channels).swapaxes(1, 2).reshape(-1, columns * width, channels)
+    return columns, -(-count // columns)
 
 
 def enlarge(pixels: np.ndarray, factor: int) -> np.ndarray:
     """Each pixel of an HWC image as a square of this side."""
+    _limits.check_memory(pixels.nbytes * factor**2, f"An image enlarged {factor:,} times", "Enlarge it less.")
     return pixels.repeat(factor, 0).repeat(factor, 1)
 
 

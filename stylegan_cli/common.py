@@ -1,6 +1,7 @@
 """What the commands share: how they fail and report, and the types of their flags."""
 
 import contextlib
+import errno
 import itertools
 import math
 import os
@@ -12,8 +13,9 @@ from typing import Any
 import click
 
 from dnnlib._messages import routed
-from dnnlib.errors import UserError
+from dnnlib.errors import UserError, first_line
 from dnnlib.notices import table
+from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan._shapes import as_size
 from stylegan.choices import DIRECTION_METHODS
@@ -21,11 +23,11 @@ from stylegan_cli._process import running_as_command
 
 HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
-MAX_SEED = 2**32 - 1
+MAX_SEED = _limits.SEED
 
 
 class Command(click.Command):
-    """Reports a user's mistake, or the file system's refusal, as one message and no traceback."""
+    """Reports a user's mistake, or a refusal of the file system or of an allocator, as one message and no traceback."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -47,12 +49,30 @@ class Command(click.Command):
                 click.echo(message, err=True)
                 ctx.exit(error.exit_code)
             raise click.ClickException(message.strip()) from error
-        except OSError as error:
-            if error.filename is None:
+        except (MemoryError, RuntimeError, OSError) as error:
+            if message := memory_advice(error):
+                raise click.ClickException(message) from error
+            if not isinstance(error, OSError) or error.filename is None:
                 raise
             raise click.ClickException(
                 f"Cannot use {error.filename}: {error.strerror}. Check the path, its permissions and the free space."
             ) from error
+
+
+def memory_advice(error: Exception) -> str | None:
+    """What to tell the user, if the error means that an allocation was refused."""
+    if isinstance(error, RuntimeError):
+        from stylegan.devices import is_out_of_memory
+
+        is_refusal = is_out_of_memory(error)
+    else:
+        is_refusal = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
+    if not is_refusal:
+        return None
+    return (
+        "Out of memory. Close other programs that use the device, or ask for less at once: a smaller batch, grid, "
+        f"resolution or network. The allocator said: {first_line(error)[:300]}"
+    )
 
 
 @contextlib.contextmanager
@@ -108,28 +128,66 @@ def parse_path(s: str | Path) -> Path:
 def parse_size(s: str | tuple[int, int]) -> tuple[int, int]:
     """`'4x2'` or `'4,2'` as `(4, 2)`, and `'4'` as `(4, 4)`."""
     try:
-        return as_size(s)
+        size = as_size(s)
     except UserError:
         raise ValueError(f"{s!r} is not a size. Try 256 or 256x256.") from None
+    _check_number(max(size), s)
+    return size
 
 
 def parse_range(s: str | list[int]) -> list[int]:
     """`'0,1,4-6'` as `[0, 1, 4, 5, 6]`."""
     if isinstance(s, list):
         return s
-    numbers: list[int] = []
+    ranges = parse_ranges(s)
+    if (count := count_of(ranges)) > _limits.LISTED:
+        raise ValueError(f"{_limits.over(f'A list of {count:,} numbers', _limits.LISTED)}. Give a shorter range.")
+    return list(itertools.chain.from_iterable(ranges))
+
+
+def parse_ranges(s: str | list[int]) -> list[range]:
+    """`'0,4-6'` as `[range(0, 1), range(4, 7)]`, which takes no memory for each number."""
+    if isinstance(s, list):
+        return [range(number, number + 1) for number in s]
+    ranges = []
     for part in s.split(","):
         match = re.fullmatch(r"\s*([0-9]+)(?:-([0-9]+))?\s*", part)
         if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_SEED:
             raise ValueError(f"{part!r} is neither a number from 0 to {MAX_SEED} nor a rising range. Try 0,1,4-6.")
-        numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
-    return numbers
+        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return ranges
+
+
+def count_of(ranges: Iterable[range]) -> int:
+    return sum(map(len, ranges))
 
 
 def parse_number(s: str | float) -> float:
     if not math.isfinite(number := float(s)):
         raise ValueError(f"{s} is not a finite number.")
+    _check_number(number, s)
     return number
+
+
+def _check_number(number: float, written: object, limit: float = _limits.NUMBER) -> None:
+    if abs(number) > limit:
+        raise ValueError(f"{_limits.over(str(written), limit)}. Give a smaller number.")
+
+
+class Count(click.IntRange):
+    """A whole number with a limit that is too far from real use to show in the help."""
+
+    def __init__(self, least: int = 1, limit: float = _limits.NUMBER) -> None:
+        super().__init__(min=least)
+        self.limit = limit
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        number = super().convert(value, param, ctx)
+        try:
+            _check_number(number, value, self.limit)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        return number
 
 
 class Between(click.FloatRange):
@@ -145,6 +203,7 @@ def parse_edit(s: str) -> tuple[str, int, float, list[int] | None]:
     """`'pca3:-2:0-4'` as the fields of `stylegan.Edit`."""
     if not (match := re.fullmatch(rf"({'|'.join(DIRECTION_METHODS)})([0-9]+):([^:]+)(?::(.+))?", s.strip())):
         raise ValueError(f"{s!r} is not an edit. Try pca0:2, or sefa3:-1.5:0-4 for some styles only.")
+    _check_number(int(match[2]), match[2])
     return match[1], int(match[2]), parse_number(match[3]), parse_range(match[4]) if match[4] else None
 
 

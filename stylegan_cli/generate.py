@@ -1,5 +1,6 @@
 """`stylegan generate`."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,13 @@ from stylegan_cli import flags
 from stylegan_cli.common import (
     HELP,
     Command,
+    Count,
+    count_of,
     known_class,
     make_outdir,
     parse_edit,
     parse_number,
-    parse_range,
+    parse_ranges,
     parse_vec2,
     progress_bar,
     warn,
@@ -22,7 +25,7 @@ from stylegan_cli.common import (
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
 @flags.network
-@click.option("--seeds", type=parse_range, metavar="LIST", help="One picture for each, such as 0,1,4-6.")
+@click.option("--seeds", type=parse_ranges, metavar="LIST", help="One picture for each, such as 0,1,4-6.")
 @flags.outdir
 @click.option("--grid", is_flag=True, help="Also put all pictures side by side in grid.png.")
 @flags.truncation
@@ -41,12 +44,12 @@ from stylegan_cli.common import (
     multiple=True,
     help="Move along a direction in W: pca0:2, or sefa3:-1.5:0-4 for some styles only.",
 )
-@click.option("--batch", type=click.IntRange(min=1), help="Pictures made at once. Follows the resolution.")
+@click.option("--batch", type=Count(), help="Pictures made at once. Follows the resolution.")
 @flags.computing
 @flags.model_flags
 def generate(
     network: str,
-    seeds: list[int] | None,
+    seeds: list[range] | None,
     outdir: Path,
     grid: bool,
     truncation_psi: float,
@@ -65,9 +68,9 @@ def generate(
     if seeds is None and projected_w is None:
         raise click.UsageError("Give --seeds, such as --seeds=0-15, or --projected-w.")
 
-    import numpy as np
-
     import stylegan
+    from stylegan._limits import check_grid
+    from stylegan._shapes import image_shape
     from stylegan.formats.projected import read_projected_w
     from stylegan.tools.sampling import can_move
 
@@ -81,22 +84,25 @@ def generate(
         if seeds is not None or truncation_psi != 1 or class_idx is not None:
             warn("--seeds, --trunc and --class are ignored with --projected-w.")
         ws = read_projected_w(projected_w)
-        names = [f"proj{index:02d}.png" for index in range(len(ws))]
+        count, names = len(ws), (f"proj{index:02d}.png" for index in range(len(ws)))
         pictures = stylegan.synthesize(G, ws, **rendering)
     else:
-        names = [f"seed{seed:04d}.png" for seed in seeds or ()]
+        ranges = seeds or []
+        count, names = count_of(ranges), (f"seed{seed:04d}.png" for seed in itertools.chain(*ranges))
         pictures = stylegan.generate(
-            G, seeds or (), truncation_psi=truncation_psi, class_idx=known_class(G, class_idx), **rendering
+            G, itertools.chain(*ranges), truncation_psi=truncation_psi, class_idx=known_class(G, class_idx), **rendering
         )
+    if grid:
+        check_grid(count, image_shape(G), "Draw fewer, or leave out --grid.")
 
     make_outdir(outdir)
     cells = []
     with stylegan.use_precision(precision):
-        for name, pixels in zip(progress_bar(names, len(names)), pictures, strict=True):
+        for name, pixels in zip(progress_bar(names, count), pictures, strict=True):
             stylegan.save_image(pixels, outdir / name)
             if grid:
                 cells.append(pixels)
-    click.echo(f"Wrote {len(names)} pictures to {outdir}" if len(names) > 1 else f"Wrote {outdir / names[0]}")
+    click.echo(f"Wrote {count} pictures to {outdir}" if count > 1 else f"Wrote {outdir / name}")
     if grid:
-        stylegan.save_image(stylegan.tile(np.stack(cells)), outdir / "grid.png")
+        stylegan.save_image(stylegan.tile(cells), outdir / "grid.png")
         click.echo(f"The grid is {outdir / 'grid.png'}")

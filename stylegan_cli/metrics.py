@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from stylegan import _limits
 from stylegan.choices import parse_names
 from stylegan_cli import flags
-from stylegan_cli.common import HELP, Command
+from stylegan_cli.common import HELP, Command, Count
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
@@ -15,9 +16,14 @@ from stylegan_cli.common import HELP, Command
 @click.option("--metrics", "names", metavar="NAMES", default="fid50k_full", help="Comma-separated.")
 @click.option("--data", metavar="PATH", help="The real pictures, if not where the snapshot says.")
 @click.option("--mirror", type=bool, metavar="BOOL", help="Add their mirror images, for the metrics that allow it.")
-@click.option("--metric-samples", "num_samples", type=int, help="Pictures to generate, if not the metric's own count.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="Of those pictures.")
-@click.option("--gpus", type=click.IntRange(min=1), default=1, help="Processes to share the work.")
+@click.option(
+    "--metric-samples",
+    "num_samples",
+    type=Count(limit=_limits.METRIC_SAMPLES),
+    help="Pictures to generate, if not the metric's own count.",
+)
+@click.option("--seed", type=Count(0, _limits.METRIC_SEED), default=0, help="Of those pictures.")
+@click.option("--gpus", type=Count(limit=_limits.PROCESSES), default=1, help="Processes to share the work.")
 @flags.computing
 @click.option("--verbose", type=bool, metavar="BOOL", default=True, help="Show progress.")
 @flags.detector_flag
@@ -36,4 +42,5 @@ def metrics(network: str, names: str, gpus: int, **options: Any) -> None:
     from metrics.scoring import score
     from training.cluster.processes import run_on_devices
 
+    _limits.check_processes(gpus)
     run_on_devices(functools.partial(score, network, parse_names(names), **options), options["device"], gpus)

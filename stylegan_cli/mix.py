@@ -31,9 +31,12 @@ def mix(
     python style_mixing.py --network=network-snapshot-000100.pkl --rows=1-4 --cols=5-9 --styles=0-3 --outdir=out
     """
     import stylegan
+    from stylegan._limits import check_grid
+    from stylegan._shapes import image_shape
     from stylegan.tools.mixing import pairs_of
 
     G, pictures = stylegan.load(network, device), {}
+    check_grid((len(rows) + 1) * (len(cols) + 1), image_shape(G), "Give fewer --rows or --cols.")
     with stylegan.use_precision(options.pop("precision")):
         mixtures = stylegan.mix_styles(G, rows, cols, class_idx=known_class(G, class_idx), **options)
         make_outdir(outdir)

@@ -11,7 +11,16 @@ from dnnlib.errors import UserError
 from stylegan._protocol import Generator
 from stylegan.choices import PERCEPTUAL_LOSSES, SPACES
 from stylegan_cli import flags
-from stylegan_cli.common import HELP, Command, known_class, make_outdir, parse_path, progress_bar, refuse_overwriting
+from stylegan_cli.common import (
+    HELP,
+    Command,
+    Count,
+    known_class,
+    make_outdir,
+    parse_path,
+    progress_bar,
+    refuse_overwriting,
+)
 
 _RESULTS = ("target.png", "proj.png", "tuned.png", "tuned.pkl")
 
@@ -20,13 +29,13 @@ _RESULTS = ("target.png", "proj.png", "tuned.png", "tuned.pkl")
 @flags.network
 @click.option("--target", type=parse_path, metavar="FILE", required=True, help="The picture to match.")
 @flags.outdir
-@click.option("--num-steps", type=click.IntRange(min=1), default=1000, help="Of the search.")
+@click.option("--num-steps", type=Count(), default=1000, help="Of the search.")
 @click.option("--space", type=click.Choice(SPACES), default="w", help="w+ gives each layer a w of its own.")
 @click.option("--loss", type=click.Choice(PERCEPTUAL_LOSSES), default="lpips", help="resnet18 is smaller and faster.")
 @click.option(
     "--fit-noise", type=bool, metavar="BOOL", default=False, help="Fit StyleGAN2's noise too, as NVIDIA does."
 )
-@click.option("--tune-steps", type=click.IntRange(min=0), default=0, help="Then tune the network too. Try 350.")
+@click.option("--tune-steps", type=Count(least=0), default=0, help="Then tune the network too. Try 350.")
 @click.option("--seed", type=flags.SEED, default=303, help="Of the search.")
 @click.option("--save-video", type=bool, metavar="BOOL", default=True, help="Show the search in proj.mp4.")
 @flags.class_choice

@@ -9,11 +9,11 @@ import click
 
 from dnnlib.errors import UserError
 from stylegan_cli import flags
-from stylegan_cli.common import HELP, Between, Command, parse_number, parse_path, parse_size, progress_bar
+from stylegan_cli.common import HELP, Between, Command, Count, parse_number, parse_path, parse_size, progress_bar
 
 _source = flags.together(
     click.option("--source", metavar="PATH", required=True, help="A dataset, or a model file."),
-    click.option("--num", type=click.IntRange(min=1), help="Pictures to use. A dataset's default is all."),
+    click.option("--num", type=Count(), help="Pictures to use. A dataset's default is all."),
     click.option("--seed", type=flags.SEED, default=0, help="Chooses them."),
     click.option("--resolution", type=parse_size, metavar="WxH", help="Crop and resize a dataset to this size."),
     flags.computing,
@@ -60,7 +60,7 @@ def stats(**source: Any) -> None:
 @click.option("--mean", type=parse_number, metavar="FLOAT", required=True, help="Of the real pictures.")
 @click.option("--std", type=parse_number, metavar="FLOAT", required=True, help="Of the real pictures.")
 @click.option("--beta", type=Between(0, 100), default=8, help="Of the Kaiser window.")
-@click.option("--interp", type=click.IntRange(min=1), default=4, help="Frequencies per cycle per image.")
+@click.option("--interp", type=Count(), default=4, help="Frequencies per cycle per image.")
 def calc(dest: Path, mean: float, std: float, beta: float, interp: int, **source: Any) -> None:
     """Save the average spectrum of a dataset or a network."""
     import stylegan

@@ -1,12 +1,25 @@
 """`stylegan video`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
+from stylegan._protocol import Generator
+from stylegan._shapes import Size, image_size
 from stylegan_cli import flags
-from stylegan_cli.common import HELP, Between, Command, known_class, parse_path, parse_range, parse_size, progress_bar
+from stylegan_cli.common import (
+    HELP,
+    Between,
+    Command,
+    Count,
+    known_class,
+    parse_path,
+    parse_range,
+    parse_size,
+    progress_bar,
+)
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
@@ -14,9 +27,9 @@ from stylegan_cli.common import HELP, Between, Command, known_class, parse_path,
 @click.option("--seeds", type=parse_range, metavar="LIST", required=True, help="The pictures to pass through.")
 @click.option("--output", type=parse_path, metavar="FILE", required=True, help="An .mp4 or a .gif.")
 @click.option("--grid", type=parse_size, metavar="WxH", help="Cells, which share out the seeds.  [default: 1x1]")
-@click.option("--num-keyframes", type=click.IntRange(min=1), help="Seeds per cell, repeated or cut to fit.")
+@click.option("--num-keyframes", type=Count(), help="Seeds per cell, repeated or cut to fit.")
 @click.option("--shuffle-seed", type=flags.SEED, help="Shuffle the seeds with this.")
-@click.option("--w-frames", type=click.IntRange(min=1), default=120, help="Frames from one seed to the next.")
+@click.option("--w-frames", type=Count(), default=120, help="Frames from one seed to the next.")
 @click.option("--time-lapse", is_flag=True, help="Show the seeds in each snapshot of the run that --network names.")
 @click.option("--fps", type=Between(0.1, 240), help="Frames per second.  [default: 60, or 4 for a time-lapse]")
 @click.option("--scale", type=click.IntRange(1, 32), default=1, help="Enlarge each pixel this many times.")
@@ -32,16 +45,28 @@ def video(network: str, output: Path, time_lapse: bool, fps: float | None, scale
     python gen_video.py --network=training-runs/00000-faces --seeds=0-15 --time-lapse --output=training.gif
     """
     import stylegan
-    from stylegan.formats.video_file import check_video_path
+    from stylegan.formats.video_file import _check_frame_size, check_video_path
     from stylegan.images import enlarge
 
     check_video_path(output)
     with stylegan.use_precision(options.pop("precision")):
-        count, frames = (_time_lapse if time_lapse else _walk)(network, **options)
+        count, (width, height), frames = (_time_lapse if time_lapse else _walk)(network, **options)
+        _check_frame_size(output, scale * width, scale * height)
         output.parent.mkdir(parents=True, exist_ok=True)
         enlarged = (enlarge(frame, scale) for frame in progress_bar(frames, count, "frame"))
         stylegan.write_video(output, enlarged, fps or (4 if time_lapse else 60))
     click.echo(f"Wrote {count} frames to {output}")
+
+
+class _Film(NamedTuple):
+    length: int
+    size: Size
+    frames: Iterator[Any]
+
+
+def _frame_size(G: Generator, grid: Size) -> Size:
+    width, height = image_size(G)
+    return grid[0] * width, grid[1] * height
 
 
 def _walk(
@@ -53,14 +78,14 @@ def _walk(
     device: str,
     class_idx: str | None,
     **options: Any,
-) -> tuple[int, Any]:
+) -> _Film:
     import stylegan
     from stylegan.tools.animation import keyframe_seeds
 
     grid = grid or (1, 1)
     keyframes, G = keyframe_seeds(seeds, grid, num_keyframes, shuffle_seed), stylegan.load(network, device)
     frames = stylegan.interpolate(G, keyframes, columns=grid[0], class_idx=known_class(G, class_idx), **options)
-    return keyframes.shape[1] * options["w_frames"], frames
+    return _Film(keyframes.shape[1] * options["w_frames"], _frame_size(G, grid), frames)
 
 
 def _time_lapse(
@@ -71,8 +96,9 @@ def _time_lapse(
     shuffle_seed: int | None,
     w_frames: int,
     **options: Any,
-) -> tuple[int, Any]:
+) -> _Film:
     import stylegan
+    from stylegan.images import _columns_and_rows
     from stylegan.runs import snapshots_of_newest_run
 
     if num_keyframes or shuffle_seed is not None or (grid and grid[0] * grid[1] != len(seeds)):
@@ -80,4 +106,6 @@ def _time_lapse(
             "A time-lapse has a cell for each seed, and no keyframes. Leave out --grid and those flags."
         )
     snapshots = snapshots_of_newest_run(parse_path(network))
-    return len(snapshots), stylegan.time_lapse(snapshots, seeds, columns=grid and grid[0], **options)
+    grid = _columns_and_rows(len(seeds), grid[0] if grid else None)
+    size = _frame_size(stylegan.load(snapshots[0], "cpu"), grid)
+    return _Film(len(snapshots), size, stylegan.time_lapse(snapshots, seeds, columns=grid[0], **options))

@@ -13,9 +13,11 @@ from PIL import GifImagePlugin, Image
 from dnnlib.errors import UserError
 from dnnlib.extras import require
 from dnnlib.files import staged
+from stylegan import _limits
 from stylegan.images import as_rgb
 
 _CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
+_BYTES_PER_PIXEL = 10  # A frame, its copy as RGB, and the encoder's own.
 
 
 def check_video_path(path: str | os.PathLike[str]) -> None:
@@ -25,6 +27,17 @@ def check_video_path(path: str | os.PathLike[str]) -> None:
         require(f"Writing {suffix} files", "av")
     elif suffix != ".gif":
         raise UserError(f"The suffix of {path} names no video format. Use one of {', '.join(_CONTAINERS)}, .gif.")
+
+
+def _check_frame_size(path: str | os.PathLike[str], width: int, height: int) -> None:
+    is_gif, frame = Path(path).suffix.lower() == ".gif", f"A frame of {width}x{height} pixels"
+    most, kind = (_limits.GIF_SIDE, "a GIF") if is_gif else (_limits.H264_SIDE, "H.264")
+    way_out = "Choose a smaller --grid or --scale."
+    if max(width, height) > most:
+        raise UserError(f"{_limits.over(frame, most)} a side for {kind}. {way_out}")
+    if not is_gif and (width % 2 or height % 2):
+        raise UserError(f"H.264 needs even sides, not {width}x{height}. Use a .gif.")
+    _limits.check_memory(_BYTES_PER_PIXEL * width * height, frame, way_out)
 
 
 def write_video(
@@ -44,6 +57,7 @@ def write_video(
         partial.touch()
         if (first := next(pictures, None)) is None:
             raise UserError(f"There are no frames to write to {path}.")
+        _check_frame_size(path, first.shape[1], first.shape[0])
         alike = _of_one_size(first, pictures)
         if suffix == ".gif":
             _write_gif(partial, alike, fps)
@@ -64,8 +78,6 @@ def _write_h264(
     import av
 
     height, width = shape[:2]
-    if height % 2 or width % 2 or max(height, width) > 16384:
-        raise UserError(f"H.264 needs even sides of at most 16384 pixels, not {width}x{height}. Use a .gif.")
     with path.open("wb") as file, av.open(file, "w", format=container) as video:
         # PyAV converts colours by BT.601. Unless the file says so, players assume BT.709 for large frames.
         rate = Fraction(fps).limit_denominator(1001)

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stylegan._limits import check_layers
+
 _MAX_TAPS = 1024  # The published networks have 24. A file can ask for any number.
 
 
@@ -57,6 +59,7 @@ def plan_bands(
         channels = round(min(channel_base / 2 / cutoff, channel_max))
         if channels < 1:
             raise ValueError(f"channel_base={channel_base} leaves no channels at {resolution} px; raise it")
+        check_layers(num_layers, channels)
         bands.append(Band(channels, size, rate, cutoff, max(stopband, rate / 2) - cutoff))
     return bands
 

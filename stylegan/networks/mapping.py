@@ -5,6 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from stylegan._limits import check_layers
 from stylegan.networks import sources
 from stylegan.networks.layers import FullyConnectedLayer, normalize_2nd_moment
 from torch_utils.misc import assert_shape
@@ -34,6 +35,7 @@ class MappingNetwork(Persistent, nn.Module, source=sources.STYLEGAN2):
         w_avg_beta: float | None = 0.998,
     ) -> None:
         super().__init__()
+        check_layers(num_layers, max(z_dim, w_dim, embed_features or 0, layer_features or 0))
         self.z_dim, self.c_dim, self.w_dim = z_dim, c_dim, w_dim
         self.num_ws, self.num_layers, self.w_avg_beta = num_ws, num_layers, w_avg_beta
         self.embed = self.dense_class(c_dim, embed_features or w_dim) if c_dim else None

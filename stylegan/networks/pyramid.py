@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from stylegan._limits import check_layers
 from stylegan.choices import ARCHITECTURES
 
 
@@ -22,6 +23,7 @@ class Pyramid:
             raise ValueError(f"img_resolution must be a power of two from 4 up, not {self.top}")
         if self.width(self.top) < 1:
             raise ValueError(f"channel_base={self.channel_base} leaves no channels at {self.top} px; raise it")
+        check_layers(len(self.resolutions), self.width(4))
 
     @property
     def log2(self) -> int:

@@ -9,7 +9,9 @@ from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
 from dnnlib.errors import UserError
+from stylegan import _limits
 from stylegan._protocol import Generator
+from stylegan._shapes import image_shape
 from stylegan.images import tile
 from stylegan.loading import load
 from stylegan.tools.sampling import batch_size, generate, map_seeds, synthesize
@@ -19,7 +21,11 @@ def keyframe_seeds(
     seeds: Sequence[int], grid: tuple[int, int] = (1, 1), count: int | None = None, shuffle_seed: int | None = None
 ) -> np.ndarray:
     """[cells, count] seeds for a `grid` of (columns, rows). They are repeated or cut to fill it."""
-    cells = grid[0] * grid[1]
+    cells, seeds = grid[0] * grid[1], _limits.listed(seeds)
+    _limits.check(cells, _limits.CELLS, f"A grid of {cells:,} images", "Choose a smaller --grid.")
+    if count:
+        what = f"A total of {cells * count:,} keyframes"
+        _limits.check(cells * count, _limits.LISTED, what, "Lower --num-keyframes, or choose a smaller --grid.")
     if not len(seeds) or (count is None and len(seeds) % cells):
         raise UserError(
             f"A grid of {grid[0]}x{grid[1]} needs a multiple of {cells} seeds, not {len(seeds)}. "
@@ -54,8 +60,12 @@ def interpolate(
         degree: The degree of the spline through W. 1 gives straight lines.
         wraps: How often the loop is repeated on either side when the spline is fitted, so that its ends meet smoothly.
     """
-    seeds = np.atleast_2d(keyframes)
+    seeds = np.atleast_2d(keyframes if isinstance(keyframes, np.ndarray) else np.array(_limits.listed(keyframes)))
     cells, count = seeds.shape
+    _limits.check_grid(cells, image_shape(G), "Choose a smaller --grid.")
+    # The spline is fitted to every repetition of the loop in float32, and has as many coefficients in float64.
+    need = 12 * (2 * wraps + 1) * seeds.size * G.num_ws * G.w_dim
+    _limits.check_memory(need, f"A path through {seeds.size:,} keyframes", "Make several videos with fewer seeds each.")
     ws = map_seeds(G, seeds.T.ravel().tolist(), truncation_psi, class_idx).cpu().unflatten(0, (count, cells))
     times = np.arange(-wraps * count, (wraps + 1) * count)
     path = make_interp_spline(times, ws.numpy()[times % count], degree)
@@ -63,7 +73,7 @@ def interpolate(
 
     def frames() -> Iterator[np.ndarray]:
         for start in range(0, count * w_frames, at_once):
-            moments = np.arange(start, min(start + at_once, count * w_frames)) / w_frames
+            moments = np.arange(start, min(start + at_once, count * w_frames)) / float(w_frames)
             yield from _grids(G, torch.from_numpy(path(moments)), columns)
 
     return frames()
@@ -93,6 +103,8 @@ def time_lapse(
         class_idx: The class of a conditional generator, by number or by name.
         device: Where the generators run.
     """
+    seeds = _limits.listed(seeds)
     for snapshot in snapshots:
-        pictures = generate(load(snapshot, device), seeds, truncation_psi=truncation_psi, class_idx=class_idx)
-        yield tile(pictures, columns)
+        G = load(snapshot, device)
+        _limits.check_grid(len(seeds), image_shape(G), "Give fewer seeds.")
+        yield tile(generate(G, seeds, truncation_psi=truncation_psi, class_idx=class_idx), columns)

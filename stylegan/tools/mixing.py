@@ -6,9 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from dnnlib.errors import UserError
+from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan.images import tile
-from stylegan.tools.sampling import map_seeds, synthesize
+from stylegan.tools.sampling import batch_size, label, map_seeds, synthesize
 
 Pair = tuple[int, int]
 """The seeds of a row and of a column."""
@@ -34,6 +35,8 @@ def mixed(ws: Tensor, donor: Tensor, rows: Sequence[int]) -> Tensor:
 
 def pairs_of(rows: Sequence[int], columns: Sequence[int]) -> list[Pair]:
     """Each seed with itself, then each row with each column."""
+    cells = (len(rows) + 1) * (len(columns) + 1)
+    _limits.check(cells, _limits.CELLS, f"A grid of {cells:,} images", "Give fewer rows or columns.")
     alone = [(seed, seed) for seed in (*rows, *columns)]
     return list(dict.fromkeys(alone + [(row, column) for row in rows for column in columns]))
 
@@ -59,9 +62,16 @@ def mix_styles(
         class_idx: The class of a conditional generator, by number or by name.
         noise_mode: StyleGAN2's fine detail: `const`, `random` or `none`.
     """
-    pairs, taken = pairs_of(rows, columns), style_rows(G, styles)
-    ws, donors = (map_seeds(G, seeds, truncation_psi, class_idx) for seeds in zip(*pairs, strict=True))
-    return zip(pairs, synthesize(G, mixed(ws, donors, taken), noise_mode=noise_mode), strict=True)
+    label(G, class_idx)  # A wrong class shows now, not at the first picture.
+    pairs, taken, batch = pairs_of(rows, columns), style_rows(G, styles), batch_size(G)
+
+    def pictures() -> Iterator[np.ndarray]:
+        for start in range(0, len(pairs), batch):
+            sides = zip(*pairs[start : start + batch], strict=True)
+            ws, donors = (map_seeds(G, seeds, truncation_psi, class_idx) for seeds in sides)
+            yield from synthesize(G, mixed(ws, donors, taken), noise_mode=noise_mode)
+
+    return zip(pairs, pictures(), strict=True)
 
 
 def mixing_grid(pictures: Mapping[Pair, np.ndarray], rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:

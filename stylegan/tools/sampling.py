@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import itertools
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -12,9 +14,10 @@ from torch import Tensor
 
 from dnnlib.errors import UserError
 from dnnlib.notices import some_of
-from stylegan._footprint import images_at_once
+from stylegan import _limits
+from stylegan._footprint import feature_map_bytes, images_at_once
 from stylegan._protocol import Generator
-from stylegan._shapes import image_size
+from stylegan._shapes import image_shape, image_size
 from stylegan.cross_check import cross_check
 from stylegan.images import to_pixels
 from stylegan.networks.stylegan3 import SynthesisInput, SynthesisNetwork
@@ -22,6 +25,8 @@ from stylegan.networks.stylegan3 import SynthesisInput, SynthesisNetwork
 
 def latents(seeds: Iterable[int], z_dim: int) -> Tensor:
     """z [N, z_dim] for these seeds, as the reference draws it."""
+    seeds = _limits.listed(seeds)
+    _limits.check_memory(16 * len(seeds) * z_dim, f"The z of {len(seeds):,} seeds", "Give fewer at a time.")
     draws = [np.random.RandomState(seed).standard_normal(z_dim) for seed in seeds]
     return torch.tensor(np.array(draws), dtype=torch.float32)
 
@@ -35,7 +40,7 @@ def label(G: Generator, class_idx: int | str | None) -> Tensor:
     names = getattr(G, "class_names", [])
     if isinstance(class_idx, str):
         word = unicodedata.normalize("NFC", class_idx)
-        class_idx = names.index(word) if word in names else int(word) if word.isdecimal() else None
+        class_idx = names.index(word) if word in names else int(word) if re.fullmatch(r"\d{1,20}", word) else None
     if class_idx is None or not 0 <= class_idx < G.c_dim:
         by_name = f", or one of {some_of(names, 20)}" if names else ""
         raise UserError(f"This network is conditional. Choose a --class from 0 to {G.c_dim - 1}{by_name}.")
@@ -59,6 +64,8 @@ def map_seeds(
         class_idx: The class of a conditional generator, by number or by name.
         truncation_cutoff: Truncate only so many of the first styles, instead of all.
     """
+    seeds = _limits.listed(seeds)
+    _limits.check_memory(4 * len(seeds) * G.num_ws * G.w_dim, f"The w of {len(seeds):,} seeds", "Give fewer at a time.")
     device, z = next(G.parameters()).device, latents(seeds, G.z_dim)
     c = label(G, class_idx).expand(len(z), -1)
     cutoff = {} if truncation_cutoff is None else {"truncation_cutoff": truncation_cutoff}  # Not every fork takes one.
@@ -68,6 +75,7 @@ def map_seeds(
 @torch.no_grad()
 def sample_w(G: Generator, count: int = 10_000, class_idx: int | str | None = None) -> Tensor:
     """The same [count, w_dim] points of W every time. They are of all classes, unless one is given."""
+    _limits.check_memory(count * max(12 * G.z_dim, 8 * G.w_dim), f"{count:,} samples of W", "Take fewer.")
     device = next(G.parameters()).device
     z = torch.from_numpy(np.random.RandomState(123).standard_normal((count, G.z_dim))).float()
     every = class_idx is None and G.c_dim > 0
@@ -96,6 +104,14 @@ def batch_size(G: Generator, device: torch.device | None = None) -> int:
     return min(max((256 if device.type == "cpu" else 1024) ** 2 // pixels, 1), 32)
 
 
+def _check_batch(G: Generator, count: int) -> None:
+    """A GPU's allocator raises when it has too little, but running out of main memory kills the process."""
+    _limits.check(count, _limits.BATCH, "The number of images to make at once", "Lower --batch, or leave it out.")
+    if next(G.parameters()).device.type == "cpu":
+        largest = max([*feature_map_bytes(G), 4 * math.prod(image_shape(G))])
+        _limits.check_memory(2 * count * largest, f"A batch of {count:,} images", "Lower --batch, or leave it out.")
+
+
 def generate(
     G: Generator,
     seeds: Iterable[int],
@@ -112,7 +128,8 @@ def generate(
 
     Args:
         G: The generator.
-        seeds: Whole numbers. A seed gives the same image as in the reference.
+        seeds: Whole numbers, which are read a batch at a time and may be endless. A seed gives the same image as in
+            the reference.
         truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
         class_idx: The class of a conditional generator, by number or by name.
         noise_mode: StyleGAN2's fine detail: `const`, `random` or `none`.
@@ -122,8 +139,12 @@ def generate(
         offset: A tensor [num_ws, w_dim] to add to every point of W. `edit_offset` makes one.
     """
     label(G, class_idx)  # A wrong class shows now, not at the first picture.
-    seeds, batch = list(seeds), batch or batch_size(G)
-    mapped = (map_seeds(G, seeds[at : at + batch], truncation_psi, class_idx) for at in range(0, len(seeds), batch))
+    remaining, size = iter(seeds), min(batch or batch_size(G), _limits.BATCH + 1)
+    batches = iter(lambda: list(itertools.islice(remaining, size)), [])
+    if batch and (first := next(batches, None)):  # No later one is larger.
+        _check_batch(G, len(first))
+        batches = itertools.chain([first], batches)
+    mapped = (map_seeds(G, part, truncation_psi, class_idx) for part in batches)
     return _render(G, mapped, offset, noise_mode, translate, rotate)
 
 
@@ -153,6 +174,8 @@ def synthesize(
             f"This network takes w of shape [N, {G.num_ws}, {G.w_dim}], not {list(ws.shape)}. "
             "Use the network that the w was made for."
         )
+    if batch:
+        _check_batch(G, batch := min(batch, len(ws)))
     device = next(G.parameters()).device
     batches = torch.as_tensor(ws).float().split(batch or batch_size(G))
     return _render(G, (part.to(device) for part in batches), offset, noise_mode, translate, rotate)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dnnlib.errors import InputError, UserError
+from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan._shapes import Resolution, as_size, image_size, size_text
 from stylegan.data.image_folder import ImageFolderDataset
@@ -49,6 +50,9 @@ def pictures_of(
     resolution: Resolution | None = None,
 ) -> tuple[int, Iterator[Tensor]]:
     """How many CHW uint8 pictures a dataset or a model file gives, and those pictures."""
+    if resolution is not None:
+        pixels = math.prod(as_size(resolution))
+        _limits.check(pixels, _limits.PIXELS, f"An image of {pixels:,} pixels", "Lower --resolution.")
     if not (is_model(source) or holds_runs(source)):
         dataset = ImageFolderDataset(source, resolution, resize=True, max_size=count, random_seed=seed)
         return len(dataset), _read(dataset)
@@ -89,6 +93,8 @@ def power_spectrum(planes: Tensor, beta: float = 8, interp: int = 1) -> Tensor:
     rows, columns = (torch.from_numpy(np.kaiser(length, beta)) for length in planes.shape[1:])
     window = torch.outer(rows / rows.norm(), columns / columns.norm())
     size = [interp * max(window.shape)] * 2
+    # Each frequency has a complex number, its magnitude and its power, all in double precision.
+    _limits.check_memory(32 * size[0] ** 2, f"A spectrum of {size[0]}x{size[1]} frequencies", "Lower --interp.")
     powers = (torch.fft.fft2(plane.cpu() * window, size).abs().square() for plane in planes)
     return sum(powers, torch.zeros(())) / len(planes)
 

@@ -17,6 +17,7 @@ from stylegan.images import save_image
 from stylegan.runs import Run
 from stylegan.tools.projection import Schedule, project, psnr, read_target
 from stylegan.tools.sampling import synthesize
+from stylegan_cli.common import memory_advice
 from stylegan_cli.explorer.drawing import Controls, Drawing, draw
 from stylegan_cli.explorer.layout import LOOK, fitted, lay_out
 from stylegan_cli.explorer.shelf import Shelf
@@ -129,6 +130,10 @@ def _listener(
             updates = {"message": gr.skip() if keeps_message else ""} | action(dict(zip(reads, values, strict=True)))
         except (UserError, OSError) as error:
             updates = {"message": str(error)}
+        except (MemoryError, RuntimeError) as error:
+            if not (advice := memory_advice(error)):
+                raise
+            updates = {"message": advice}
         return {parts[name]: update for name, update in updates.items()}
 
     return {

@@ -2,12 +2,12 @@
 
 import functools
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from dnnlib.errors import UserError
 from dnnlib.names import get_obj_by_name, import_from_working_directory
+from stylegan import _limits
 
 Code = str | Callable[..., Any]
 """A class or function, or its dotted name."""
@@ -41,7 +41,7 @@ def terms_demand(value: Any) -> str | None:
             return False
         name, weight, args = TermSpec.of(entry)
         is_code = isinstance(name, str) or callable(name) or hasattr(name, "compute")
-        return is_code and type(weight) in (int, float) and math.isfinite(weight) and isinstance(args, Mapping)
+        return is_code and type(weight) in (int, float) and abs(weight) <= _limits.NUMBER and isinstance(args, Mapping)
 
     if isinstance(value, list) and all(map(is_term, value)):
         return None

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from stylegan import _limits
+
 _KINDS = {
     bool: "true or false",
     int: "a whole number",
@@ -26,6 +28,7 @@ class Rule(NamedTuple):
     help: str
     least: float | None = None
     most: float | None = None
+    limit: float = _limits.NUMBER  # A value above `most` has no meaning. One above this is merely too large.
     positive: bool = False
     choices: Sequence[str] = ()
     is_flag: bool = True
@@ -48,7 +51,11 @@ def unmet_demand(kind: type, rule: Rule, value: Any) -> str | None:
     if rule.demand:
         return rule.demand(value)
     fits = type(value) is kind or (kind is float and type(value) is int)
-    if not fits or (kind is float and not math.isfinite(value)) or (kind is list and {*map(type, value)} - {str}):
+    if (
+        not fits
+        or (type(value) is float and not math.isfinite(value))
+        or (kind is list and {*map(type, value)} - {str})
+    ):
         return _KINDS[kind]
     if rule.choices and not set(value if kind is list else [value]) <= set(rule.choices):
         return f"{'some' if kind is list else 'one'} of {', '.join(rule.choices)}"
@@ -58,4 +65,6 @@ def unmet_demand(kind: type, rule: Rule, value: Any) -> str | None:
         return f"at least {rule.least}"
     if rule.most is not None and value > rule.most:
         return f"at most {rule.most}"
+    if kind in (int, float) and value > rule.limit:
+        return f"within the limit of {rule.limit:,}"
     return None

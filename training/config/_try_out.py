@@ -7,12 +7,13 @@ import pickle
 import torch
 from torch import nn
 
-from dnnlib.errors import UserError
+from dnnlib.errors import UserError, first_line
 from stylegan._protocol import Generator
 from stylegan.data.dataset import Dataset
 from training.config._config import Config
 from training.config._constructors import stock_loss_keywords
 from training.config._own_code import TermSpec, imported, name_of
+from training.config._room import check_room
 from training.config.settings import Settings
 from training.losses._terms import check_term
 from training.players import build_networks
@@ -28,20 +29,26 @@ def try_networks(config: Config, dataset: Dataset) -> tuple[Generator, nn.Module
             G, D = build_networks(config, dataset)
     except (ImportError, AttributeError, TypeError) as error:
         raise UserError(
-            f"Cannot build the networks: {error}. Check g_args and d_args, and that g_class and d_class name classes "
-            "that can be imported from here and take c_dim, img_resolution and img_channels. For any size other than a "
-            "square whose side is a power of two, they also take init_res."
+            f"Cannot build the networks: {first_line(error)}. Check g_args and d_args, and that g_class and d_class "
+            "name classes that can be imported from here and take c_dim, img_resolution and img_channels. For any size "
+            "other than a square whose side is a power of two, they also take init_res."
         ) from error
     except ValueError as error:
         reason = str(error).replace("channel_base", "--cbase")
         advice = " A file's width is fixed, so lower --resolution instead." if config.start.resume else ""
         raise UserError(f"Cannot build the networks: {reason}.{advice}") from error
+    except (RuntimeError, OverflowError) as error:
+        if not is_ours:
+            raise
+        # On the meta device, only sizes can be at fault.
+        raise UserError(f"Cannot build the networks: {first_line(error)}. Check g_args and d_args.") from error
     if not is_ours:
         try:
             pickle.dumps(copy.deepcopy(G.requires_grad_(False)))
         except Exception as error:  # Found now, it costs no training.
             raise UserError(f"The generator cannot be saved in a snapshot: {error}. Change its class.") from error
     learning_parameters(G, config.generator.freezem, config.generator.freezeg)
+    check_room(config, dataset.image_shape, G, D)
     return G, D
 
 

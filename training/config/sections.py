@@ -5,10 +5,12 @@ of config files, the keyword of `stylegan.train`, the checks and the record for 
 Names are unique across sections. Fields that are neither a `flag` nor a `key` are not for users to set.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from dnnlib.errors import UserError
+from stylegan import _limits
 from stylegan._families import FAMILIES
 from stylegan._shapes import as_size
 from stylegan.choices import ARCHITECTURES, PIPELINES, PRECISIONS, TRACKERS, TRANSFORMS
@@ -24,7 +26,9 @@ def _size_demand(value: Any) -> str | None:
         is_size = type(value) in (int, str) and min(as_size(value)) >= 8
     except UserError:
         is_size = False
-    return None if is_size else "a side such as 256 or a size such as 640x384, of at least 8 pixels"
+    if not is_size:
+        return "a side such as 256 or a size such as 640x384, of at least 8 pixels"
+    return f"within the limit of {_limits.PIXELS:,} pixels" if math.prod(as_size(value)) > _limits.PIXELS else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +39,9 @@ class Start:
     outdir: str = flag("training-runs", "Where the run's directory is made.", role="circumstance")
     desc: str | None = flag(None, "A suffix for the run's name.", role="fixed")
     resume: str | None = flag(None, "A model to fine-tune (path, URL or name), or a run's folder to carry on.")
-    seed: int = flag(0, "Seeds the weights, the order of the data and all else.", least=0, most=2**32 - 1, role="fixed")
+    seed: int = flag(
+        0, "Seeds the weights, the order of the data and all else.", least=0, most=_limits.SEED, role="fixed"
+    )
     resume_kimg: float = 0  # The count of images to start from.
 
 
@@ -54,7 +60,13 @@ class Data:
     cond: bool = flag(False, "Learn the labels: those in dataset.json, or the names of the folders.", role="fixed")
     mirror: bool = flag(False, "Add each picture's mirror image.")
     subset: int | None = flag(None, "Use only this many pictures, chosen by the seed.", least=1)
-    workers: int = flag(DERIVED, "Processes that load images: 3 on CUDA, else none.", least=0, role="circumstance")
+    workers: int = flag(
+        DERIVED,
+        "Processes that load images: 3 on CUDA, else none.",
+        least=0,
+        limit=_limits.WORKERS,
+        role="circumstance",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,13 +85,13 @@ class Generator:
     """The generator and its moving average."""
 
     generator: str = key("stylegan2", "The kind of generator.", choices=tuple(FAMILIES), role="fixed")
-    map_depth: int = flag(2, "Layers in the mapping network.", least=1, role="fixed")
-    z_dim: int = key(512, "Length of the latent z.", least=1, role="fixed")
-    w_dim: int = key(512, "Length of the style vector w.", least=1, role="fixed")
+    map_depth: int = flag(2, "Layers in the mapping network.", least=1, limit=_limits.DEPTH, role="fixed")
+    z_dim: int = key(512, "Length of the latent z.", least=1, limit=_limits.WIDTH, role="fixed")
+    w_dim: int = key(512, "Length of the style vector w.", least=1, limit=_limits.WIDTH, role="fixed")
     g_architecture: str | None = key(
         None, "How StyleGAN2's blocks connect; skip if not given.", choices=ARCHITECTURES, role="fixed"
     )
-    g_layers: int | None = key(None, "StyleGAN3's depth; 14 if not given.", least=3, role="fixed")
+    g_layers: int | None = key(None, "StyleGAN3's depth; 14 if not given.", least=3, limit=_limits.DEPTH, role="fixed")
     g_class: Code | None = key(None, "A generator class of your own.", demand=class_demand, role="fixed")
     g_args: dict[str, Any] | None = key(None, "More keywords for the generator's constructor.", role="fixed")
     freezeg: int = flag(0, "Freeze this many of the generator's first convolutions.", least=0, role="fixed")
@@ -109,7 +121,9 @@ class Loss:
     gamma_scale: float = key(0.0002, "Unless gamma is given, it is this times pixels per image over batch.", least=0)
     pl_weight: float = key(0, "Weight of the path-length penalty.", least=0)
     style_mixing_prob: float = key(0, "Share of batches that mix the styles of two latents.", least=0, most=1)
-    blur_init_sigma: float | None = key(None, "How much D's input is blurred at first, in pixels.", least=0)
+    blur_init_sigma: float | None = key(
+        None, "How much D's input is blurred at first, in pixels.", least=0, limit=_limits.BLUR
+    )
     blur_fade_kimg: float | None = key(None, "When that blur is gone; 200 * batch / 32 if not given.", least=0)
     loss_class: Code | None = key(None, "A loss class of your own.", demand=class_demand, role="fixed")
     loss_args: dict[str, Any] | None = key(None, "More keywords for the loss's constructor.")
@@ -143,10 +157,18 @@ class Optimizer:
 class Schedule:
     """How many images a run sees, and how many at a time."""
 
-    kimg: float = flag(25000, "How many thousand real images to show.", positive=True, role="circumstance")
-    batch: int = flag(DERIVED, "Images per step in all. 32 for StyleGAN3, else follows the resolution.", least=1)
+    kimg: float = flag(
+        25000, "How many thousand real images to show.", positive=True, limit=_limits.DURATION, role="circumstance"
+    )
+    batch: int = flag(
+        DERIVED, "Images per step in all. 32 for StyleGAN3, else follows the resolution.", least=1, limit=_limits.BATCH
+    )
     batch_gpu: int = flag(
-        DERIVED, "Images that a device takes at once. Follows its free memory.", least=1, role="circumstance"
+        DERIVED,
+        "Images that a device takes at once. Follows its free memory.",
+        least=1,
+        limit=_limits.BATCH,
+        role="circumstance",
     )
     fit_batch_gpu: bool = False  # Take as many at once as fit in memory. batch_gpu then only sets the gradient's scale.
 
@@ -155,17 +177,32 @@ class Schedule:
 class Reporting:
     """What a run shows, measures and saves."""
 
-    tick: float = flag(4, "Thousands of images between status lines.", positive=True, role="circumstance")
+    tick: float = flag(
+        4, "Thousands of images between status lines.", positive=True, limit=_limits.DURATION, role="circumstance"
+    )
     snap: int = flag(50, "Ticks between snapshots.", least=1, role="circumstance")
-    keep: int | None = flag(None, "Keep only the newest so many snapshots.", least=1, role="circumstance")
+    keep: int | None = flag(
+        None,
+        "Keep only the newest so many snapshots, and the pictures that go with them.",
+        least=1,
+        role="circumstance",
+    )
     checkpoint_minutes: float = flag(
-        15, "Minutes between checkpoints, besides those at snapshots.", positive=True, role="circumstance"
+        15,
+        "Minutes between checkpoints, besides those at snapshots.",
+        positive=True,
+        limit=_limits.DURATION,
+        role="circumstance",
     )
     metrics: list[str] = flag(
         DERIVED, "Names with commas, or none. fid50k_full on CUDA, else fd_resnet18.", role="circumstance"
     )
     metric_samples: int | None = flag(
-        None, "Pictures that a metric generates, if not its own count.", least=10, role="circumstance"
+        None,
+        "Pictures that a metric generates, if not its own count.",
+        least=10,
+        limit=_limits.METRIC_SAMPLES,
+        role="circumstance",
     )
     log_to: list[str] | None = flag(None, "Also report to these trackers.", choices=TRACKERS, role="circumstance")
     grid: int | None = key(
@@ -180,8 +217,20 @@ class Hardware:
     """Where a run computes, and in what precision."""
 
     device: str = flag("auto", "auto, cpu, cuda or mps.", role="circumstance")
-    gpus: int = flag(1, "Processes to train in, each with a GPU or a share of the CPU.", least=1, role="circumstance")
-    timeout: float = flag(30, "Minutes that those processes wait for each other.", positive=True, role="circumstance")
+    gpus: int = flag(
+        1,
+        "Processes to train in, each with a GPU or a share of the CPU.",
+        least=1,
+        limit=_limits.PROCESSES,
+        role="circumstance",
+    )
+    timeout: float = flag(
+        30,
+        "Minutes that those processes wait for each other.",
+        positive=True,
+        limit=_limits.TIMEOUT_MINUTES,
+        role="circumstance",
+    )
     precision: str = flag(
         "auto", "auto is mixed fp16 on CUDA, and fp32 elsewhere.", choices=PRECISIONS, role="circumstance"
     )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnnlib.errors import UserError
+from stylegan import _limits
 from training.config import sections
 from training.config._rules import Rule, unmet_demand
 
@@ -65,5 +66,7 @@ def check(values: Mapping[str, Any]) -> None:
             similar = difflib.get_close_matches(name.lower(), RULES, n=1)
             advice = f"Did you mean {similar[0]}?" if similar else "Settings are named like train.py's flags."
             raise UserError(f"There is no setting {name!r}. {advice}")
+        if _limits.is_nested_too_deeply(value):
+            raise UserError(f"{_limits.over(f'The nesting of {name}', _limits.NESTING)} levels. Flatten it.")
         if demand := unmet_demand(kind_of(name), RULES[name], value):
             raise UserError(f"{name} must be {demand}, not {value!r}.")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan.cross_check import cross_check
 from stylegan.data.dataset import Dataset
@@ -22,6 +23,7 @@ def setup_snapshot_image_grid(
     """(columns, rows), uint8 images and labels. With labels, the rows take the classes in turn."""
     _, height, width = training_set.image_shape
     columns, rows = grid_size or (min(max(7680 // width, 7), 32), min(max(4320 // height, 4), 32))
+    _limits.check_grid(columns * rows, training_set.image_shape, "Choose a smaller grid.")
     members = collections.defaultdict(list)
     for index in range(len(training_set)):
         members[tuple(training_set.get_details(index).raw_label.ravel()[::-1])].append(index)
@@ -32,10 +34,10 @@ def setup_snapshot_image_grid(
 
 
 def to_sheet(images: Any, drange: Sequence[float], columns: int) -> np.ndarray:
-    """NCHW images as one uint8 HWC picture, with `drange` stretched over 0 to 255."""
+    """CHW images as one uint8 HWC picture, with `drange` stretched over 0 to 255."""
     low, high = drange
-    levels = (np.asarray(images, np.float32) - low) * (255 / (high - low))
-    return tile(np.nan_to_num(levels).round().clip(0, 255).astype(np.uint8).transpose(0, 2, 3, 1), columns)
+    levels = ((np.asarray(image, np.float32) - low) * (255 / (high - low)) for image in images)
+    return tile((np.nan_to_num(x).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0) for x in levels), columns)
 
 
 def save_image_grid(img: Any, fname: str | os.PathLike[str], drange: Sequence[float], grid_size: Sequence[int]) -> None:
@@ -57,5 +59,5 @@ class SampleGrid:
         count = min(batch_size(G, device), at_most)
         cross_check(G, count)
         parts = zip(self._z.split(count), self._labels.split(count), strict=True)
-        images = [G(z.to(device), c.to(device), noise_mode="const").cpu() for z, c in parts]
-        return to_sheet(torch.cat(images), (-1, 1), self.columns)
+        batches = (G(z.to(device), c.to(device), noise_mode="const").cpu() for z, c in parts)
+        return to_sheet(itertools.chain.from_iterable(batches), (-1, 1), self.columns)

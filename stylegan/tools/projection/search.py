@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dnnlib.errors import UserError
+from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan.choices import SPACES
 from stylegan.tools.projection.target import Distance
@@ -84,6 +85,8 @@ def project(
     """
     if space not in SPACES or schedule.num_steps < 1:
         raise UserError(f"Projection takes at least one step, in one of the spaces {', '.join(SPACES)}.")
+    need = 4 * schedule.num_steps * (G.num_ws if space == "w+" else 1) * G.w_dim
+    _limits.check_memory(need, f"The w of {schedule.num_steps:,} steps", "Lower --num-steps.")
     distance, G = Distance(G, target, loss), copy.deepcopy(G).requires_grad_(False).eval()
     random = torch.Generator().manual_seed(seed)
 
