@@ -2,6 +2,7 @@
 
 import functools
 import io
+from collections.abc import Iterable
 from typing import IO
 
 import numpy as np
@@ -11,18 +12,18 @@ from stylegan.data import arrays, limits
 from stylegan.data.errors import BadPicture
 
 # Pillow knows more, but some are no pictures (HDF5, MPEG), and EPS would start Ghostscript.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "PSD", "QOI", "ICO")
-_FORMATS_WITH_WEAK_SIGNATURES = ("DDS", "PCX", "SGI", "DIB", "TGA")
+_FORMATS = (
+    *("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "PSD", "QOI", "ICO"),
+    *("DDS", "PCX", "SGI", "DIB", "TGA"),  # These have weak signatures, so they are tried last.
+)
 _NEED_EXPORT = {
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
     *(".svg", ".eps", ".jxl", ".exr", ".hdr", ".dcm", ".xcf", ".npz"),
 }
 _NO_PICTURES = {".txt", ".caption", ".json", ".csv", ".xml", ".xmp", ".md", ".pdf", ".db", ".ini", ".bak", ".part"}
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
-_BRANDS = (b"WEBP", b"avif", b"heic", b"heix", b"mif1")
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# Under an unknown suffix, only these count as pictures. Many a camera's raw format would pass for TIFF.
+_WEB_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "AVIF", "HEIF")
 _LEAST_ARRAY_SIDE = 8
-_HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 
 
 def suffix_of(name: str) -> str:
@@ -36,8 +37,10 @@ def is_picture(name: str) -> bool | None:
     return True if suffix in _suffixes() else False if suffix in _NO_PICTURES else None
 
 
-def starts_like_a_picture(start: bytes) -> bool:
-    return start.startswith(_SIGNATURES) or start[8:12] in _BRANDS or (start[:2], start[6:10]) == (b"BM", bytes(4))
+def starts_like_a_picture(start: bytes, formats: Iterable[str] = _WEB_FORMATS) -> bool:
+    """Whether Pillow takes a file that has these first 16 or more bytes for one of `formats`."""
+    _set_up_pillow()
+    return any(accepts(start) for _, accepts in (Image.OPEN[kind] for kind in formats) if accepts)
 
 
 def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
@@ -50,15 +53,14 @@ def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
         raise BadPicture("is in a format that cannot be read here. Export it as PNG, JPEG or .npy")
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return _read_npy(file, name)
+    _set_up_pillow()
     try:
-        image = Image.open(file, formats=_formats())
+        image = Image.open(file, formats=_FORMATS)
     except Image.DecompressionBombError as error:
         raise limits.too_many_pixels(name) from error
     except Image.UnidentifiedImageError:
-        if start.startswith(_TIFF_SIGNATURES):
+        if starts_like_a_picture(start, ["TIFF"]):
             return _read_tiff(file, name)
-        if suffix in _HEIF_SUFFIXES and "HEIF" not in _formats():
-            raise BadPicture("needs a HEIF decoder: pip install pillow-heif") from None
         is_page = start.lstrip().startswith(b"<")
         raise BadPicture("is a web page, not a picture" if is_page else "is damaged, or no picture") from None
     limits.check_pixels(image.size, name)
@@ -102,21 +104,17 @@ def _read_tiff(file: IO[bytes], name: str) -> np.ndarray:
 
 
 @functools.cache
-def _formats() -> tuple[str, ...]:
+def _set_up_pillow() -> None:
+    import pillow_heif
+
     Image.init()
-    try:
-        import pillow_heif
-    except ImportError:
-        pass
-    else:
-        pillow_heif.register_heif_opener()
+    pillow_heif.register_heif_opener()
     if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below the size of some phones' photographs.
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.max_pixels())
-    return tuple(kind for kind in (*_FORMATS, *_FORMATS_WITH_WEAK_SIGNATURES) if kind in Image.OPEN)
 
 
 @functools.cache
 def _suffixes() -> set[str]:
-    formats = {*_formats(), "MPO"}
-    known = {suffix for suffix, kind in Image.registered_extensions().items() if kind in formats}
-    return {*known, *_HEIF_SUFFIXES, *_NEED_EXPORT, ".avif", ".npy"}
+    _set_up_pillow()
+    known = {suffix for suffix, kind in Image.registered_extensions().items() if kind in (*_FORMATS, "MPO")}
+    return {*known, *_NEED_EXPORT, ".npy"}

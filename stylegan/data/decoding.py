@@ -20,16 +20,6 @@ Stored = IO[bytes] | np.ndarray | Image.Image
 
 SCALED, BLACK = "from values in ", "to nearly black"
 
-_TURN = Image.Transpose
-_TO_UPRIGHT = {
-    2: _TURN.FLIP_LEFT_RIGHT,
-    3: _TURN.ROTATE_180,
-    4: _TURN.FLIP_TOP_BOTTOM,
-    5: _TURN.TRANSPOSE,
-    6: _TURN.ROTATE_270,
-    7: _TURN.TRANSVERSE,
-    8: _TURN.ROTATE_90,
-}
 _DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 _DRAFT_MARGIN = 1.5  # JPEG can skip detail as it decodes. Leaving Lanczos this much to do hides the coarser filter.
 
@@ -112,7 +102,17 @@ def _from_array(array: np.ndarray, recipe: Recipe, changes: set[str]) -> Image.I
 
 def _orientation(image: Image.Image) -> int:
     value = image.getexif().get(ExifTags.Base.Orientation)
-    return int(value) if value in _TO_UPRIGHT else 1
+    return int(value) if value in range(1, 9) else 1
+
+
+def _upright(image: Image.Image, orientation: int) -> Image.Image:
+    """Pillow is shown the orientation alone, since it rewrites all the EXIF data and fails on many a camera's."""
+    turned = image.copy()
+    turned.info = {}
+    turned.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(turned, in_place=True)
+    turned.info = image.info
+    return turned
 
 
 def _load(image: Image.Image, recipe: Recipe, changes: set[str]) -> tuple[Image.Image, Size, Box]:
@@ -132,14 +132,16 @@ def _load(image: Image.Image, recipe: Recipe, changes: set[str]) -> tuple[Image.
         changes.add("without their EXIF data, which is damaged")
     if image.mode in _DEEP_MODES:
         image = _from_deep(image, recipe, changes)
-    if orientation > 1:
-        image = image.transpose(_TO_UPRIGHT[orientation])
-        changes.add("turned upright")
+    if orientation == 1:
+        return image, size, (0, 0, width, height)
+    image = _upright(image, orientation)
+    changes.add("turned upright")
     if orientation > 4:
         size, width, height = (size[1], size[0]), height, width
-    # A reduced JPEG ends in a part of a pixel, which a flip brings to the front.
-    left = image.width - width if orientation in (2, 3, 6, 7) else 0
-    top = image.height - height if orientation in (3, 4, 7, 8) else 0
+    # A reduced JPEG ends in a part of a pixel. A marked corner shows to which sides the turn takes that end.
+    corner = np.asarray(_upright(Image.fromarray(np.array([[0, 0], [0, 1]], np.uint8)), orientation))
+    left = image.width - width if corner[:, 0].any() else 0
+    top = image.height - height if corner[0].any() else 0
     return image, size, (left, top, left + width, top + height)
 
 

@@ -55,6 +55,9 @@ class Report:
         notes = [f"Warning: skipped {self.source.names[index]}, which {reason}." for index, reason in skipped[:most]]
         if len(skipped) > most:
             notes.append(f"Warning: skipped {len(skipped) - most:,} more. `stylegan info --all DATA` names them.")
+        if self.source.unfollowed:
+            links = some_of(self.source.unfollowed, max(most // 20, 1))
+            notes.append(f"Note: links that lead upward, or to folders already read, were not followed: {links}.")
         if self.label_fault:
             notes.append(f"Note: the labels cannot be used. {self.label_fault}")
         if self.labels and self.labels.unused:

@@ -36,6 +36,12 @@ PUBLISHED = {
 
 HUB_FILE = "model.safetensors"
 
+# Given a commit, the hub's client uses its cache without asking the network, which would cost a time-out offline.
+_COMMITS = {
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
+
 
 class Unavailable(InputError):
     """A detector cannot be had. The message says how to supply it."""
@@ -83,15 +89,10 @@ def _download(source: str) -> Path:
     if (path := Path(source).expanduser()).exists() or path.suffix in (".pt", ".pth", ".safetensors"):
         return path / HUB_FILE if path.is_dir() else path
 
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
 
-    # Asking the hub whether the cached files are current would cost a time-out on every machine that is offline.
-    cached = (try_to_load_from_cache(source, file) for file in ("config.json", HUB_FILE))
-    files = [
-        found if isinstance(found, str) else hf_hub_download(source, file)
-        for file, found in zip(("config.json", HUB_FILE), cached, strict=True)
-    ]
-    return Path(files[1])
+    _, path = (Path(hf_hub_download(source, file, revision=_COMMITS.get(source))) for file in ("config.json", HUB_FILE))
+    return path
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

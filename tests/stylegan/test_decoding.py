@@ -85,6 +85,13 @@ def test_photographs_are_upright_and_centred_however_they_are_reduced(orientatio
     assert distance(read(encode(np.asarray(stored), kind, **options), 16), expected) < 2
 
 
+def test_a_photograph_is_turned_even_if_pillow_could_not_write_its_other_exif_tags():
+    orientation, text_as_resolution = (0x0112, 3, 1, b"\0\6\0\0"), (0x011A, 2, 3, b"72\0\0")
+    tags = b"".join(struct.pack(">HHI4s", *tag) for tag in (orientation, text_as_resolution))
+    data = encode(NOISE, exif=b"Exif\0\0MM\0*\0\0\0\x08\0\2" + tags + bytes(4))
+    assert np.array_equal(read(data, 8), np.rot90(NOISE, -1))
+
+
 def test_a_colour_profile_is_applied():
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     exchanged = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")

@@ -1,11 +1,13 @@
 """ResNet-18 and DINOv2 have their real weights here. Inception and VGG-16 have random ones, from a local server."""
 
+import functools
 import hashlib
 import io
 import os
 from pathlib import Path
 from unittest import mock
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -204,3 +206,16 @@ def test_real_weights_find_two_halves_closest_and_see_blur_and_noise(name, count
     ):
         steps = [halves, *map(distance, spoilt)]
         assert (np.diff(steps, axis=0) > 0).all()
+
+
+def test_a_detector_in_the_hubs_cache_is_found_without_the_network(server, monkeypatch):
+    first = weights.fetch("resnet18")
+    asked = []
+    monkeypatch.setattr(
+        "local_server.Handler.do_HEAD", lambda self: (asked.append(self.path), self.send_error(404)), raising=False
+    )
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", functools.partial(huggingface_hub.hf_hub_download, endpoint=server.root)
+    )
+    assert weights.fetch("resnet18") == first
+    assert not asked

@@ -6,6 +6,7 @@ import pickle
 import struct
 import tarfile
 import zipfile
+from pathlib import Path
 
 import lmdb
 import numpy as np
@@ -14,6 +15,7 @@ import torchvision
 from helpers import encode, fail, npy, succeed, write_files
 from torch.utils.data import DataLoader
 
+from stylegan.data import codecs
 from training.dataset import ImageFolderDataset
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 32), np.uint8)
@@ -63,6 +65,24 @@ def test_tars(mode, tmp_path):
     assert contents(tmp_path / "a") == (PIXELS.tolist(), CLASSES)
 
 
+def test_archives_are_known_by_their_content(tmp_path):
+    inner = write_files(tmp_path / "a.zip", FILES).rename(tmp_path / "zip.tar")
+    (tmp_path / "tar.zip").write_bytes(
+        tar(FILES | {"backup.zip": write_files(tmp_path / "b.zip", {"a": "b"}).read_bytes()}, "w")
+    )
+    assert contents(inner) == contents(tmp_path / "tar.zip") == (PIXELS.tolist(), CLASSES)
+
+
+@pytest.mark.parametrize("container", ["a", "a.zip"])
+def test_pictures_from_the_web_are_found_without_a_suffix(container, tmp_path):
+    assert codecs.is_picture("a.heic")  # That also sets up Pillow for writing it.
+    kinds = ["avif", "bmp", "gif", "heif", "jpeg", "png", "webp"]
+    files = {kind: encode(PIXELS[0, 0], kind) for kind in kinds}
+    path = write_files(tmp_path / container, files | {"raw.pef": encode(PIXELS[0, 0], "tiff"), "P": "P", "none": ""})
+    dataset = ImageFolderDataset(path, resize=True)
+    assert (len(dataset), dataset.report().source.names) == (len(kinds), kinds)
+
+
 def test_archive_members_never_become_paths(tmp_path):
     secret = write_files(tmp_path / "private", {"a.png": PNGS[4]}) / "a.png"
     files = {"../../../up.png": PNGS[0], f"{tmp_path}/absolute.png": PNGS[1]}
@@ -85,13 +105,51 @@ def test_a_damaged_member_is_skipped_and_a_nameless_picture_is_found(tmp_path):
     assert "skipped a.png" in succeed("info", path)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="links need privileges")
+def link(folder, targets):
+    if os.name == "nt":
+        pytest.skip("links need privileges")
+    for name, target in targets.items():
+        (folder / name).symlink_to(target)
+
+
 def test_links_are_followed_but_not_in_circles(tmp_path):
     path, elsewhere = write_files(tmp_path / "a", {"a.png": PNGS[0]}), write_files(tmp_path / "b", {"b.png": PNGS[1]})
-    for name, target in {"more": elsewhere, "loop": path, "dead.png": "nowhere"}.items():
-        (path / name).symlink_to(target)
+    link(path, {"more": elsewhere, "loop": path, "dead.png": "nowhere", "self.png": "self.png", "x.png": "a.png/x"})
+    link(path, {"one": "other", "other": "one"})
     assert contents(path, False)[0] == PIXELS[:2].tolist()
-    assert "skipped dead.png" in succeed("info", path)
+    output = succeed("info", path)
+    assert all(f"skipped {name}.png" in output for name in ("dead", "self", "x"))
+
+
+@pytest.mark.parametrize(
+    "targets",
+    [
+        {"set/a/see": "../b", "set/b/see": "../a"},
+        {"set/0-latest": "b"},
+        {"set/a/up": "../.."},
+        {"set/a/parent": "..", "set/b/here": "."},
+    ],
+    ids=["siblings", "another name", "above the set", "within the set"],
+)
+def test_links_between_folders_change_neither_pictures_nor_classes(targets, tmp_path):
+    link(write_files(tmp_path / "home", FILES | {"private/a.png": PNGS[0]}), targets)
+    assert contents(tmp_path / "home/set") == (PIXELS.tolist(), CLASSES)
+    assert f"not followed: {', '.join(targets).replace('set/', '')}." in succeed("info", tmp_path / "home/set")
+
+
+def test_classes_that_are_links_keep_their_own_pictures(tmp_path):
+    store = write_files(tmp_path / "store", FILES | {"set/c/0.png": PNGS[0]}) / "set"
+    (path := tmp_path / "chosen").mkdir()
+    link(store, {"a/see": "../b", "b/up": ".."})
+    link(path, {"cat": store / "a", "dog": store / "b", "puppy": store / "b"})
+    assert contents(path) == (PIXELS.tolist(), CLASSES)
+    assert ImageFolderDataset(path, use_labels=True).class_names == ["cat", "dog"]
+
+
+def test_a_set_that_is_a_link_does_not_take_in_the_folder_around_that_link(tmp_path):
+    home, store = write_files(tmp_path / "home", {"a.png": PNGS[0]}), write_files(tmp_path / "store", FILES)
+    link(tmp_path, {"home/photos": store / "set", "store/set/a/home": home})
+    assert contents(home / "photos") == (PIXELS.tolist(), CLASSES)
 
 
 @pytest.mark.parametrize(
@@ -177,11 +235,31 @@ def test_lsun(tmp_path):
     assert next(iter(DataLoader(dataset, 2, num_workers=1)))[0].tolist() == PIXELS[:2].tolist()
 
 
-def test_torchvisions_sets(server, monkeypatch):
+@pytest.fixture
+def fashion(server, monkeypatch):
     server.files = MNIST | {name.replace("train", "t10k"): data for name, data in MNIST.items()}
     sums = [(name, hashlib.md5(data).hexdigest()) for name, data in server.files.items()]
     monkeypatch.setattr(torchvision.datasets.FashionMNIST, "mirrors", [f"{server.root}/"])
     monkeypatch.setattr(torchvision.datasets.FashionMNIST, "resources", sums)
+
+
+@pytest.mark.usefixtures("fashion")
+def test_a_set_from_torchvision_that_is_stopped_in_unpacking_is_not_left_in_part(cache, monkeypatch):
+    def unpack_half(archive, *_):
+        Path(archive).with_suffix("").write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    root = write_files(cache / "torchvision", {"other/kept": "earlier"})
+    with monkeypatch.context() as patch:
+        patch.setattr("torchvision.datasets.utils.extract_archive", unpack_half)
+        with pytest.raises(KeyboardInterrupt):
+            ImageFolderDataset("torchvision:FashionMNIST")
+    assert {path.name for path in root.rglob("*")} - {".lock"} == {"other", "kept"}
+    assert contents("torchvision:FashionMNIST") == (PADDED, CLASSES)
+
+
+@pytest.mark.usefixtures("fashion")
+def test_torchvisions_sets(server):
     assert "does not download" in succeed("train", "-n", "--data=torchvision:FashionMNIST")
     assert server.sent == 0
     assert contents("torchvision:FashionMNIST") == (PADDED, CLASSES)
@@ -204,6 +282,9 @@ REFUSED = {
     "cut.zip": (bomb()[:4000], "cut short"),
     "bomb.zip": (bomb(), "unpacks to at least 7.5 GiB"),
     "cut.tar.gz": (tar(FILES)[:9000], "cut short"),
+    "cut-at-the-start.tgz": (tar(FILES)[:30], "cut short"),
+    "cut-without-a-suffix": (bomb()[:4000], "cut short"),
+    "page.tar": (b"<!DOCTYPE html>", "is a web page"),
     "cut-in-a-member.tar": (tar(FILES, "w")[:5000], "cut short"),
     "cut-between-members.tar": (tar(FILES, "w")[:4096], "cut short"),
     "cut.npy": (npy(PIXELS)[:5000], "whole .npy file"),

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import urllib.parse
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,6 @@ from stylegan.data.sources.trees import Folder, Zip
 
 _ADVICE = "Give a folder, a .zip or a .tar of pictures, or a .npy stack."
 _SUFFIX = re.compile(r"(\.tar)?\.(zip|tar|gz|tgz|bz2|xz|npy)$", re.IGNORECASE)
-_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 
 
 def resolve(data: str | os.PathLike[str]) -> str:
@@ -69,7 +69,9 @@ def _open_folder(name: str, path: Path) -> Source:
     only_arrays = all(codecs.suffix_of(file) == ".npy" for file in folder.names)
     if only_arrays and any(stacks.is_stack(path / file) for file in folder.names[:4]):
         files = {file: path / file for file in folder.names if stacks.holds_pictures(path / file)}
-        return stacks.Stacks(name, str(path), files, [*folder.ignored, *sorted({*folder.names} - {*files})])
+        stacked = stacks.Stacks(name, str(path), files, [*folder.ignored, *sorted({*folder.names} - {*files})])
+        stacked.unfollowed = folder.unfollowed
+        return stacked
     return folder
 
 
@@ -77,19 +79,23 @@ def _open_file(name: str, location: str, path: Path, dry_run: bool) -> Source:
     """Content counts for more than the name, since downloads are often called anything."""
     with path.open("rb") as file:
         start = file.read(512)
-    if start.startswith(b"PK"):
-        return Zip(name, location, path)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return stacks.Stacks(name, location, {path.name: path})
     if classics.IDX_IMAGES.search(path.name) or start.startswith(b"\0\0\x08\x03"):
         return classics.InMemory(name, location, path, classics.read_idx)
-    if start.startswith(_COMPRESSED) or start[257:262] == b"ustar" or path.suffix.lower() == ".tar":
+    if tars.is_tar(path, location):  # Asked first, because a tar whose last member is a zip passes for a zip too.
         with contextlib.closing(tars.members(path, location)) as members:
             first, _ = next(members, ("", None))
         if first.startswith(classics.CIFAR_FOLDER):
             return classics.InMemory(name, location, path, classics.read_cifar)
         return tars.open_tar(name, location, path, dry_run)
+    if zipfile.is_zipfile(path):
+        return Zip(name, location, path)
     if not start:
         raise InputError(f"{location} is empty. Copy or download it again.")
-    kind = "a web page" if start.lstrip().startswith(b"<") else "one picture" if codecs.is_picture(location) else None
-    raise InputError(f"{location} is {kind or 'of no kind that can be read here'}. {_ADVICE}")
+    if start.lstrip().startswith(b"<"):
+        raise InputError(f"{location} is a web page. {_ADVICE}")
+    if _SUFFIX.search(path.name):
+        raise InputError(f"{location} is damaged or cut short. Copy or download it again.")
+    kind = "one picture" if codecs.is_picture(location) else "of no kind that can be read here, or is cut short"
+    raise InputError(f"{location} is {kind}. {_ADVICE}")

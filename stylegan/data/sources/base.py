@@ -17,6 +17,7 @@ class Source(abc.ABC):
     location: str  # A whole path, or a URL. It is shown in messages, and tells sources apart in the cache.
     names: Sequence[str]
     ignored: Sequence[str] = ()  # The files that are no pictures.
+    unfollowed: Sequence[str] = ()  # The links to folders that are read under another name, or that lie above.
     has_one_range: bool = False  # Whether what one picture proves about its values holds for all.
 
     @abc.abstractmethod

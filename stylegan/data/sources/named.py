@@ -1,14 +1,17 @@
 """torchvision's datasets, as `torchvision:CIFAR10` or, with a split, `torchvision:EMNIST:letters`."""
 
+import contextlib
 import difflib
 import inspect
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from dnnlib.errors import InputError, UserError
-from dnnlib.files import make_cache_dir_path
+from dnnlib.files import exclusive, make_cache_dir_path
 from stylegan.data import labels
 from stylegan.data.errors import BadPicture, NotFetched
 from stylegan.data.handles import Reopening
@@ -24,7 +27,8 @@ class Named(Source):
     def __init__(self, location: str, dry_run: bool) -> None:
         self.location, self.name = location, location.removeprefix(PREFIX).replace(":", "-")
         self._dataset = Reopening(_construct, location, dry_run)
-        self.names = Numbered(len(self._dataset.get()))
+        with contextlib.nullcontext() if dry_run else _whole_or_not_at_all():
+            self.names = Numbered(len(self._dataset.get()))
 
     def open(self, index: int) -> Image.Image | np.ndarray:
         from torchvision.datasets import EMNIST, MNIST
@@ -54,6 +58,23 @@ class Named(Source):
 
     def close(self) -> None:
         self._dataset.close()
+
+
+@contextlib.contextmanager
+def _whole_or_not_at_all() -> Iterator[None]:
+    """torchvision downloads and unpacks in place, and would later take half of a set for the whole."""
+    root = Path(make_cache_dir_path("torchvision"))
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # A set can still be read from a cache that cannot be written to.
+            stack.enter_context(exclusive(root / ".lock", "Waiting for another process to get a set from torchvision"))
+        before = set(root.rglob("*"))
+        try:
+            yield
+        except BaseException:
+            for path in sorted(set(root.rglob("*")) - before, reverse=True):
+                with contextlib.suppress(OSError):
+                    path.rmdir() if path.is_dir() else path.unlink()
+            raise
 
 
 def _construct(location: str, dry_run: bool) -> Any:

@@ -21,6 +21,11 @@ from stylegan.data.sources.base import file_state
 from stylegan.data.sources.trees import Zip, tidy
 
 
+def is_tar(path: Path, location: str) -> bool:
+    with _sound(location):
+        return tarfile.is_tarfile(path)
+
+
 def open_tar(name: str, location: str, path: Path, dry_run: bool) -> Zip:
     """The files are copied into one zip in the cache. Their names never become paths, so none can lead out of it."""
     shelf = Shelf(name, location, file_state(path))

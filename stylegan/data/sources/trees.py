@@ -1,13 +1,15 @@
 """Files under paths: folders and zip archives."""
 
 import abc
+import collections
 import contextlib
+import errno
 import hashlib
 import io
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -22,6 +24,7 @@ from stylegan.runs import OPTIONS
 
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _RUN_MARK = OPTIONS  # A run that was started inside its data must not learn from its own sheets.
+_UNREACHABLE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
 _HEADER_BYTES = 2**16
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 
@@ -80,20 +83,23 @@ class Tree(Source):
         known = False if is_hidden(file) else codecs.is_picture(file)
         if known is None:
             with contextlib.suppress(BadPicture, OSError, zipfile.BadZipFile, zlib.error), self.open_file(file) as data:
-                known = codecs.starts_like_a_picture(data.read(12))
+                known = codecs.starts_like_a_picture(data.read(16))
         return bool(known)
 
 
 class Folder(Tree):
     def __init__(self, name: str, root: Path) -> None:
         self.root = root
-        super().__init__(name, str(root), _walk(root, "", frozenset()))
+        files, self.unfollowed = _walk(root)
+        super().__init__(name, str(root), files)
 
     def open_file(self, name: str) -> IO[bytes]:
         path = os.path.join(self.root, name)  # noqa: PTH118 - Path would intern every name.
         try:
             return open(path, "rb")  # noqa: PTH123
-        except (FileNotFoundError, PermissionError) as error:
+        except OSError as error:
+            if error.errno not in _UNREACHABLE:  # The disk's fault, which may pass.
+                raise
             raise BadPicture(f"cannot be opened ({error.strerror})") from error
 
     def open(self, index: int) -> IO[bytes]:
@@ -118,20 +124,51 @@ class Folder(Tree):
         return sorted(range(len(self.names)), key=lambda index: self.names[index].replace("/", "\0"))
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
-    """Links are followed, unless they lead back up."""
-    if (real := folder.resolve()) in above:
-        return
+def _walk(root: Path) -> tuple[list[str], list[str]]:
+    """The files below `root`, and the links to folders that were not followed.
+
+    Each folder is read once, by the path with the fewest links, so its pictures keep their own names and classes.
+    A link to a folder above itself or above `root` would bring in all the neighbours, and is not followed.
+    """
+    files: list[str] = []
+    unfollowed: list[str] = []
+    top = root.resolve()
+    seen = {*top.parents, *(parent.resolve() for parent in root.parents)} - {top}
+    waiting = collections.deque([("", top)])
+    while waiting:
+        prefix, folder = waiting.popleft()
+        if folder in seen:
+            unfollowed.append(prefix.removesuffix("/"))
+            continue
+        seen.add(folder)
+        file_names, folder_names = _list(folder)
+        files += (prefix + name for name in file_names)
+        for name in sorted(folder_names):
+            target = (folder / name).resolve()
+            if target == folder / name:
+                waiting.appendleft((f"{prefix}{name}/", target))
+            elif target in folder.parents:
+                unfollowed.append(prefix + name)
+            else:
+                waiting.append((f"{prefix}{name}/", target))
+    return files, sorted(unfollowed)
+
+
+def _list(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of the files and of the folders. A dead link counts as a file, to get a warning. A pipe would hang."""
+    files, folders = [], []
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if entry.is_dir():
-                    if not is_hidden(entry.name) and entry.name != "lost+found":
-                        yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
-                elif entry.is_file() or not Path(entry.path).exists():  # A dead link gets a warning. A pipe would hang.
-                    yield prefix + entry.name
+                if (entry.is_symlink() and not Path(entry.path).exists()) or entry.is_file():
+                    files.append(entry.name)
+                elif entry.is_dir() and not is_hidden(entry.name) and entry.name != "lost+found":
+                    folders.append(entry.name)
     except PermissionError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}. Check its permissions, or move it.") from error
+        raise InputError(
+            f"Cannot read {error.filename}: {error.strerror}. Check its permissions, or move it."
+        ) from error
+    return files, folders
 
 
 class Zip(Tree):
@@ -174,7 +211,7 @@ class Zip(Tree):
             try:
                 with archive.open(member) as file:
                     data = file.read(_HEADER_BYTES)
-                    has_header = data.startswith(b"\x89PNG") and b"IDAT" in data
+                    has_header = codecs.starts_like_a_picture(data, ["PNG"]) and b"IDAT" in data
                     is_other = codecs.is_picture(name) is None and not codecs.starts_like_a_picture(data)
                     if whole or not (has_header or is_other):
                         limits.check_file(member.file_size, f"{self.location}/{name}")
