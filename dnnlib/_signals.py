@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -29,10 +30,30 @@ def is_nohup(number: int) -> bool:
     return number == getattr(signal, "SIGHUP", None) and signal.getsignal(number) == signal.SIG_IGN
 
 
-def exiting_on_signals() -> contextlib.AbstractContextManager[None]:
-    """Inside the block, a terminating signal raises `Terminated`, so that `finally` blocks get to clean up."""
+@contextlib.contextmanager
+def exiting_on_signals() -> Iterator[None]:
+    """Inside the block, a terminating signal raises `Terminated`, so that `finally` blocks get to clean up.
 
-    def terminate(number: int, _frame: Any) -> None:
-        raise Terminated(128 + number)
+    Further signals do not cut that short. A terminal that closes sends SIGHUP twice, and people repeat Ctrl-C.
+    """
 
-    return handling(TERMINATING, terminate)
+    def stop(number: int, _frame: Any) -> None:
+        if not _stop_behind(sys.exception()):
+            raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
+
+    # A shell starts its background jobs with SIGINT ignored, and a host program may have a handler of its own.
+    takes_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    with handling([*TERMINATING, signal.SIGINT] if takes_ctrl_c else TERMINATING, stop):
+        try:
+            yield
+        except (ValueError, RuntimeError) as error:  # Archives and locks raise these when stopped in mid-operation.
+            if cause := _stop_behind(error):
+                raise cause from None
+            raise
+
+
+def _stop_behind(error: BaseException | None) -> BaseException | None:
+    """The stop that `error` is, or that was being handled when it was raised."""
+    while error is not None and not isinstance(error, Terminated | KeyboardInterrupt):
+        error = error.__context__
+    return error

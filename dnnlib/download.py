@@ -95,9 +95,12 @@ def _fetch(url: str, folder: Path, attempts: int, verbose: bool) -> Path:
     with exclusive(partial.with_suffix(".lock"), f"Waiting for another process to download {url}"):
         if found := find_local(url, str(folder)):
             return found
-        path = partial.replace(folder / (partial.name + _download(url, partial, attempts, verbose)))
-        _version_file(partial).unlink()
-        return path
+        try:
+            return partial.replace(folder / (partial.name + _download(url, partial, attempts, verbose)))
+        finally:
+            if not _resumable_version(partial):
+                partial.unlink(missing_ok=True)
+                _version_file(partial).unlink(missing_ok=True)
 
 
 def _download(url: str, partial: Path, attempts: int, verbose: bool) -> str:
@@ -129,8 +132,13 @@ def _version_file(partial: Path) -> Path:
     return partial.with_suffix(".version")
 
 
+def _resumable_version(partial: Path) -> str:
+    """Empty if no later attempt could use the bytes in `partial`."""
+    return _version_file(partial).read_text() if _size(partial) and _version_file(partial).exists() else ""
+
+
 def _headers(partial: Path) -> dict[str, str]:
-    version = _version_file(partial).read_text() if _size(partial) and _version_file(partial).exists() else ""
+    version = _resumable_version(partial)
     resume = {"Range": f"bytes={_size(partial)}-", "If-Range": version} if version else {}
     return {"Accept-Encoding": "identity", **resume}
 
@@ -164,9 +172,10 @@ def _receive(response: "requests.Response", partial: Path, verbose: bool) -> Non
             _version_file(partial).write_text(_version(response))
         for chunk in response.iter_content(1 << 16):
             bar.update(file.write(chunk))
-    is_as_sent = response.headers.get("Content-Encoding", "identity") == "identity"
-    if _size(partial) < (total if total and is_as_sent else 1):  # Before version 2, urllib3 does not notice.
-        raise EOFError("the server sent only a part of the file" if total else "the server sent an empty file")
+    if response.status_code == 206 and _size(partial) != total:  # A server may send less of a range than was asked for.
+        raise EOFError("the server sent only a part of the file")
+    if not _size(partial):
+        raise EOFError("the server sent an empty file")
 
 
 def _file_name(response: "requests.Response", url: str) -> str:

@@ -61,6 +61,34 @@ def test_a_later_process_resumes_only_the_same_version(later, resent, server, ca
     assert server.sent == len(BODY) + resent
 
 
+def test_a_server_may_send_less_of_a_range_than_was_asked_for(server):
+    tag = {"ETag": f'"{hashlib.sha256(BODY).hexdigest()}"'}
+    server.files = {"a": BODY}
+    server.replies = [
+        (200, tag | {"Content-Length": len(BODY)}, BODY[: 2**16]),
+        (206, tag | {"Content-Range": f"bytes {2**16}-{2**17 - 1}/{len(BODY)}"}, BODY[2**16 : 2**17]),
+    ]
+    assert fetch(f"{server.root}/a") == BODY
+    assert server.sent == len(BODY)
+
+
+@pytest.mark.parametrize("can_resume", [True, False])
+def test_a_stopped_download_keeps_only_what_the_next_can_use(can_resume, server, cache, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    server.files, server.replies, server.cuts = {"a": BODY}, [] if can_resume else [(200, {}, BODY)], [2**16]
+    with monkeypatch.context() as patch:
+        patch.setattr("tqdm.tqdm.update", stop)
+        with pytest.raises(KeyboardInterrupt):
+            fetch(f"{server.root}/a")
+    assert not downloads(cache)
+    assert any(path.suffix != ".lock" for path in cache.glob("downloads/.incomplete/*")) == can_resume
+    assert fetch(f"{server.root}/a") == BODY
+    assert server.sent == len(BODY) + (0 if can_resume else 2**16)
+    assert all(path.suffix == ".lock" for path in cache.glob("downloads/.incomplete/*"))
+
+
 def test_a_download_that_is_no_model_says_where_it_is_kept(server, cache):
     server.files = {"a.pkl": b"version https://git-lfs"}
     with pytest.raises(InputError, match=r"kept as .*downloads.*a\.pkl; delete that"):
