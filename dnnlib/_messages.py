@@ -68,12 +68,19 @@ def _send(level: int, message: str, to_stderr: bool) -> None:
     message = _reworded(message)
     with _clear_of_progress_bars():
         if _routing.prints:
-            print(message, file=sys.stderr if to_stderr else sys.stdout, flush=True)
+            stream = sys.stderr if to_stderr else sys.stdout
+            print(encodable(message, stream), file=stream, flush=True)
             return
         _logger.log(level, message)
     if _routing.log_file:
         with contextlib.suppress(OSError), _routing.log_file.open("a", encoding="utf-8", errors="replace") as file:
             print(message, file=file)
+
+
+def encodable(text: str, stream: object) -> str:
+    """`text`, with escapes for the characters that `stream` cannot encode."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _clear_of_progress_bars() -> contextlib.AbstractContextManager[None]:

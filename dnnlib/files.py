@@ -1,15 +1,21 @@
 """Where cached files live, and how files are written."""
 
 import contextlib
+import errno
+import functools
 import os
+import platform
 import shutil
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from dnnlib.notices import notify
+from dnnlib.notices import notify, notify_once
+
+_NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
 
 _cache_root: str | None = None
 
@@ -38,16 +44,58 @@ def atomic_write(path: str | os.PathLike[str], durable: bool = False) -> Iterato
 
 
 @contextlib.contextmanager
-def staged(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A hidden name beside `path`. The file or folder made there moves to `path` if the block ends well."""
+def staged(path: str | os.PathLike[str], empties_old: bool = False) -> Iterator[Path]:
+    """A hidden name beside `path`. The file or folder made there moves to `path` if the block ends well.
+
+    With `empties_old`, a file that has the name already goes the way of `discard`. That takes two steps, so it is only
+    for folders that `remove_leftovers` looks after.
+    """
     target = Path(path)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    prefix = f".{zlib.crc32(os.fsencode(platform.node() + target.name)):08x}-"
+    _remove_abandoned(target.parent, prefix)
+    partial = target.with_name(f"{prefix}{os.getpid()}-{uuid.uuid4().hex[:16]}.partial")
     try:
         with named_errors(target, in_place_of=partial):
             yield partial
-            partial.replace(target)
+            if empties_old and target.exists():
+                old = target.replace(target.with_name(f".{target.name}.replaced"))
+                try:
+                    partial.replace(target)
+                finally:
+                    _finish_replacing(old)
+            else:
+                partial.replace(target)
     finally:
         _remove(partial)
+
+
+def _remove_abandoned(folder: Path, prefix: str) -> None:
+    """Delete what a killed process on this machine has left of the same file."""
+    for partial in _partial_files(folder):
+        if partial.name.startswith(prefix):
+            import psutil
+
+            if not psutil.pid_exists(int(partial.name.split("-")[1])):
+                _remove(partial)
+
+
+@functools.lru_cache(64)
+def _partial_files(folder: Path) -> list[Path]:
+    """A folder is listed only once, since a command may write a million files to it."""
+    return list(folder.glob(".*-[0-9]*-*.partial"))
+
+
+def _finish_replacing(old: Path) -> None:
+    target = old.with_name(old.name.removeprefix(".").removesuffix(".replaced"))
+    if target.exists():
+        _remove(old)
+    else:
+        old.replace(target)
+
+
+def discard(path: Path) -> None:
+    """Delete a file so that its space is freed. Google Drive moves it to the Trash, where it would still count."""
+    _remove(path.replace(path.with_name(f".{uuid.uuid4().hex}.partial")))  # No empty file ever has its name.
 
 
 def append_line(path: Path, line: str) -> None:
@@ -70,11 +118,16 @@ def remove_leftovers(folder: Path) -> None:
     """Delete what killed processes were writing. Only for a folder that no other process is writing to."""
     for partial in folder.glob(".*.partial"):
         _remove(partial)
+    for old in folder.glob(".*.replaced"):
+        _finish_replacing(old)
 
 
 def _remove(path: Path) -> None:
     with contextlib.suppress(OSError):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if not path.is_symlink() and path.stat().st_nlink <= 1:  # Another link to it keeps the contents.
+            os.truncate(path, 0)
+    with contextlib.suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 @contextlib.contextmanager
@@ -91,15 +144,30 @@ def named_errors(path: Path, in_place_of: Path | None = None) -> Iterator[None]:
 @contextlib.contextmanager
 def exclusive(path: Path, waiting: str) -> Iterator[None]:
     """Hold the lock file `path`, saying `waiting` if that takes a wait. The lock dies with its process."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locked(path, timeout_sec=1))
+        except TimeoutError:
+            notify(waiting)
+            stack.enter_context(locked(path))
+        yield
+
+
+@contextlib.contextmanager
+def locked(path: Path, timeout_sec: float = -1) -> Iterator[None]:
+    """Hold the lock file `path`, or raise `TimeoutError`. Where the file system has no locks, say so and go on."""
     import filelock
 
-    path.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path)
+    if hasattr(lock, "fallback_to_soft"):  # A lock that is only a file would outlive a process that was killed.
+        lock = filelock.FileLock(path, fallback_to_soft=False)
     try:
-        lock.acquire(timeout=1)
-    except filelock.Timeout:
-        notify(waiting)
-        lock.acquire()
+        lock.acquire(timeout=timeout_sec)
+    except (NotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+            raise
+        notify_once(f"Note: files in {path.parent} cannot be locked. Let only one command at a time write there.")
     try:
         yield
     finally:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
+from dnnlib._messages import encodable
+
 
 class Logger:
     """From construction until `close`, sends stdout and stderr to the real stdout and to a file."""
@@ -22,7 +24,7 @@ class Logger:
     def write(self, text: str | bytes) -> int:
         text = text.decode() if isinstance(text, bytes) else text
         with contextlib.suppress(OSError):  # It may be a file on a full disk, or a pipe that nobody reads any more.
-            self.stdout.write(text)
+            self.stdout.write(encodable(text, self.stdout))
         if self.file:
             with self._despite_a_full_disk():
                 self.file.write(text)

@@ -1,29 +1,77 @@
-"""JSON and TOML as people write them."""
+"""JSON and TOML: as people write them, and as we do."""
 
+import contextlib
 import json
 import re
 import tomllib
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from dnnlib.errors import InputError
 
-_QUOTED = re.compile(r'"(?:[^"\\\n]|\\.)*"')
+MAX_NESTING = 100
+
+# Only the last alternative is a string with escapes. The others are TOML's literal strings and comments.
+_STRING = re.compile(r"""(?s:'''.*?''')|'[^'\n]*'|#.*|"((?:[^"\\\n]|\\.)*)\"""")
 _BACKSLASH = re.compile(r'(\\["\\/]|\\u[0-9a-fA-F]{4})|\\')
+_CONTROL = re.compile(r"[\x00-\x1f]")
 
 
-def parse(data: bytes, language: str, where: object) -> Any:
-    """The values in a `JSON` or `TOML` file. A backslash that escapes nothing printable is one of a Windows path."""
+def parse(data: bytes, language: str, where: object, path_keys: Collection[str] = ()) -> Any:
+    r"""The values in a user's `JSON` or `TOML` file. A valid file has its standard meaning.
+
+    Windows paths need no doubled backslashes. That holds in a file that is otherwise invalid, as with `"C:\data"`, and
+    for the values of `path_keys`, where the `\n` of `"C:\new"` cannot mean a line break.
+    """
     try:
-        # Windows editors and shells write byte order marks and UTF-16.
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        if "\\" in text:
-            text = _QUOTED.sub(lambda quoted: _BACKSLASH.sub(lambda escape: escape[1] or r"\\", quoted[0]), text)
-        return json.loads(text, object_pairs_hook=_unique) if language == "JSON" else tomllib.loads(text)
+        text = data.decode(json.detect_encoding(data))
+        try:
+            values = _load(text, language)
+        except (json.JSONDecodeError, tomllib.TOMLDecodeError):
+            return _load(_with_windows_paths(text), language)
     except UnicodeDecodeError as error:
         raise InputError(f"{where} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from error
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise InputError(f"{where} is nested deeper than the limit of {MAX_NESTING} levels. Flatten it.") from error
+    except ValueError as error:
         hint = " A path must not end in a backslash." if b'\\"' in data else ""
         raise InputError(f"{where} is not valid {language}: {error}. Correct it in an editor.{hint}") from error
+    for key in path_keys if isinstance(values, dict) else ():
+        if isinstance(values.get(key), str) and _CONTROL.search(values[key]):
+            with contextlib.suppress(ValueError):
+                values[key] = _load(_with_windows_paths(text), language)[key]
+    return values
+
+
+def read_json(path: Path) -> Any:
+    """The values in a file that we have written."""
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy, or move its folder away.") from error
+
+
+def _load(text: str, language: str) -> Any:
+    values = json.loads(text, object_pairs_hook=_unique) if language == "JSON" else tomllib.loads(text)
+    level = [values]
+    for _ in range(MAX_NESTING + 1):
+        containers = (item for item in level if isinstance(item, dict | list))
+        if not (level := [child for item in containers for child in (item.values() if type(item) is dict else item)]):
+            return values
+    raise RecursionError
+
+
+def _with_windows_paths(text: str) -> str:
+    """Doubles each backslash that escapes nothing printable."""
+
+    def double(string: re.Match[str]) -> str:
+        if not string[1] or (doubled := _BACKSLASH.sub(lambda escape: escape[1] or r"\\", string[1])) == string[1]:
+            return string[0]
+        is_network_path = re.match(r"\\\\[^\\]", string[1])  # Such as \\server\share, which begins with two.
+        return '"' + (r"\\" if is_network_path else "") + doubled + '"'
+
+    return _STRING.sub(double, text)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

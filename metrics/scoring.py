@@ -24,7 +24,7 @@ from torch_utils import distributed
 
 _DATASET = "stylegan.data.image_folder.ImageFolderDataset"
 _STOCK_NAMES = (_DATASET, "training.dataset.ImageFolderDataset")
-_STORED_KEYS = ("path", "max_size", "xflip", "random_seed", "transform")
+_STORED_KEYS = ("path", "max_size", "xflip", "random_seed", "transform", "class_order")
 
 
 def score(

@@ -21,7 +21,7 @@ MOVED = {
     "stylegan.spectrum_plots": "stylegan.tools.spectrum_plots",
     "training.board": "training.reports.board",
     "training.checkpoint": "training.runs.checkpoint",
-    "training.checkpoint_file": "training.runs.checkpoint_file",
+    "training.checkpoint_file": "stylegan.formats.checkpoint_file",
     "training.curves": "training.reports.curves",
     "training.device": "training.hardware.device",
     "training.evaluation": "training.reports.evaluation",

@@ -14,6 +14,7 @@ from dnnlib.errors import InputError
 OPTIONS, STATS = "training_options.json", "stats.jsonl"
 MODEL_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".safetensors")
 """Those that model files usually have. Reading goes by their contents."""
+_BOARD_GRID = "grids/events.out.tfevents.{}"
 
 
 class Run(os.PathLike[str]):
@@ -26,11 +27,15 @@ class Run(os.PathLike[str]):
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = path = Path(path).expanduser()
+        self._point_at(Path(path).expanduser())
+
+    def _point_at(self, path: Path) -> None:
+        self.path = path
         self.options_file, self.settings_file = path / OPTIONS, path / "settings.json"
         self.log_file, self.stats_file, self.curves_file = path / "log.txt", path / STATS, path / "curves.png"
         self.reals_file, self.best_file = path / "reals.png", path / "network-best.pkl"
         self.lock_file, self.trackers_file = path / ".lock", path / "trackers.json"
+        self.fingerprint_file = path / "data-fingerprint.npz"
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -66,7 +71,7 @@ class Run(os.PathLike[str]):
     @property
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
-        return sorted(self.path.glob("checkpoint-*.safetensors"))
+        return sorted(self.path.glob(f"checkpoint-{'[0-9]' * 10}.safetensors"))
 
     @property
     def grids(self) -> list[Path]:
@@ -96,7 +101,7 @@ class Run(os.PathLike[str]):
         self._check()
         if not self.settings_file.exists():
             return {}
-        return text.parse(self.settings_file.read_bytes(), "JSON", self.settings_file)["settings"]
+        return text.read_json(self.settings_file)["settings"]
 
     def _check(self) -> None:
         if not (self.options_file.exists() or self.stats_file.exists() or self.reals_file.exists() or self.snapshots):
@@ -114,6 +119,17 @@ class Run(os.PathLike[str]):
 
     def snapshot_file(self, nimg: int) -> Path:
         return self.path / f"network-snapshot-{nimg // 1000:06d}.pkl"
+
+    def nimg_of(self, checkpoint: Path) -> int:
+        return int(checkpoint.stem.removeprefix("checkpoint-"))
+
+    def surplus(self, keep: int, nimg: int) -> list[Path]:
+        """All but the last `keep` of each kind of file that training adds, up to `nimg`. A renamed one never is."""
+        surplus = sorted(self.path.glob("checkpoint-*.damaged"))[:-keep]
+        for name in ("network-snapshot-{}.pkl", "fakes{}.png", "memorisation{}.png", _BOARD_GRID):
+            found, present = self.path.glob(name.format("[0-9]" * 6)), self.path / name.format(f"{nimg // 1000:06d}")
+            surplus += sorted(path for path in found if path <= present)[:-keep]
+        return surplus
 
     def checkpoint_file(self, nimg: int) -> Path:
         return self.path / f"checkpoint-{nimg:010d}.safetensors"
@@ -136,6 +152,10 @@ class Run(os.PathLike[str]):
     def new_board_file(self) -> Path:
         return self.path / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"  # Viewers read them by name.
 
+    def board_grid_file(self, kimg: int) -> Path:
+        """For TensorBoard's copy of a grid that is to be deleted later."""
+        return self.path / _BOARD_GRID.format(f"{kimg:06d}")
+
     def board_files(self) -> list[Path]:
         return sorted(self.path.glob("events.out.tfevents.*"))
 
@@ -153,7 +173,8 @@ def holds_runs(source: str) -> bool:
 
 def snapshots_of_newest_run(folder: Path) -> list[Path]:
     """Of the run in `folder`, or else of the last run below it that has any."""
-    return newest_run(folder).snapshots
+    run = newest_run(folder)
+    return run.snapshots or run.checkpoints[-1:]
 
 
 def newest_run(folder: Path) -> Run:
@@ -163,7 +184,9 @@ def newest_run(folder: Path) -> Run:
 
 
 def _newest_with_snapshots(folder: Path) -> Run | None:
-    return next((run for run in (Run(folder), *reversed(numbered_runs(folder))) if run.snapshots), None)
+    return next(
+        (run for run in (Run(folder), *reversed(numbered_runs(folder))) if run.snapshots or run.checkpoints), None
+    )
 
 
 def numbered_runs(outdir: Path) -> list[Run]:

@@ -12,7 +12,8 @@ import psutil
 import torch
 from helpers import ROOT
 
-from training.runs import checkpoint, checkpoint_file
+from stylegan.formats import checkpoint_file
+from training.runs import checkpoint
 
 # A tick is three steps. ADA, path length and R1 all take part, at intervals that no tick or snapshot lines up with.
 SMALL = {

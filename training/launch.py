@@ -20,7 +20,7 @@ from dnnlib.files import append_line, staged
 from dnnlib.logger import Logger
 from dnnlib.notices import notify, table
 from stylegan.devices import check_gpus, pick_device
-from stylegan.runs import Run, next_run
+from stylegan.runs import Run, next_run, numbered_runs
 from torch_utils import distributed, training_stats
 from training.cluster.processes import check_devices, run_on_devices
 from training.cluster.torchrun import is_under_torchrun, torchrun_meeting
@@ -29,10 +29,15 @@ from training.config._own_code import storable
 from training.config.options import TrainingOptions
 from training.config.plan import Plan, plan_run
 from training.config.settings import Settings
+from training.config.stored import with_whereabouts
 from training.config.translation import _as_config, _options_of
 from training.reports._audience import Audience, Listener
 from training.runs import files
 from training.training_loop import _console_audience, _train
+
+
+class _Overtaken(UserError):
+    """Another command has started a run of the same name since the plan was made, so the plan has to be made again."""
 
 
 def next_run_dir(outdir: str | Path, description: str) -> Path:
@@ -62,7 +67,9 @@ def launch(plan: Plan, dry_run: bool = False) -> Path:
 def _start(settings: Settings, carry_on: bool, audience: Audience) -> Run:
     if is_under_torchrun():
         return _join_torchrun(settings, carry_on, audience)
-    return _launch(plan_run(settings, carry_on=carry_on), audience)
+    while True:
+        with contextlib.suppress(_Overtaken):
+            return _launch(plan_run(settings, carry_on=carry_on), audience)
 
 
 def _launch(plan: Plan, audience: Audience) -> Run:
@@ -95,9 +102,12 @@ def _join_torchrun(settings: Settings, carry_on: bool, audience: Audience) -> Ru
             if distributed.rank() == 0:
                 if settings.stated.get("gpus", count := distributed.world_size()) != count:
                     notify(f"Note: --gpus is ignored, since torchrun has started {count} ranks.")
-                plan = plan_run(settings.with_stated(gpus=count), carry_on=carry_on)
-                _check_that_ranks_can_have(config := _config_of(plan, _announce(plan)))
-                stack.enter_context(_run_directory(plan, config.run))
+                while config is None:
+                    plan = plan_run(settings.with_stated(gpus=count), carry_on=carry_on)
+                    _check_that_ranks_can_have(planned := _config_of(plan, _announce(plan)))
+                    with contextlib.suppress(_Overtaken):
+                        stack.enter_context(_run_directory(plan, planned.run))
+                        config = planned
         except UserError as error:
             config = error
         if isinstance(config := distributed.from_first(config, "rank 0's plan"), UserError):
@@ -148,16 +158,24 @@ def _run_directory(plan: Plan, run: Run) -> Iterator[None]:
     """Inside the block, this process alone has the directory. What ends the run goes into its log."""
 
     def describe(place: Run) -> None:
-        files.write_text(place.settings_file, json.dumps(plan.record, indent=2))
+        if plan.fingerprint:
+            plan.fingerprint.save(place.fingerprint_file)
+        files.write_text(place.settings_file, json.dumps(with_whereabouts(plan.record, run.path), indent=2))
         files.write_text(place.options_file, _options_text(plan, run))
 
     if plan.run_dir is None:
+        overtaken = _Overtaken(f"Another command has just started a run like {run}. Plan this one again.")
+        fresh = () if plan.known_runs is None else set(numbered_runs(run.path.parent)) - plan.known_runs
+        if any(other.path.name.partition("-")[2] == plan.description for other in fresh):
+            raise overtaken
         try:
             run.path.parent.mkdir(parents=True, exist_ok=True)
             with staged(run.path) as partial:
                 partial.mkdir()
                 describe(Run(partial))
         except OSError as error:
+            if os.path.isdir(run.path):  # noqa: PTH112
+                raise overtaken from error
             raise UserError(f"Cannot create {run}: {error.strerror}. Choose another --outdir.") from error
     with files.sole_writer(run.path):
         if plan.run_dir is not None:

@@ -241,7 +241,8 @@ class Trainer:
             return
         self.augment_pipe = pipe = construct_class_by_name(**keywords).requires_grad_(False).to(self.device)
         pipe.p.fill_(settings.p or 0)
-        self.parts.add("augment_pipe", Accessors(pipe.state_dict, self._load_strength), is_shared=True, is_optional=True)
+        part = Accessors(pipe.state_dict, self._load_strength)
+        self.parts.add("augment_pipe", part, is_shared=True, is_optional=True)
         if settings.target is not None:
             step = self.config.schedule.batch * settings.ada_interval / (1000 * settings.ada_kimg)
             self.ada = AdaController(settings.target, step).to(self.device)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from dnnlib._messages import routed
+from dnnlib._shell import flag
+from dnnlib.errors import UserError
 from dnnlib.names import construct_class_by_name
 from torch_utils import distributed
 from training.batches import endless_batches
@@ -72,6 +74,7 @@ class _Loop:
     def __init__(self, trainer: Trainer, ticks: Ticks, requests: Requests, reporter: Reporter, hooks: _Hooks) -> None:
         self.trainer, self.ticks, self.requests, self.reporter, self.hooks = trainer, ticks, requests, reporter, hooks
         self.health, self.evaluation = Health(trainer), Evaluation(trainer, reporter, requests.is_stopping)
+        self._data_error: Exception | None = None
 
     def run(self, batches: Iterator[Any]) -> None:
         trainer, ticks, reporter = self.trainer, self.ticks, self.reporter
@@ -79,9 +82,11 @@ class _Loop:
             reporter.say(f"The run is already at {trainer.nimg / 1000:g} kimg. A higher --kimg takes it further.")
             self._save(is_tick=True, is_last=True, request=Request.NONE)  # Whatever a stop has left undone.
         self._begin_tick()
+        batch = () if done else next(batches)
         while not done:
-            trainer.step(*next(batches))
+            trainer.step(*batch)
             reporter.advance()
+            batch = () if trainer.is_done else self._next_or_stop(batches)
             done, request = trainer.is_done, self._poll()
             if is_tick := done or ticks.is_due():
                 warnings = self.health.review()
@@ -94,11 +99,30 @@ class _Loop:
                 self._begin_tick()
             if request == Request.STOP:
                 break
-        reporter.check_saved()
+        self._conclude(done)
+
+    def _conclude(self, done: bool) -> None:
+        """Raises unless the run has finished."""
+        trainer = self.trainer
+        self.reporter.check_saved()
+        saved = f"Stopped and saved at {trainer.nimg / 1000:g} kimg. {flag('resume', trainer.config.run)} carries on."
+        if isinstance(error := self._data_error, UserError):
+            error.args = (f"{error} {saved}",)
+        elif error:
+            error.add_note(saved)
+        if error:
+            raise error
         if self._poll() == Request.STOP and (not done or self.evaluation.pending()):
-            raise Interrupted(
-                f"Stopped and saved at {trainer.nimg / 1000:g} kimg. --resume={trainer.config.run} carries on."
-            )
+            raise Interrupted(saved)
+
+    def _next_or_stop(self, batches: Iterator[Any]) -> Any:
+        """A batch is fetched before the ranks confer, so that all can save if one cannot read its data."""
+        try:
+            return next(batches)
+        except Exception as error:
+            self._data_error = error
+            self.requests.stop()
+            return ()
 
     def _save(self, *, is_tick: bool, is_last: bool, request: Request) -> bool:
         """Returns whether a snapshot was due."""
@@ -110,6 +134,8 @@ class _Loop:
             self.reporter.save_networks()
         if is_snapshot or request or is_last:
             self._save_checkpoint()
+            if request == Request.STOP:  # After the checkpoint, which matters more if time or space runs out.
+                self.reporter.save_unsaved_networks()
             checkpoint.check_replicas(self.trainer)
         if is_snapshot and request != Request.STOP and self.evaluation.pending():
             self.trainer.release_memory()
@@ -127,7 +153,7 @@ class _Loop:
         self.ticks.begin()
 
     def _poll(self) -> Request:
-        if self.reporter._wish == Wish.STOP:
+        if self.reporter._wish == Wish.STOP or self.reporter._must_stop:
             self.requests.stop()
         return self.requests.poll()
 

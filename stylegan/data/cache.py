@@ -12,7 +12,7 @@ from typing import Any
 from dnnlib.errors import InputError
 from dnnlib.files import atomic_write, exclusive, make_cache_dir_path, remove_leftovers
 
-_VERSION = 2  # Raise it when the same source and recipe would give other pixels or records.
+_VERSION = 3  # Raise it when the same source and recipe would give other pixels or records.
 
 
 def digest(value: object) -> str:

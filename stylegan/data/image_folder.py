@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class ImageFolderDataset(Dataset):
     They must be of one size, and that must be `resolution` if it is given: a side, `"WxH"` or `(width, height)`. With
     `resize`, `transform` brings them to that size. If there is none, a prepared set keeps its own, and any other gets
     `fallback_resolution` or a square that suits it. A `dry_run` neither downloads nor writes to the cache.
+    `class_order` lists the names of the classes, if they are to be numbered otherwise than the source does.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class ImageFolderDataset(Dataset):
         channels: int | None = None,
         fallback_resolution: Resolution | None = None,
         dry_run: bool = False,
+        class_order: Sequence[str] | None = None,
         **super_kwargs: Any,
     ) -> None:
         self._source = source = open_source(path, dry_run)
@@ -54,6 +57,8 @@ class ImageFolderDataset(Dataset):
         self.findings, self._prepared = workshop.prepare(survey, self.recipe)
         self._places = np.delete(np.arange(len(source.names)), list(self.findings.skipped))
         self._stored_labels = source.labels(self._places) if super_kwargs.get("use_labels") else None
+        if class_order and self._stored_labels:
+            self._stored_labels = self._stored_labels.numbered_as(class_order, source.name)
         super().__init__(source.name, [len(self._places), *self.recipe.shape], **super_kwargs)
 
     def _is_prepared_rectangle(self) -> bool:

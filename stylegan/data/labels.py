@@ -15,12 +15,21 @@ FILE_NAME = "dataset.json"
 
 _LAYOUT = 'It should read {"labels": [["a.png", 0], ["b.png", 1]]}, with classes from 0 up or with lists of one length.'
 _MAX_CLASSES = 10**6
+# To JSON, the single backslash in "cats\tom.png" begins a tab.
+_SEPARATORS = str.maketrans({"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 
 
 class Labels(NamedTuple):
     values: np.ndarray  # int64 classes [N], or float32 vectors [N, D].
     class_names: list[str] | None = None
     unused: Sequence[str] = ()  # Entries that name no usable picture.
+
+    def numbered_as(self, order: Sequence[str], where: str) -> "Labels":
+        if sorted(order) != sorted(names := self.class_names or ()):
+            raise InputError(f"{where} no longer has the classes {some_of(order)}. Give data that has.")
+        numbers = {name: number for number, name in enumerate(order)}
+        renumbered = np.array([numbers[name] for name in names], np.int64)[self.values]
+        return self._replace(values=renumbered, class_names=list(order))
 
 
 class Unlabelled(InputError):
@@ -97,4 +106,4 @@ def _from_names(names: Sequence[str]) -> Labels:
 
 def _key(name: str) -> str:
     """Windows writes backslashes, and macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./"))
+    return unicodedata.normalize("NFC", name.translate(_SEPARATORS).removeprefix("./"))

@@ -35,14 +35,16 @@ class Findings:
     changes: Counter[str] = field(default_factory=Counter)
     duplicates: dict[int, int] = field(default_factory=dict)  # Each with the first that has the same pixels.
     digest: str | None = None  # Of all the pixels. `None` until every picture has been decoded.
+    hashes: bytes = b""  # For each usable picture, eight bytes that stand for its file and eight for its pixels.
 
     def to_json(self) -> Any:
-        return [self.count, list(self.skipped.items()), self.changes, list(self.duplicates.items()), self.digest]
+        skipped, duplicates = list(self.skipped.items()), list(self.duplicates.items())
+        return [self.count, skipped, self.changes, duplicates, self.digest, self.hashes.hex()]
 
     @classmethod
     def from_json(cls, record: Any) -> Self:
-        count, skipped, changes, duplicates, pixels = record
-        return cls(count, dict(skipped), Counter(changes), dict(duplicates), pixels)
+        count, skipped, changes, duplicates, pixels, hashes = record
+        return cls(count, dict(skipped), Counter(changes), dict(duplicates), pixels, bytes.fromhex(hashes))
 
 
 def decode_all(
@@ -52,13 +54,14 @@ def decode_all(
 
     def attempt(index: int) -> tuple[np.ndarray, set[str], bytes] | str:
         try:
-            pixels, changes = decode(source.read(index), source.describe(index), recipe)
+            pixels, changes = decode(stored := source.read(index), source.describe(index), recipe)
         except BadPicture as reason:
             return str(reason)
         pixels = np.ascontiguousarray(pixels)
-        return pixels, changes, hashlib.sha256(pixels.data).digest()[:8]
+        own = hashlib.sha256(pixels.data).digest()[:8]
+        return pixels, changes, (hashlib.sha256(stored).digest()[:8] if isinstance(stored, bytes) else own) + own
 
-    hashes = bytearray()
+    both = bytearray()
     with warnings.catch_warnings(action="ignore"):  # Pillow's do not say which file they mean.
         for index, result in zip(indices, ordered_map(attempt, indices, "Preparing"), strict=True):
             if isinstance(result, str):
@@ -66,17 +69,18 @@ def decode_all(
             else:
                 findings.changes.update(result[1])
                 findings.count += 1
-                hashes += result[2]
+                both += result[2]
                 yield index, result[0]
-    if not hashes:
+    if not both:
         raise nothing_usable(source, findings.skipped)
+    findings.hashes, hashes = bytes(both), np.frombuffer(both, np.uint64)[1::2]
     kept = np.fromiter((index for index in indices if index not in findings.skipped), np.int64)
-    _, firsts, groups = np.unique(np.frombuffer(hashes, np.uint64), return_index=True, return_inverse=True)
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     originals = kept[firsts[groups]]
     findings.duplicates = dict(
         zip(kept[originals != kept].tolist(), originals[originals != kept].tolist(), strict=True)
     )
-    findings.digest = hashlib.sha256(hashes).hexdigest()[:32]
+    findings.digest = hashlib.sha256(hashes.tobytes()).hexdigest()[:32]
 
 
 class PixelFile:

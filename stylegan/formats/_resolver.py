@@ -1,7 +1,7 @@
 """From what a user calls a model to one file. Every command and function that opens a model comes through here.
 
-A source is a path, a URL, a published name, a run's folder or a folder of runs (for the newest snapshot), or such a
-folder followed by `:best` or `:latest`.
+A source is a path, a URL, a published name, a run's folder or a folder of runs (for the newest snapshot, or a
+checkpoint that is newer still), or such a folder followed by `:best` or `:latest`.
 """
 
 import difflib
@@ -68,4 +68,10 @@ def _chosen_snapshot(location: str) -> Path | None:
     run = newest_run(folder)
     if choice == "best" and run.best is None:
         raise InputError(f"{run.path} has no best snapshot, since no metric has ranked them. Use {folder}:latest.")
-    return run.best if choice == "best" else run.latest
+    if choice == "best":
+        return run.best
+    if not run.checkpoints:
+        return run.latest
+    from stylegan.formats._checkpoint_models import newer_checkpoint  # It imports PyTorch.
+
+    return newer_checkpoint(run) or run.latest

@@ -60,7 +60,7 @@ def assemble(
 
 def not_standard(cls: type, reason: str) -> InputError:
     return InputError(
-        f"The network is not a standard StyleGAN2 or StyleGAN3: its {cls.__name__} {reason}. "
+        f"The network is not a standard StyleGAN2 or StyleGAN3, or the file is damaged: its {cls.__name__} {reason}. "
         "Open it with the project that wrote it."
     )
 

@@ -1,12 +1,12 @@
 """What a model file holds, in words."""
 
 import os
-import shlex
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dnnlib._shell import quoted
 from dnnlib.download import find_local
 from dnnlib.notices import some_of
 from stylegan._shapes import image_size, size_text
@@ -54,10 +54,10 @@ def describe(contents: Mapping[str, Any], source: str) -> dict[str, str]:
     if isinstance(data := contents["training_set_kwargs"], Mapping):
         rows["Trained on"] = f"{data.get('max_size', 'the')} pictures in {data.get('path')}"
     if G is not None:
-        quoted = shlex.quote(source)
-        rows["To sample"] = f"python generate.py --network={quoted} --seeds=0-15 --outdir=out" + " --class=0" * bool(
+        word = quoted(source)
+        rows["To sample"] = f"python generate.py --network={word} --seeds=0-15 --outdir=out" + " --class=0" * bool(
             G.c_dim
         )
         if is_standard(G):
-            rows["To fine-tune"] = f"python train.py --cfg=finetune --resume={quoted} --data=PHOTOS"
+            rows["To fine-tune"] = f"python train.py --cfg=finetune --resume={word} --data=PHOTOS"
     return rows

@@ -10,11 +10,23 @@ import torch
 from torch import nn
 
 from dnnlib import EasyDict, trust
-from dnnlib.errors import InputError
+from dnnlib.errors import InputError, UserError
 from dnnlib.names import import_from_working_directory
 from dnnlib.notices import notify_once
-from stylegan.formats import known_sources, mmgeneration, rosinality, safetensors_file, tensorflow, torch_file
+from stylegan.formats import (
+    _checkpoint_models,
+    _checksums,
+    _edits,
+    checkpoint_file,
+    known_sources,
+    mmgeneration,
+    rosinality,
+    safetensors_file,
+    tensorflow,
+    torch_file,
+)
 from stylegan.formats.safe_pickle import ForeignGlobal
+from stylegan.networks.arguments import is_standard
 from torch_utils import persistence
 
 NETWORKS = ("G", "D", "G_ema")
@@ -30,9 +42,14 @@ def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) 
     """Networks that the file lacks are `None`. `name` is for messages."""
     try:
         _refuse_other_files(data)
-        if safetensors_file.is_safetensors(data):
+        if safetensors_file.is_safetensors(data) and checkpoint_file.is_checkpoint(data):
+            contents = _checkpoint_models.read(
+                data, name, lambda path: read(path.read_bytes(), str(path), channel_order, needs_discriminator)
+            )
+        elif safetensors_file.is_safetensors(data):
             contents = safetensors_file.decode(data)
         else:
+            _checksums.check_pickle(data)
             stored = _unpickle(data, name, needs_discriminator)
             try:
                 contents = _convert(stored, name, channel_order)
@@ -41,12 +58,17 @@ def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) 
                     raise
                 contents = _convert(_without_discriminator(stored), name, channel_order)
                 notify_once(f"Note: the discriminator in {name} is not a standard one, and was left out.")
-    except InputError as error:
+        for key in ("G", "G_ema"):
+            if isinstance(contents.get(key), nn.Module) and is_standard(contents[key]):
+                _edits.check_generator(contents[key])
+    except UserError as error:
         raise InputError(f"Cannot load {name}. {error}") from error
+    except _checksums.Damaged as error:
+        raise InputError(f"Cannot load {name}: it is cut short or damaged ({error}). {_AGAIN}") from error
     except ForeignGlobal as error:
         raise InputError(
             f"Cannot load {name}: it needs {error}, which is no part of a StyleGAN2 or StyleGAN3 checkpoint and was "
-            f"not run. {trust.ADVICE}"
+            f"not run. It may also be damaged. {trust.ADVICE}"
         ) from error
     except Exception as error:  # A parser fed arbitrary bytes can fail in any way.
         reason = f"{type(error).__name__}: {str(error)[:200]}"
@@ -70,7 +92,7 @@ def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) 
 def _refuse_other_files(data: bytes) -> None:
     if not data:
         raise InputError(f"It is empty. {_AGAIN}")
-    if not safetensors_file.is_safetensors(data) and data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+    if b"\0" not in data[:256] and data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         raise InputError("It is an HTML web page, saved in place of the model. Download the model in a browser.")
     if data.startswith(b"version https://git-lfs"):
         raise InputError("It is only Git LFS's pointer to the model. Run `git lfs pull`.")
@@ -139,6 +161,6 @@ def _convert(stored: Any, name: str, channel_order: str) -> dict[str, Any]:
         if mmgeneration.is_checkpoint(stored):
             return mmgeneration.read(stored, name, channel_order)
     raise InputError(
-        "It holds no networks that we know. Use a snapshot of StyleGAN2 or StyleGAN3, or a checkpoint of "
-        "rosinality/stylegan2-pytorch or of MMGeneration."
+        "It holds no networks that we know, or is damaged. Use a snapshot of StyleGAN2 or StyleGAN3, or a checkpoint "
+        "of rosinality/stylegan2-pytorch or of MMGeneration."
     )

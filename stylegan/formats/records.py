@@ -7,12 +7,12 @@ and attributes. What does not fit belongs to a fork with other mathematics, and 
 import weakref
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from dnnlib import trust
 from dnnlib.errors import InputError
 from stylegan.augment import AugmentPipe
+from stylegan.formats import _edits
 from stylegan.formats._rectangles import own_arguments
 from stylegan.formats.assembly import skeleton
 from stylegan.formats.known_sources import is_known
@@ -68,7 +68,7 @@ def rebuild(class_name: str, state: dict[str, Any]) -> nn.Module:
             _from_older_edition.add(module)
         return module
     raise InputError(
-        f"The network is not a standard StyleGAN2 or StyleGAN3: its {class_name} "
+        f"The network is not a standard StyleGAN2 or StyleGAN3, or the file is damaged: its {class_name} "
         f"{reasons[0] if reasons else 'is a class that they do not have'}. Nothing in the file was run. "
         f"{trust.ADVICE}"
     )
@@ -115,10 +115,11 @@ def _fill(module: nn.Module, state: dict[str, Any]) -> nn.Module:
         elif stored[name].shape != model.shape:
             raise _Misfit(f"has a {name} of shape {list(stored[name].shape)} in place of {list(model.shape)}")
 
-    own = vars(module)
     for name, value in state.items():
-        if (name in _TABLES or not name.startswith("_")) and not hasattr(type(module), name):
-            own[name] = np.array(value) if isinstance(own.get(name), np.ndarray) else value
+        if name in (*_TABLES, "training"):
+            vars(module)[name] = value
+        elif not name.startswith("_") and not hasattr(type(module), name):
+            _edits.set_attribute(module, name, value)
     return module
 
 

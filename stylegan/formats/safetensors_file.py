@@ -10,12 +10,15 @@ from torch import Tensor, nn
 
 from dnnlib.errors import InputError, UserError
 from stylegan.augment import AugmentPipe
+from stylegan.formats import _edits
+from stylegan.formats._checksums import Damaged, checksum
 from stylegan.formats.assembly import assemble
 from stylegan.networks import discriminator, stylegan2, stylegan3
 from stylegan.networks.arguments import arguments_of, is_standard
 from torch_utils.persistence import without_numpy
 
 _KEY, _VERSION = "evergreen-stylegan", 1
+_FIELDS = {"version", "networks", "training_set_kwargs"}  # All but the checksum, which a file need not have.
 _CLASSES: dict[str, type] = {
     "stylegan2.Generator": stylegan2.Generator,
     "stylegan3.Generator": stylegan3.Generator,
@@ -33,36 +36,64 @@ def metadata_of(data: bytes) -> dict[str, str]:
 
 
 def encode(contents: Mapping[str, Any]) -> bytes:
-    tensors: dict[str, Tensor] = {}
-    networks = {}
-    for key, network in contents.items():
-        if isinstance(network, nn.Module):
-            kind = next((kind for kind, cls in _CLASSES.items() if isinstance(network, cls)), None)
-            if kind is None or not is_standard(network):
-                raise UserError(f"{key} needs code of its own, which .safetensors cannot hold. Export to .pkl.")
-            tensors |= {f"{key}.{name}": t.cpu().contiguous().clone() for name, t in network.state_dict().items()}
-            attributes = {path: _attributes(module) for path, module in network.named_modules()}
-            networks[key] = {"class": kind, "kwargs": arguments_of(network), "attributes": attributes}
-    record = {"version": _VERSION, "networks": networks, "training_set_kwargs": contents.get("training_set_kwargs")}
-    return safetensors.torch.save(tensors, {_KEY: json.dumps(without_numpy(record), default=str)})
+    record = record_of(contents)
+    tensors = {
+        f"{key}.{name}": tensor.cpu().contiguous().clone()
+        for key in record["networks"]
+        for name, tensor in contents[key].state_dict().items()
+    }
+    record["crc32"] = checksum(json.dumps(record), tensors)
+    return safetensors.torch.save(tensors, {_KEY: json.dumps(record)})
 
 
 def decode(data: bytes) -> dict[str, Any]:
     tensors, metadata = safetensors.torch.load(data), metadata_of(data)
     if _KEY not in metadata:
+        if any('"training_set_kwargs"' in value for value in metadata.values()):
+            raise Damaged("its header has a wrong key")
         raise InputError("It holds tensors, but does not say of which network. Use the file that it was made from.")
     record = json.loads(metadata[_KEY])
+    if "crc32" in record and record.pop("crc32") != checksum(json.dumps(record), tensors):
+        raise Damaged("its checksum is wrong")
     if record["version"] > _VERSION:
         raise InputError(f"It has format version {record['version']}, and this release reads {_VERSION}. Upgrade.")
+    if record.keys() != _FIELDS:
+        raise Damaged("its header has a wrong key")
+    weights = {
+        key: {name.removeprefix(f"{key}."): tensor for name, tensor in tensors.items() if name.startswith(f"{key}.")}
+        for key in record["networks"]
+    }
+    return networks_of(record, weights)
+
+
+def can_hold(network: nn.Module) -> bool:
+    return isinstance(network, tuple(_CLASSES.values())) and is_standard(network)
+
+
+def record_of(contents: Mapping[str, Any]) -> dict[str, Any]:
+    """All of a snapshot but its tensors, as JSON would give it back."""
+    networks = {}
+    for key, network in contents.items():
+        if isinstance(network, nn.Module):
+            if not can_hold(network):
+                raise UserError(f"{key} needs code of its own, which .safetensors cannot hold. Export to .pkl.")
+            kind = next(kind for kind, cls in _CLASSES.items() if isinstance(network, cls))
+            attributes = {path: _attributes(module) for path, module in network.named_modules()}
+            networks[key] = {"class": kind, "kwargs": arguments_of(network), "attributes": attributes}
+    record = {"version": _VERSION, "networks": networks, "training_set_kwargs": contents.get("training_set_kwargs")}
+    return json.loads(json.dumps(without_numpy(record), default=str))
+
+
+def networks_of(record: Mapping[str, Any], weights: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Any]:
+    """The snapshot that `record` describes. `weights` has a state dict for each network."""
     contents = {"training_set_kwargs": record["training_set_kwargs"]}
     for key, entry in record["networks"].items():
-        own = {name.removeprefix(f"{key}."): tensor for name, tensor in tensors.items() if name.startswith(f"{key}.")}
-        contents[key] = network = assemble(_CLASSES[entry["class"]], entry["kwargs"], own)
+        contents[key] = network = assemble(_CLASSES[entry["class"]], entry["kwargs"], weights[key])
         for path, module in network.named_modules():
             built = _attributes(module)
             for name, value in entry["attributes"][path].items():
                 if not name.startswith("_") and (name in built or not hasattr(module, name)):
-                    vars(module)[name] = np.array(value) if isinstance(built.get(name), np.ndarray) else value
+                    _edits.set_attribute(module, name, value)
     return contents
 
 

@@ -17,6 +17,7 @@ from dnnlib.notices import notify
 from dnnlib.trust import trusting
 from stylegan.choices import CHANNEL_ORDER_VARIABLE, CHANNEL_ORDERS
 from stylegan.formats import _resolver, onnx_file, reading, rosinality, safetensors_file
+from stylegan.formats._checksums import write_with_checksum
 from stylegan.formats.reading import NETWORKS
 from stylegan.networks.discriminator import Discriminator
 from stylegan.networks.precision import MIXED_PRECISION
@@ -80,7 +81,7 @@ def write_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any]) ->
             stand_in = Discriminator(0, 8, 1, channel_max=1).requires_grad_(False).eval()
         stored |= {"D": stand_in, reading.STAND_IN: True}
     with atomic_write(path, durable=True) as file:
-        pickle.dump(stored, file, _PROTOCOL)
+        write_with_checksum(file, pickle.dumps(stored, _PROTOCOL))
 
 
 def export_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any], truncation_psi: float = 1) -> None:

@@ -18,6 +18,7 @@ from benchmarks import null_gpu
 from benchmarks.null_gpu import Card, Counts
 from benchmarks.steps import GPU_ROWS
 from stylegan.data.dataset import Dataset
+from stylegan.formats import checkpoint_file
 from stylegan.networks import stylegan2, stylegan3
 from stylegan.networks.discriminator import Discriminator
 from stylegan.tools import sampling
@@ -26,7 +27,7 @@ from training.config.translation import options_for_shape
 from training.hardware._fitting import SPARE, fit_micro_batch
 from training.hardware.device import prepared_device
 from training.reports.ticks import Ticks
-from training.runs import checkpoint, checkpoint_file
+from training.runs import checkpoint
 from training.trainer import Trainer
 
 GIB = 2**30

@@ -12,9 +12,10 @@ from runs import assert_same_state, flags, last_state, only_run, saved_nimg, sta
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import stylegan
+from stylegan.formats import checkpoint_file
 from stylegan.formats.snapshot import read_snapshot
 from stylegan.runs import snapshots
-from training.runs import checkpoint, checkpoint_file
+from training.runs import checkpoint
 from training.runs import files as run_files
 from training.trainer import Trainer
 

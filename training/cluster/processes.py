@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from dnnlib._signals import Terminated
 from dnnlib.errors import UserError
 from stylegan.devices import pick_device
 from torch_utils.distributed import RankLost, joined
@@ -100,7 +101,8 @@ def _rank(work: Callable[[dict[str, Any]], None], meeting: dict[str, Any], threa
     torch.set_num_threads(threads)
     try:
         work(meeting)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Terminated):
+        complaints.put(Interrupted("Stopped in the middle of a step. The run carries on from its last checkpoint."))
         os._exit(128 + signal.SIGINT)
     except Exception as error:
         crash = UserError(f"Rank {meeting['rank']} failed:\n{traceback.format_exc()[-4000:]}")

@@ -21,7 +21,9 @@ class TrainingData(NamedTuple):
     notes: list[str]
 
 
-def open_data(s: Settings, dry_run: bool, fallback_resolution: Resolution | None = None) -> TrainingData:
+def open_data(
+    s: Settings, dry_run: bool, fallback_resolution: Resolution | None = None, class_order: list[str] | None = None
+) -> TrainingData:
     if not s.data:
         raise UserError("Give --data: a folder, archive or URL of pictures, or --data=demo for the built-in faces.")
     check_side(s.resolution)
@@ -29,6 +31,7 @@ def open_data(s: Settings, dry_run: bool, fallback_resolution: Resolution | None
     kwargs: dict[str, Any] = {"path": path, "use_labels": s.cond, "max_size": s.subset, "xflip": s.mirror}
     kwargs |= {"resolution": s.resolution, "random_seed": s.seed}
     wishes = {name: getattr(s, name) for name in ("transform", "channels") if getattr(s, name) is not None}
+    wishes |= {"class_order": class_order} if class_order else {}
     named = {"class_name": "training.dataset.ImageFolderDataset", **kwargs, **wishes}
     try:
         dataset = ImageFolderDataset(

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dnnlib._shell import quoted
 from dnnlib.errors import UserError
 
 _MODELS = ("stylegan", "pgan", "dcgan", "ppgan")
@@ -67,7 +68,7 @@ def refuse_command(arguments: Sequence[str]) -> None:
     words = []
     for flag, theirs in ours.items():
         if value := next((after[name] for name in theirs if name in after), None):
-            words.append(flag + ("=" if flag[1] == "-" else " ") + (f'"{value}"' if " " in value else value))
+            words.append(flag + ("=" if flag[1] == "-" else " ") + quoted(value))
     raise UserError(
         "That is pytorch_GAN_zoo's command line. Its configuration files work here, with no model name:\n\n"
         f"    python train.py {' '.join(words or ['-c CONFIG.json'])}\n\n"

@@ -15,8 +15,11 @@ from stylegan._shapes import ImageShape, base_keyword, image_size, size_text
 from stylegan.choices import PIPELINES
 from stylegan.devices import check_gpus, parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
+from stylegan.runs import Run, numbered_runs
+from training.config._carried_data import reopen_data
 from training.config._config import Config, Constructors
 from training.config._constructors import STOCK_LOSS, configure
+from training.config._fingerprint import Fingerprint
 from training.config._own_code import TermSpec, name_of
 from training.config._try_out import check_loss, try_networks
 from training.config.data import open_data
@@ -28,6 +31,7 @@ from training.config.stored import StoredRun, record_of
 from training.config.translation import _options_of
 
 _MIN_FILTERED_SIDE = 32
+_MAX_DESCRIPTION_BYTES = 249  # With its number, a folder's name may have 255.
 
 
 @dataclass(frozen=True)
@@ -43,22 +47,26 @@ class Plan:
     run_dir: Path | None = None  # That of the run to carry on.
     fit_batch_gpu: bool = False  # The user has not given --batch-gpu, so the devices' memory decides.
     config: Config | None = None
+    fingerprint: Fingerprint | None = None
+    known_runs: frozenset[Run] | None = None  # Those that `--continue` has looked at.
 
 
 def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Plan:
     """Check the settings against each other, the data and the file to resume from, which a dry run does not fetch.
 
-    With `carry_on`, the plan is for the newest run that was started with these settings, if there is one.
+    With `carry_on`, the plan is for the run that was started with these settings and this data, if there is one.
     """
     asked, origin = settings, None
-    if stored := StoredRun.find(settings, carry_on):
+    known_runs = frozenset(numbered_runs(Path(settings.outdir))) if carry_on else None
+    stored, notes = StoredRun._find(settings, carry_on, dry_run)
+    if stored:
         settings = stored.settings(settings)
     elif settings.resume is not None:
         origin = Origin.read(settings.resume, dry_run)
         settings = origin.settle(settings) if origin else settings
     elif settings.cfg == "finetune":
         raise UserError("The preset finetune needs a model to start from. Add one, such as --resume=ffhq256.")
-    notes = _check_augmentation(settings)
+    notes += _check_augmentation(settings)
     if settings.resume and not (origin or stored):
         notes.append(
             f"Warning: {settings.resume} is not on this machine, so the networks shown are those of the flags."
@@ -75,8 +83,10 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
             f"--cuda-graphs needs an NVIDIA GPU, and the device is {settings.device}. Give --cuda-graphs=0."
         )
 
-    dataset, dataset_kwargs, data_summary, data_notes = open_data(
-        settings, dry_run, image_size(origin.G) if origin else None
+    dataset, dataset_kwargs, data_summary, data_notes = (
+        reopen_data(stored, settings, dry_run)
+        if stored
+        else open_data(settings, dry_run, image_size(origin.G) if origin else None)
     )
     notes += data_notes
     with contextlib.closing(dataset):
@@ -112,16 +122,30 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         "R1 gamma": f"{full.gamma:g}{chosen('gamma')}",
         "Training duration": f"{full.kimg:g} kimg",
     }
-    parts = [full.cfg, dataset.name, f"gpus{full.gpus}", f"batch{full.batch}", f"gamma{full.gamma:g}", full.desc]
-    description = re.sub(r'[/\\:*?"<>|]', "_", "-".join(filter(None, parts)))
     record = record_of(asked, full, keywords, dataset)
-    if stored:
-        record["asked"] = stored.record["asked"]
-        record["settings"]["device"] = asked.stated.get("device", stored.record["settings"]["device"])
+    record = stored.renewed(record, asked) if stored else record
     fits = _is_left_to_the_preset(asked, "batch_gpu") and (stored is None or stored.record.get("fit_batch_gpu", False))
     record["fit_batch_gpu"] = fits
-    run_dir = stored.path if stored else None
-    return Plan(full.outdir, description, _options_of(config), summary, notes, record, run_dir, fits, config)
+    return Plan(
+        full.outdir,
+        _description(full, dataset.name),
+        _options_of(config),
+        summary,
+        notes,
+        record,
+        run_dir=stored.path if stored else None,
+        fit_batch_gpu=fits,
+        config=config,
+        fingerprint=Fingerprint.of(dataset),
+        known_runs=known_runs,
+    )
+
+
+def _description(full: Settings, data_name: str) -> str:
+    """What follows the number in the name of the run's folder."""
+    parts = [full.cfg, data_name, f"gpus{full.gpus}", f"batch{full.batch}", f"gamma{full.gamma:g}", full.desc]
+    name = re.sub(r'[/\\:*?"<>|\x00-\x1f\x7f]', "_", "-".join(filter(None, parts)))
+    return name.encode(errors="ignore")[:_MAX_DESCRIPTION_BYTES].decode(errors="ignore")
 
 
 def _with_base(keywords: dict[str, Any], base: tuple[int, int] | None) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from training.config.settings import RULES, Settings, check, kind_of
 _INSTALLED = Path(__file__).with_name("presets")
 _FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "configs"
 
+_PATH_KEYS = ("data", "outdir", "resume", "pathDB")
 _ANY_FAMILY = ("auto", "finetune")
 _OLDER_EDITION_ONLY = {"subset", "augpipe", "nhwc", "allow_tf32"}
 # A trained network needs no warm-up, and starts to overfit a new dataset at once.
@@ -85,7 +86,7 @@ def read_config(path: Path) -> dict[str, Any]:
     except OSError as error:
         presets = ", ".join(preset_names())
         raise UserError(f"Cannot read {path}: {error.strerror}. --config takes a file or one of {presets}.") from error
-    values = text.parse(data, "JSON" if path.suffix.lower() == ".json" else "TOML", path)
+    values = text.parse(data, "JSON" if path.suffix.lower() == ".json" else "TOML", path, _PATH_KEYS)
     try:
         if not isinstance(values, dict):
             raise UserError('It should hold one object, such as {"batch": 16}.')

@@ -1,5 +1,6 @@
 """The settings that a run keeps in its directory, so that it can be carried on."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -7,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from dnnlib import text, trust
+from dnnlib._shell import flag
 from dnnlib.errors import InputError, UserError
 from stylegan.data.dataset import Dataset
 from stylegan.data.sources import resolve
 from stylegan.formats.published import PUBLISHED
 from stylegan.runs import Run, numbered_runs, read_records
 from training.config._constructors import STOCK_LOSS, stock_loss_keywords
+from training.config._matching import Command, digest_of
 from training.config._own_code import CLASS_SETTINGS, needs_objects, storable
 from training.config.settings import RULES, Settings, spelling
 
@@ -26,14 +29,24 @@ _NETWORKS = "G_kwargs", "D_kwargs"
 def record_of(asked: Settings, full: Settings, options: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """`asked` is what the command gave, and `full` what became of that."""
     networks = {key: {k: v for k, v in options[key].items() if k != "class_name"} for key in _NETWORKS}
+    values = _values(asked)
     settings = _values(full) | {"device": asked.device, "resolution": options["training_set_kwargs"]["resolution"]}
     return {
         "version": _VERSION,
-        "asked": _values(asked),
+        "asked": values,
+        "origin_digest": digest_of(values["resume"]),
         "settings": settings,
         "networks": storable("networks", networks),
         "data": _shape(dataset),
     }
+
+
+def with_whereabouts(record: dict[str, Any], run_dir: Path) -> dict[str, Any]:
+    """`record`, with what finds the data again if it moves together with the run."""
+    if Path(data := record.get("settings", {}).get("data") or "").is_absolute():
+        with contextlib.suppress(ValueError):  # On Windows, it may be on another drive.
+            return record | {"data_from_run": os.path.relpath(data, run_dir)}
+    return record
 
 
 def _shape(dataset: Dataset) -> dict[str, int]:
@@ -57,34 +70,55 @@ def _values(settings: Settings) -> dict[str, Any]:
 class StoredRun:
     path: Path
     record: dict[str, Any]
+    uses_own_data: bool = True  # Or else `--continue` has known the given data for the run's.
 
     @classmethod
     def find(cls, settings: Settings, carry_on: bool) -> "StoredRun | None":
-        """The run that `--resume` names or, with `carry_on`, the newest that was started with these settings."""
+        """The run that `--resume` names or, with `carry_on`, the one that was started with these settings and data."""
+        return cls._find(settings, carry_on, dry_run=False)[0]
+
+    @classmethod
+    def _find(cls, settings: Settings, carry_on: bool, dry_run: bool) -> tuple["StoredRun | None", list[str]]:
+        """With what to say of runs that were passed over."""
         if _names_a_run(settings):
-            return cls._read(Path(str(settings.resume)))
-        if settings.resume and Path(settings.resume) in Run(Path(settings.resume).parent).checkpoints:
+            return cls._read(Path(str(settings.resume))), []
+        home = Run(Path(settings.resume or "").parent)
+        if settings.resume and Path(settings.resume) in home.checkpoints and home.settings_file.exists():
             raise UserError(f"{settings.resume} is a checkpoint. To carry on with its run, give --resume its folder.")
-        found = numbered_runs(Path(settings.outdir)) if carry_on else []
+        if not carry_on or not (found := numbered_runs(Path(settings.outdir))):
+            return None, []
         runs = (cls._read(run.path) for run in reversed(found) if run.settings_file.exists())
-        return next((run for run in runs if run._was_started_with(settings)), None)
+        run, uses_own_data, notes = Command(settings, _values(settings), dry_run).match(runs)
+        return run and dataclasses.replace(run, uses_own_data=uses_own_data), list(notes)
 
     @classmethod
     def _read(cls, path: Path) -> "StoredRun":
         if not (file := Run(path).settings_file).exists():
             raise UserError(f"{path} is no run that can be carried on: it has no {file.name}. {_way_out(path)}")
-        record = text.parse(file.read_bytes(), "JSON", file)
+        record = text.read_json(file)
         if not isinstance(record, dict) or not {"version", "asked", "settings", "networks", "data"} <= record.keys():
             raise InputError(f"{file} is damaged. Restore it, or move the run away.")
         if record["version"] > _VERSION or not record["settings"].keys() <= RULES.keys():
             raise InputError(f"{path} was made by a later release. Upgrade to carry it on.")
         return cls(path, record)
 
-    def _was_started_with(self, settings: Settings) -> bool:
-        asked, now = self.record["asked"], _values(settings)
-        if now["resume"] and not Path(now["resume"]).exists() and asked["resume"]:
-            now["resume"] = asked["resume"] if Path(asked["resume"]).name == Path(now["resume"]).name else None
-        return all(asked.get(name, getattr(Settings, name)) == now[name] for name in now.keys() - _CIRCUMSTANCES)
+    def has_only_snapshots(self) -> bool:
+        """Then it cannot be carried on, and starting it again would overwrite them."""
+        run = Run(self.path)
+        return not run.checkpoints and bool(run.snapshots) and len(read_records(run.stats_file)) > 1
+
+    def way_out(self) -> str:
+        return _way_out(self.path)
+
+    def renewed(self, record: dict[str, Any], asked: Settings) -> dict[str, Any]:
+        """A new `record` of this run, with what it has kept of the command that started it."""
+        moved = {} if self.uses_own_data else {"data": _values(asked)["data"]}
+        device = asked.stated.get("device", self.record["settings"]["device"])
+        return record | {
+            "asked": self.record["asked"] | moved,
+            "origin_digest": self.record.get("origin_digest"),
+            "settings": record["settings"] | {"device": device},
+        }
 
     def settings(self, asked: Settings) -> Settings:
         """The run's own, but for what was stated now."""
@@ -93,6 +127,7 @@ class StoredRun:
             del stated["resume"]
         else:
             stated = {name: value for name, value in stated.items() if name in _CIRCUMSTANCES}
+            stated |= {} if self.uses_own_data else {"data": asked.data}
         if (unrecorded := self._unrecorded_loss()) and self._is_given_again(
             "loss_class", unrecorded["class_name"], asked
         ):
@@ -103,11 +138,11 @@ class StoredRun:
                     f"{spelling(name)}={now} cannot change in the middle of a run, and {self.path} has "
                     f"{spelling(name)}={own.get(name)}. Leave it out. Or: {_way_out(self.path)}"
                 )
-        if not (run := Run(self.path)).checkpoints and len(read_records(run.stats_file)) > 1:
+        if self.has_only_snapshots():
             raise UserError(f"{self.path} has lost its checkpoints. {_way_out(self.path)}")
 
         changed = {name: value for name, value in stated.items() if name not in _FIXED}
-        values = own | changed
+        values = own | changed | ({} if "data" in changed else {"data": self._own_data()})
         for name in (name for name in own if name not in changed and own[name]):
             if (name in _CODE or needs_objects(own[name])) and self._is_given_again(name, own[name], asked):
                 values[name] = getattr(asked, name)
@@ -118,6 +153,15 @@ class StoredRun:
             outdated = ("p", "target", "augpipe") if stated["aug"] == "noaug" else ("p", "target")
             values |= {name: stated.get(name) for name in outdated}
         return Settings(**values, stated=stated)
+
+    def _own_data(self) -> str:
+        """Where it was, or else in the same place as seen from the run."""
+        if not Path(data := self.record["settings"]["data"]).is_absolute() or Path(data).exists():
+            return data
+        relative = self.record.get("data_from_run")
+        if relative and Path(moved := os.path.abspath(self.path / relative)).exists():  # noqa: PTH100
+            return moved
+        raise UserError(f"{self.path} was trained on {data}, which is no longer there. Add --data with its new place.")
 
     def _is_given_again(self, name: str, stored: Any, asked: Settings) -> bool:
         """Whether the user has supplied the run's own code once more. If not, it must be code that may be imported."""
@@ -140,7 +184,7 @@ class StoredRun:
         """A program can put its own loss straight into a plan's options. Then only those tell of it."""
         if self.record["settings"].get("loss_class") or not (file := Run(self.path).options_file).exists():
             return None
-        keywords = text.parse(file.read_bytes(), "JSON", file).get("loss_kwargs", {})
+        keywords = text.read_json(file).get("loss_kwargs", {})
         if keywords.get("class_name", STOCK_LOSS) == STOCK_LOSS:
             return None
         if needs_objects(keywords):
@@ -175,4 +219,4 @@ def _names_a_run(settings: Settings) -> bool:
 
 def _way_out(path: Path) -> str:
     last = Run(path).snapshots[-1:]
-    return f"--resume={last[0] if last else 'a snapshot'} starts a new run from its weights."
+    return f"{flag('resume', last[0]) if last else '--resume with a snapshot'} starts a new run from its weights."

@@ -13,7 +13,7 @@ from tensorboard.compat.proto.event_pb2 import SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from dnnlib.files import append
+from dnnlib.files import append, staged
 from stylegan.events import Event, Grid, Scores, Start, Tick
 from stylegan.runs import Run
 
@@ -48,21 +48,27 @@ class Board:
 
 
 class _TensorBoard:
-    """A callback. `side` is the longer one of an image."""
+    """A callback. `side` is the longer one of an image. If grids will be deleted, each gets a file of its own."""
 
-    def __init__(self, side: int) -> None:
-        self._side, self._seconds = side, 0.0
+    def __init__(self, side: int, will_delete_grids: bool) -> None:
+        self._side, self._will_delete_grids, self._seconds = side, will_delete_grids, 0.0
 
     def __call__(self, event: Event) -> None:
         step = int(event.kimg)
+        if isinstance(event, Start):
+            self._board = Board(event.run.path, step + 1 if event.is_resumed else None)
+        self._board._path = event.run.path / self._board._path.name  # The folder may have been renamed.
         match event:
-            case Start():
-                self._board = Board(event.run.path, step + 1 if event.is_resumed else None)
             case Tick():
                 self._seconds = event.statistics["Timing/total_sec"]
                 self._board.add_scalars(event.statistics, step, self._seconds)
             case Scores():
                 self._board.add_scalars({f"Metrics/{key}": v for key, v in event.values.items()}, step, self._seconds)
+            case Grid(is_real=False) if self._will_delete_grids:
+                path, board = event.run.board_grid_file(step), Board(event.run.path, None)
+                path.parent.mkdir(exist_ok=True)
+                with staged(path, empties_old=True) as board._path:
+                    board.add_sheet("Images/fakes", event.pixels, step, self._side)
             case Grid():
                 self._board.add_sheet(
                     "Images/reals" if event.is_real else "Images/fakes", event.pixels, step, self._side

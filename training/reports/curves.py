@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dnnlib.files import atomic_write
+from dnnlib.files import staged
 from stylegan.events import End, Event, Scores, Tick
 from stylegan.runs import Run, read_records
 
@@ -51,8 +51,8 @@ def read_curves(run_dir: Path) -> dict[str, dict[str, Curve]]:
 
 
 def plot(run_dir: Path) -> None:
-    with atomic_write(Run(run_dir).curves_file) as file:
-        figure(run_dir).savefig(file, format="png", dpi=90)
+    with staged(Run(run_dir).curves_file, empties_old=True) as partial:
+        figure(run_dir).savefig(partial, format="png", dpi=90)
 
 
 def figure(run_dir: Path) -> Any:

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dnnlib._shell import flag
 from dnnlib.errors import UserError
 from stylegan.tools.sampling import batch_size
 from torch_utils import distributed, training_stats
@@ -16,6 +17,10 @@ _COLLAPSED, _WARM_UP_STEPS = 0.2, 750
 _PATIENCE = 3
 _SAMPLES, _SIDE = 32, 16
 _MAX_SKIPS_IN_A_ROW = 8
+
+
+class Diverged(UserError):
+    """The state is not worth saving."""
 
 
 class Alarm:
@@ -93,9 +98,9 @@ class Health:
         own = max(phase.skips.in_a_row() for phase in trainer.phases) if is_finite else _MAX_SKIPS_IN_A_ROW
         in_a_row = distributed.largest(own, "the ranks' health")
         if in_a_row >= (2 if is_last_chance else _MAX_SKIPS_IN_A_ROW):
-            raise UserError(
+            raise Diverged(
                 f"Stopped at {trainer.nimg / 1000:.1f} kimg, because the losses or weights are no longer finite. That "
-                f"state was not saved. --resume={trainer.config.run} goes back to the last good checkpoint: add "
-                "lower --glr and --dlr, a higher --gamma, or --precision=fp32."
+                f"state was not saved. {flag('resume', trainer.config.run)} goes back to the last good checkpoint: "
+                "add lower --glr and --dlr, a higher --gamma, or --precision=fp32."
             )
         return in_a_row < 2

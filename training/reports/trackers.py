@@ -49,7 +49,7 @@ class _Tracker(abc.ABC):
         match event:
             case Start():
                 file = event.run.trackers_file
-                ids = text.parse(file.read_bytes(), "JSON", file) if file.exists() else {}
+                ids = text.read_json(file) if file.exists() else {}
                 ids[self.package] = self._start(event.run, ids.get(self.package))
                 write_text(file, json.dumps(ids))
             case Tick():

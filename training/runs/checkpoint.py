@@ -8,11 +8,11 @@ import torch
 
 from dnnlib._messages import inform
 from dnnlib.errors import UserError
-from dnnlib.files import atomic_write
+from dnnlib.files import atomic_write, discard, staged
 from dnnlib.notices import notify
+from stylegan.formats import checkpoint_file
 from stylegan.runs import Run
 from torch_utils import distributed
-from training.runs import checkpoint_file
 from training.trainer import Trainer
 
 
@@ -55,10 +55,10 @@ def collect(trainer: Trainer) -> dict[str, Any]:
 def save(run_dir: Path, state: dict[str, Any]) -> None:
     """Older checkpoints go once this one is safe, but for the last before it."""
     path = Run(run_dir).checkpoint_file(state["trainer"]["nimg"])
-    with atomic_write(path, durable=True) as file:
+    with staged(path, empties_old=True) as partial, atomic_write(partial, durable=True) as file:
         file.write(checkpoint_file.encode(state))
     for older in [other for other in find(run_dir) if other < path][1:]:
-        older.unlink()
+        discard(older)
 
 
 def restore(trainer: Trainer, state: dict[str, Any]) -> None:

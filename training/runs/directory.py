@@ -1,20 +1,25 @@
 """Filling a run's folder as it goes, and telling the callbacks of each step."""
 
 import contextlib
+import errno
+import functools
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from dnnlib._messages import inform
+from dnnlib._messages import inform, routed, routing
+from dnnlib._shell import flag
+from dnnlib._signals import Terminated
 from dnnlib.errors import UserError
-from dnnlib.files import append_line
+from dnnlib.files import append_line, discard, remove_leftovers, staged
 from dnnlib.notices import notify
 from metrics.metric_main import _record_of
 from stylegan import events
+from stylegan.formats import _checkpoint_models
 from stylegan.formats.snapshot import write_snapshot
 from stylegan.images import save_image
 from stylegan.runs import Run
@@ -25,15 +30,20 @@ from training.reports.board import _TensorBoard
 from training.reports.curves import _Curves
 from training.reports.forecast import introduce
 from training.reports.grids import SampleGrid
+from training.reports.health import Diverged
 from training.runs import checkpoint, files
+from training.runs._whereabouts import Whereabouts
 from training.runs.interrupts import Interrupted
 from training.trainer import Trainer
+
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class Reporter:
     """Reports nothing, as every rank but the first does."""
 
     _wish = Wish.GO_ON  # That of the caller's callbacks.
+    _must_stop = False
 
     def advance(self) -> None:
         """A step is done."""
@@ -52,6 +62,9 @@ class Reporter:
 
     def save_networks(self) -> None:
         pass
+
+    def save_unsaved_networks(self) -> None:
+        """The run is stopping, and its model should be there to use."""
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         pass
@@ -74,17 +87,21 @@ class RunDirectory(Reporter):
 
     def __init__(self, trainer: Trainer, saved: dict[str, Any] | None, listener: Listener | None = None) -> None:
         self.trainer, config = trainer, trainer.config
-        self.run, self.path, self._listener = config.run, config.run.path, listener or Audience()
+        self.run, self._listener = config.run, listener or Audience()
         self.path.mkdir(parents=True, exist_ok=True)
         if config.carry_on:
             files.rewind(self.path, saved["lengths"] if saved else {}, trainer.nimg / 1000)
         introduce(trainer)
 
+        self._whereabouts, self._undo = Whereabouts(self.run), contextlib.ExitStack()
+        self._undo.callback(self._whereabouts.close)
+        self._first_nimg = trainer.nimg
+        self._snapshot_nimg: int | None = None
         self._unwritten: dict[str, str] = {}
         self._callbacks: dict[str, events.Callback] = {  # By what they write.
             "the log": tell_lines,
             "statistics": _append_statistics,
-            "TensorBoard's file": _TensorBoard(max(trainer.image_shape.size)),
+            "TensorBoard's file": _TensorBoard(max(trainer.image_shape.size), bool(config.reporting.keep)),
             self.run.curves_file.name: _Curves(),
             **{name: trackers._BY_NAME[name]() for name in config.reporting.log_to or ()},
         }
@@ -93,9 +110,13 @@ class RunDirectory(Reporter):
         self._grid = SampleGrid(trainer.dataset, trainer.G.z_dim, config.start.seed, size)
         self._send(events.Start(*self._now, config.schedule.kimg, is_resumed=bool(saved)))
         if not saved:
-            self._save_grid(self._grid.reals, self.run.reals_file, is_real=True)
-            with self._writing(self.run.grid_file(None).name):
-                save_image(self._fakes(), self.run.grid_file(None))
+            self._save_grid(self._grid.reals, self.run.reals_file.name, is_real=True)
+            fakes = self._fakes()
+            self._write(self.run.grid_file(None).name, lambda: save_image(fakes, self.run.grid_file(None)))
+
+    @property
+    def path(self) -> Path:
+        return self.run.path
 
     def advance(self) -> None:
         if self._listener.wants_steps:
@@ -114,28 +135,37 @@ class RunDirectory(Reporter):
     def log_metric(self, result: dict[str, Any], is_best: bool) -> None:
         snapshot = self.run.snapshot_file(self.trainer.nimg)
         record = _record_of(result | {"kimg": self.trainer.nimg / 1000}, self.path, snapshot)
-        with self._writing("a metric"):
-            if is_best:
-                write_snapshot(self.run.best_file, self.trainer.snapshot())
-            append_line(self.run.score_file(result["metric"]), json.dumps(record, default=str))
+        if is_best:
+            self._replace(self.run.best_file.name, self._write_snapshot)
+        line = json.dumps(record, default=str)
+        self._write("a metric", lambda: append_line(self.run.score_file(result["metric"]), line))
+        self._delete_surplus()
         self._send(events.Scores(*self._now, result["metric"], dict(result["results"]), is_best, record))
 
     def save_samples(self) -> None:
-        self._save_grid(self._fakes(), self.run.grid_file(self.trainer.nimg), is_real=False)
+        self._save_grid(self._fakes(), self.run.grid_file(self.trainer.nimg).name, is_real=False)
+        self._delete_surplus()
 
     def save_networks(self) -> None:
-        with self._writing("the snapshot"):
-            write_snapshot(path := self.run.snapshot_file(self.trainer.nimg), self.trainer.snapshot())
-            if keep := self.trainer.config.reporting.keep:
-                for older in self.run.snapshots[:-keep]:
-                    older.unlink()
-            self._send(events.Snapshot(*self._now, path))
+        if self._replace(name := self.run.snapshot_file(self.trainer.nimg).name, self._write_snapshot, "the snapshot"):
+            self._snapshot_nimg = self.trainer.nimg
+            self._delete_surplus()
+            self._send(events.Snapshot(*self._now, self.path / name))
+
+    def save_unsaved_networks(self) -> None:
+        """A snapshot of the same name that has scores stays as it was scored. The checkpoint then serves as model."""
+        name = self.run.snapshot_file(self.trainer.nimg).name
+        is_scored = any(record.get("snapshot_pkl") == name for _, record in self.run.dated_scores())
+        if self.trainer.nimg not in (self._first_nimg, self._snapshot_nimg) and not is_scored:
+            self.save_networks()
+            self._unwritten.pop("the snapshot", None)  # It was not due, and the checkpoint has the same networks.
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         if "the snapshot" in self._unwritten and self.trainer.is_done:
             return  # Or the run would count as finished, and never write it.
-        with self._writing("the checkpoint"):
-            checkpoint.save(self.path, state | {"lengths": files.lengths(self.path)})
+        model = _checkpoint_models.description(self.trainer.snapshot(), self._snapshot_nimg != self.trainer.nimg)
+        state = state | {"model": model}
+        self._write("the checkpoint", lambda: checkpoint.save(self.path, state | {"lengths": files.lengths(self.path)}))
 
     def check_saved(self) -> None:
         if lost := [
@@ -145,13 +175,18 @@ class RunDirectory(Reporter):
         ]:
             raise UserError(
                 f"The run ended, but could not write {' or '.join(lost)}. Earlier files are intact. Free some space, "
-                f"and --resume={self.path} repeats the work since the last checkpoint."
+                f"and {flag('resume', self.path)} repeats the work since the last checkpoint."
             )
 
     def __exit__(self, *exception: Any) -> None:
         error = exception[1] if exception else None
-        is_stopped = isinstance(error, Interrupted | KeyboardInterrupt)
-        self._send(events.End(*self._now, "stopped" if is_stopped else "failed" if error else "finished"))
+        is_stopped = isinstance(error, Interrupted | KeyboardInterrupt | Terminated)
+        with self._undo:
+            if error and not isinstance(error, Diverged) and not self._unwritten:
+                with contextlib.suppress(Exception):  # What has failed may be the device, and that error must show.
+                    if all(tensor.isfinite().all() for tensor in self.trainer.G_ema.state_dict().values()):
+                        self.save_unsaved_networks()
+            self._send(events.End(*self._now, "stopped" if is_stopped else "failed" if error else "finished"))
 
     @property
     def _now(self) -> tuple[Run, float]:
@@ -159,8 +194,7 @@ class RunDirectory(Reporter):
 
     def _send(self, event: events.Event) -> None:
         for what, callback in self._callbacks.items():
-            with self._writing(what):
-                callback(event)
+            self._write(what, functools.partial(callback, event))
         self._tell_caller(event)
 
     def _tell_caller(self, event: events.Event) -> None:
@@ -169,26 +203,64 @@ class RunDirectory(Reporter):
         self._wish = self._listener(event)
         random.load_state_dict(before)
 
-    @contextlib.contextmanager
-    def _writing(self, what: str) -> Iterator[None]:
-        """The disk may have room again by the next time, and stopping would lose all since the last checkpoint."""
+    def _write(self, what: str, write: Callable[[], object]) -> bool:
+        """Whether it worked. The disk may have room by the next time, and stopping now would lose work."""
         try:
-            yield
+            self._follow_folder()
+            try:
+                write()
+            except OSError:
+                if not self._follow_folder():
+                    raise
+                write()
         except OSError as error:
             self._unwritten[what] = reason = error.strerror or str(error)
-            self.say(f"Warning: cannot write {what} to {self.path}: {reason}. Training goes on; free some space.")
+            advice = "; free some space" if error.errno in _NO_ROOM else ", and will try again"
+            self.say(f"Warning: cannot write {what} to {self.path}: {reason}. Training goes on{advice}.")
+            return False
+        self._unwritten.pop(what, None)
+        return True
+
+    def _replace(self, name: str, write: Callable[[Path], object], what: str | None = None) -> bool:
+        def replace() -> None:
+            with staged(self.path / name, empties_old=True) as partial:
+                write(partial)
+
+        return self._write(what or name, replace)
+
+    def _follow_folder(self) -> bool:
+        """Whether it has been renamed or deleted."""
+        if self._whereabouts.has_moved():
+            remove_leftovers(self.path)
+            if routing().log_file:
+                self._undo.enter_context(routed(log_file=self.run.log_file))
+            self.say(f"Note: the run's folder is now {self.path}.")
+        elif self._whereabouts.was_deleted():
+            self._must_stop = True
+            self.say(f"Warning: {self.path} was deleted, or moved to another disk. The run saves there anew and stops.")
         else:
-            self._unwritten.pop(what, None)
+            return False
+        return True
+
+    def _delete_surplus(self) -> None:
+        if keep := self.trainer.config.reporting.keep:
+            for path in self.run.surplus(keep, self.trainer.nimg):
+                try:
+                    discard(path)
+                except OSError as error:
+                    self.say(f"Warning: cannot delete {path}: {error.strerror}.")
+
+    def _write_snapshot(self, path: Path) -> None:
+        write_snapshot(path, self.trainer.snapshot())
 
     def _fakes(self) -> np.ndarray:
         # Without gradients, several times the training batch fits in the same memory.
         with self.trainer.undisturbed():
             return self._grid.fakes(self.trainer.G_ema, self.trainer.device, 4 * self.trainer.micro_batch)
 
-    def _save_grid(self, pixels: np.ndarray, path: Path, is_real: bool) -> None:
-        with self._writing(path.name):
-            save_image(pixels, path)
-            self._send(events.Grid(*self._now, path, is_real, pixels))
+    def _save_grid(self, pixels: np.ndarray, name: str, is_real: bool) -> None:
+        if self._write(name, lambda: save_image(pixels, self.path / name)):
+            self._send(events.Grid(*self._now, self.path / name, is_real, pixels))
 
 
 def _append_statistics(event: events.Event) -> None:

@@ -7,10 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import filelock
-
 from dnnlib.errors import UserError
-from dnnlib.files import atomic_write, remove_leftovers
+from dnnlib.files import atomic_write, discard, locked, remove_leftovers
 from stylegan.runs import Run, read_records
 
 _LINGER_SEC = 6  # The loader processes of a killed run hold its lock until they notice, which takes up to five.
@@ -18,16 +16,13 @@ _LINGER_SEC = 6  # The loader processes of a killed run hold its lock until they
 
 @contextlib.contextmanager
 def sole_writer(run_dir: Path) -> Iterator[None]:
-    lock = filelock.FileLock(Run(run_dir).lock_file)
-    try:
-        lock.acquire(timeout=_LINGER_SEC)
-    except filelock.Timeout:
-        raise UserError(f"Another process is training in {run_dir}. Stop it first, or start a new run.") from None
-    try:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locked(Run(run_dir).lock_file, _LINGER_SEC))
+        except TimeoutError:
+            raise UserError(f"Another process is training in {run_dir}. Stop it first, or start a new run.") from None
         remove_leftovers(run_dir)
         yield
-    finally:
-        lock.release()
 
 
 def lengths(run_dir: Path) -> dict[str, int]:
@@ -61,7 +56,7 @@ def rewind(run_dir: Path, earlier: Mapping[str, int], kimg: float) -> None:
         elif kept:
             os.truncate(path, kept)
         else:
-            path.unlink()
+            discard(path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -4,11 +4,11 @@ import contextlib
 import enum
 import os
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+from dnnlib._signals import TERMINATING, handling
 from dnnlib.errors import UserError
 from torch_utils import distributed
 
@@ -25,20 +25,15 @@ class Request(enum.IntEnum):
     STOP = 2
 
 
-@contextlib.contextmanager
-def on_signals(react: Callable[[], None]) -> Iterator[None]:
-    """Inside the block, SIGTERM and the first Ctrl-C only call `react`."""
+def on_signals(react: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+    """Inside the block, the terminating signals and the first Ctrl-C only call `react`."""
 
     def handle(number: int, _frame: Any) -> None:
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         react()
 
-    with contextlib.ExitStack() as undo:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                undo.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
-        yield
+    return handling((signal.SIGINT, *TERMINATING), handle)
 
 
 def leave_signals_to_the_trainer(is_dismissed: Any, _worker: int) -> None:
@@ -47,7 +42,8 @@ def leave_signals_to_the_trainer(is_dismissed: Any, _worker: int) -> None:
     Once the shared `is_dismissed.value` is set they obey again, since their parent cannot exit until they do.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0) if is_dismissed.value else None)
+    for number in TERMINATING:
+        signal.signal(number, lambda *_: os._exit(0) if is_dismissed.value else None)
 
 
 class Requests:

@@ -1,7 +1,9 @@
 """The checkpoint format: a safetensors file, whose header holds the rest of the state as JSON, and a checksum."""
 
+import contextlib
 import json
-import zlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -9,13 +11,12 @@ import torch
 from torch import Tensor
 
 from dnnlib.errors import UserError
+from stylegan.formats._checksums import Damaged, checksum
 from stylegan.formats.safetensors_file import metadata_of
 
+__all__ = ["VERSION", "Damaged", "decode", "encode", "is_checkpoint", "without_tensors"]
+
 VERSION = 1
-
-
-class Damaged(Exception):
-    pass
 
 
 def encode(state: Any) -> bytes:
@@ -38,7 +39,8 @@ def encode(state: Any) -> bytes:
         return value
 
     text = json.dumps(outline(state, ""))
-    return safetensors.torch.save(tensors, {"version": str(VERSION), "state": text, "crc32": _checksum(text, tensors)})
+    metadata = {"version": str(VERSION), "state": text, "crc32": _checksum(VERSION, text, tensors)}
+    return safetensors.torch.save(tensors, metadata)
 
 
 def decode(data: bytes) -> Any:
@@ -47,21 +49,31 @@ def decode(data: bytes) -> Any:
         version, text = int(metadata["version"]), metadata["state"]
     except Exception as error:  # The library has one error for all faults, and does not export it everywhere.
         raise Damaged(str(error)) from error
+    if metadata.get("crc32") != _checksum(version, text, tensors):
+        raise Damaged("its checksum is wrong")
     if version > VERSION:
         raise UserError(f"The checkpoint has format version {version}, and this release reads {VERSION}. Upgrade.")
-    if metadata.get("crc32") != _checksum(text, tensors):
-        raise Damaged("its checksum is wrong")
-
-    def fill(node: dict[str, Any]) -> Any:
-        return tensors[node["tensor"]] if "tensor" in node else dict(node["items"])
-
-    return json.loads(text, object_hook=fill)
+    return _filled(text, tensors.__getitem__)
 
 
-def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
-    total = zlib.crc32(text.encode())
-    for name, tensor in sorted(tensors.items()):
-        total = zlib.crc32(f"{name}{tensor.dtype}{list(tensor.shape)}".encode(), total)
-        if tensor.numel():
-            total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total)
-    return f"{total:08x}"
+def without_tensors(path: Path) -> dict[str, Any]:
+    """The state with `None` for each tensor, from the header alone. It is empty if that cannot be read."""
+    with contextlib.suppress(Exception), safetensors.safe_open(path, "np") as file:
+        return _filled(file.metadata()["state"], lambda _name: None)
+    return {}
+
+
+def is_checkpoint(data: bytes) -> bool:
+    """Of a safetensors file. Two of the three keys will do, so that damage to one is called damage."""
+    return len({"version", "state", "crc32"} & metadata_of(data).keys()) >= 2
+
+
+def _filled(text: str, tensor: Callable[[str], Tensor | None]) -> Any:
+    return json.loads(
+        text, object_hook=lambda node: tensor(node["tensor"]) if "tensor" in node else dict(node["items"])
+    )
+
+
+def _checksum(version: int, text: str, tensors: dict[str, Tensor]) -> str:
+    """Every version must keep this rule, so that a release can tell a later format from a damaged number."""
+    return checksum(text if version == 1 else f"{version} {text}", tensors)

@@ -1,0 +1,43 @@
+"""The networks in a checkpoint, for use as a model."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from dnnlib.errors import InputError
+from stylegan.formats import checkpoint_file, safetensors_file
+from stylegan.runs import Run
+
+
+def description(snapshot: Mapping[str, Any], is_ahead: bool) -> dict[str, Any]:
+    """What a checkpoint holds under `model`. It `is_ahead` if the run has written no snapshot of the same step."""
+    standard = {k: v for k, v in snapshot.items() if not isinstance(v, nn.Module) or safetensors_file.can_hold(v)}
+    return {"record": json.dumps(safetensors_file.record_of(standard)), "is_ahead": is_ahead}
+
+
+def newer_checkpoint(run: Run) -> Path | None:
+    """The run's last checkpoint, if it has trained for longer than the last snapshot."""
+    if (checkpoint := max(run.checkpoints, default=None)) is None or (snapshot := run.latest) is None:
+        return checkpoint
+    if (own_snapshot := run.snapshot_file(run.nimg_of(checkpoint))) != snapshot:
+        return checkpoint if own_snapshot > snapshot else None
+    is_ahead = checkpoint_file.without_tensors(checkpoint).get("model", {}).get("is_ahead", False)
+    return checkpoint if is_ahead and checkpoint.stat().st_mtime > snapshot.stat().st_mtime else None
+
+
+def read(data: bytes, name: str, read_snapshot: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+    """If the checkpoint does not describe its networks, as with the user's own, a snapshot beside it has to."""
+    state = checkpoint_file.decode(data)
+    weights = state["trainer"]
+    if "model" in state and "G_ema" in (record := json.loads(state["model"]["record"]))["networks"]:
+        return safetensors_file.networks_of(record, weights)
+    if not (snapshots := Run(Path(name).parent).snapshots):
+        raise InputError("It is a checkpoint that does not describe its networks. Put a snapshot of its run beside it.")
+    contents = read_snapshot(snapshots[-1])
+    for key, network in contents.items():
+        if isinstance(network, nn.Module) and key in weights:
+            network.load_state_dict(weights[key])
+    return contents | ({"D_state": weights["D"]} if "D_state" in contents else {})

@@ -1,0 +1,114 @@
+"""What a run remembers of its data, so that it knows the data wherever that is, and can say what has changed."""
+
+import dataclasses
+import zlib
+from collections import Counter
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from dnnlib.errors import InputError, UserError
+from dnnlib.files import atomic_write
+from dnnlib.notices import some_of
+from stylegan.data.dataset import Dataset
+from stylegan.data.image_folder import ImageFolderDataset
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fingerprint:
+    """A picture is known by its file or by its pixels, since decoders may differ and tags may be edited."""
+
+    hashes: np.ndarray  # uint64 [pictures, 2].
+    labels: np.ndarray  # int64 [pictures]: the class, a checksum of the vector, or 0.
+    class_names: list[str]
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self | None:
+        """`None` if a dry run has not read every picture."""
+        if not isinstance(dataset, ImageFolderDataset) or not dataset.findings.hashes:
+            return None
+        labels = dataset._labels
+        if not dataset.has_onehot_labels:
+            labels = np.array([zlib.crc32(vector.tobytes()) for vector in labels], np.int64)
+        return cls(np.frombuffer(dataset.findings.hashes, "<u8").reshape(-1, 2), labels, dataset.class_names or [])
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        if not path.exists():
+            return None
+        try:
+            with np.load(path) as file:
+                return cls(file["hashes"], file["labels"], file["class_names"].tolist())
+        except Exception as error:  # A damaged archive can fail in any way.
+            raise InputError(f"{path} is damaged. Delete it, and the run will know its data by its path.") from error
+
+    def save(self, path: Path) -> None:
+        with atomic_write(path, durable=True) as file:
+            np.savez(file, hashes=self.hashes, labels=self.labels, class_names=np.array(self.class_names, str))
+
+    def places_in(self, other: "Fingerprint") -> np.ndarray:
+        """Where each picture is in `other`, or -1. Among repeats, its own place comes first."""
+        places = np.full(len(self.hashes), -1)
+        for own, theirs in zip(self.hashes.T, other.hashes.T, strict=True):
+            order = theirs.argsort()
+            nearest = order[np.searchsorted(theirs, own, sorter=order).clip(max=len(order) - 1)]
+            places = np.where(theirs[nearest] == own, nearest, places)
+        both = min(len(self.hashes), len(other.hashes))
+        unmoved = np.flatnonzero((self.hashes[:both] == other.hashes[:both]).any(1))
+        places[unmoved] = unmoved
+        return places
+
+    def share_in(self, other: "Fingerprint") -> float:
+        """1 only if both have the same pictures."""
+        found = (int((one.places_in(two) >= 0).sum()) for one, two in ((self, other), (other, self)))
+        return min(found) / max(len(self.hashes), len(other.hashes))
+
+    def changes_since(self, before: "Fingerprint") -> list[str]:
+        """In the pictures and their labels. Both must number the classes alike."""
+        places = self.places_in(before)
+        counts = {"added": int((places < 0).sum()), "removed": int((before.places_in(self) < 0).sum())}
+        if not any(counts.values()) and (more := len(places) - len(before.hashes)):
+            counts["added" if more > 0 else "removed"] = abs(more)  # Repeats of others.
+        counts["labelled differently"] = self._count_relabelled(before, places)
+        changes = [f"{n:,} picture{' was' if n == 1 else 's were'} {what}" for what, n in counts.items() if n]
+        is_reordered = (places != np.arange(len(places))).any()
+        return changes or ["the pictures come in another order"] * bool(is_reordered)
+
+    def groups_differently_from(self, other: "Fingerprint") -> bool:
+        """Whether the labels of the same pictures differ by more than their numbering."""
+        if not self._count_relabelled(other, places := self.places_in(other)):
+            return False
+        pairs = set(zip(self.labels.tolist(), other.labels[places].tolist(), strict=True))
+        return not (self.class_names and len(pairs) == len(self.class_names) == len(other.class_names))
+
+    def _count_relabelled(self, before: "Fingerprint", places: np.ndarray) -> int:
+        """A repeated picture may have had several labels."""
+        pairs = set(zip(before.hashes[:, 1].tolist(), before.labels.tolist(), strict=True))
+        known = places >= 0
+        now = zip(before.hashes[places[known], 1].tolist(), self.labels[known].tolist(), strict=True)
+        return sum(pair not in pairs for pair in now)
+
+
+def class_order(
+    old_names: list[str], before: Fingerprint | None, now: Fingerprint | None, names: list[str]
+) -> list[str]:
+    """`names`, each at the number that the run knows it by. A new name is that of the class whose pictures it has."""
+    renamed: dict[str, str] = {}
+    gone, new = [name for name in old_names if name not in names], [name for name in names if name not in old_names]
+    if gone and before and now:
+        places = now.places_in(before)
+        votes = Counter(zip(before.labels[places[places >= 0]].tolist(), now.labels[places >= 0].tolist(), strict=True))
+        for (old, present), _ in votes.most_common():
+            if old_names[old] in gone and names[present] in new:
+                renamed[old_names[old]] = names[present]
+                gone.remove(old_names[old])
+                new.remove(names[present])
+    if len(gone) != len(new) or len(gone) > 1:
+        differences = [f"{verb} {some_of(some)}" for verb, some in (("lacks", gone), ("also has", new)) if some]
+        raise UserError(
+            f"The data has {len(names)} classes, and the run was trained on {len(old_names)}: the data "
+            f"{' and '.join(differences)}. Give it the run's classes again."
+        )
+    renamed |= dict(zip(gone, new, strict=True))
+    return [renamed.get(name, name) for name in old_names]

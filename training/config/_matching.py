@@ -1,0 +1,149 @@
+"""Which run `--continue` means: the one that was started with the same settings, on the same pictures."""
+
+import contextlib
+import enum
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dnnlib._shell import flag
+from stylegan.runs import Run
+from training.config._fingerprint import Fingerprint
+from training.config.data import open_data
+from training.config.settings import RULES, Settings, spelling
+
+if TYPE_CHECKING:
+    from training.config.stored import StoredRun
+
+_ENOUGH_AFTER_A_MOVE = 0.5  # The share of the pictures by which a set that has moved and changed is still known.
+
+
+class _Fit(enum.IntEnum):
+    """Of the data to a run's. The best wins, and the newest run among equals."""
+
+    NONE = 0
+    MOVED_AND_CHANGED = 1
+    CHANGED = 2
+    MOVED = 3
+    SAME = 4
+
+
+class Match(NamedTuple):
+    run: "StoredRun | None"
+    uses_own_data: bool = False  # It has been resumed with other data since that command, and keeps to that.
+    notes: tuple[str, ...] = ()
+
+
+def digest_of(path: str | None) -> str | None:
+    """Of the model that a run starts from, if that is a file here."""
+    if not path or not os.path.isfile(path):  # noqa: PTH113
+        return None
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+class Command:
+    """`values` are the `settings` as a run stores them."""
+
+    def __init__(self, settings: Settings, values: Mapping[str, Any], dry_run: bool) -> None:
+        self._settings, self._values, self._dry_run = settings, values, dry_run
+        self._origin = digest_of(values["resume"])
+        self._fingerprints: dict[Any, Fingerprint | None] = {}
+
+    def match(self, newest_first: Iterable["StoredRun"]) -> Match:
+        best, match, passed_over = _Fit.NONE, Match(None), []
+        for run in newest_first:
+            if differences := self._other_settings(run):
+                passed_over.append((len(differences) + self._has_other_path(run), run, differences))
+                continue
+            fit, uses_own_data = self._fit(run)
+            if not fit:
+                passed_over.append((0, run, []))
+            elif run.has_only_snapshots():
+                warning = f"Warning: {run.path} has no checkpoint, so this starts a new run. {run.way_out()}"
+                match = match if match.run or match.notes else Match(None, notes=(warning,))
+            elif fit > best:
+                best, match = fit, Match(run, uses_own_data)
+            if best == _Fit.SAME:
+                break
+        if match.run or match.notes or not passed_over:
+            return match
+        _, closest, differences = min(passed_over, key=lambda passed: passed[0])
+        if not differences or self._has_other_path(closest):
+            differences.append(self._other_data(closest, is_compared=not differences))
+        note = (
+            f"Note: --continue found no run of this command, and starts one. The closest is {closest.path.name}, "
+            f"which has {'; '.join(differences)}. {flag('resume', closest.path)} would carry that on."
+        )
+        return Match(None, notes=(note,))
+
+    def _other_settings(self, run: "StoredRun") -> list[str]:
+        asked = run.record["asked"]
+        names = (name for name, rule in RULES.items() if rule.role != "circumstance" and name != "data")
+        before = {name: asked.get(name, getattr(Settings, name)) for name in names}
+        if self._has_same_origin(run):
+            del before["resume"]
+        return [
+            f"{_spelt(name, value)} in place of {_spelt(name, self._values[name])}"
+            for name, value in before.items()
+            if value != self._values[name]
+        ]
+
+    def _has_same_origin(self, run: "StoredRun") -> bool:
+        """A model that is no longer in its place can only be known by its name."""
+        before, now = run.record["asked"]["resume"], self._values["resume"]
+        if self._origin and run.record.get("origin_digest"):
+            return self._origin == run.record["origin_digest"]
+        return bool(before and now) and Path(before).name == Path(now).name and (_is_gone(before) or not _exists(now))
+
+    def _has_other_path(self, run: "StoredRun") -> bool:
+        return run.record["asked"]["data"] != self._values["data"]
+
+    def _fit(self, run: "StoredRun") -> tuple[_Fit, bool]:
+        """And whether the run is to keep to its own data."""
+        asked, used, given = run.record["asked"]["data"], run.record["settings"]["data"], self._values["data"]
+        before = Fingerprint.load(Run(run.path).fingerprint_file)
+        now = before and self._fingerprint_for(run)
+        share = now.share_in(before) if before and now else None
+        if share == 1 and before and now and not self._is_other_labelling(now, before, asked):
+            return _Fit.SAME if asked == given else _Fit.MOVED, False
+        if asked == given and (share is None or used != asked):
+            return _Fit.SAME, True
+        if asked == given:
+            return _Fit.CHANGED if share else _Fit.NONE, False
+        is_alike = Path(asked).name == Path(given or "").name if share is None else share >= _ENOUGH_AFTER_A_MOVE
+        return _Fit.MOVED_AND_CHANGED if is_alike and _is_gone(asked) else _Fit.NONE, False
+
+    def _is_other_labelling(self, now: Fingerprint, before: Fingerprint, path: str) -> bool:
+        """The same pictures with other labels, in a second place, are a second dataset."""
+        is_second = path != self._values["data"] and not _is_gone(path)
+        return is_second and now.groups_differently_from(before)
+
+    def _fingerprint_for(self, run: "StoredRun") -> Fingerprint | None:
+        """The data is read as it was for that run, where a model to start from may have set the size."""
+        fallback = run.record["settings"]["resolution"] if self._settings.resume else None
+        if fallback not in self._fingerprints:
+            with contextlib.closing(open_data(self._settings, self._dry_run, fallback).dataset) as dataset:
+                self._fingerprints[fallback] = Fingerprint.of(dataset)
+        return self._fingerprints[fallback]
+
+    def _other_data(self, run: "StoredRun", is_compared: bool) -> str:
+        before = Fingerprint.load(Run(run.path).fingerprint_file) if is_compared else None
+        now = before and self._fingerprint_for(run)
+        changes = f" (since then, {', '.join(now.changes_since(before))})" if before and now else ""
+        return f"other data, from {run.record['asked']['data']}{changes}"
+
+
+def _spelt(name: str, value: Any) -> str:
+    return f"no {spelling(name)}" if value is None else f"{spelling(name)}={value}"
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def _is_gone(path: str) -> bool:
+    """A URL or a name such as `demo` never is."""
+    return os.path.isabs(path) and not _exists(path)  # noqa: PTH117
