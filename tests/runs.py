@@ -12,6 +12,7 @@ import psutil
 import torch
 from helpers import ROOT
 
+import stylegan
 from stylegan.formats import checkpoint_file
 from training.runs import checkpoint
 
@@ -49,6 +50,10 @@ def saved_nimg(folder):
 def assert_same_state(a, b):
     for key in ("trainer", "ranks"):
         torch.testing.assert_close(last_state(a)[key], last_state(b)[key], atol=0, rtol=0)
+
+
+def assert_is_the_current_model(source, run):
+    torch.testing.assert_close(stylegan.load(source).state_dict(), last_state(run)["trainer"]["G_ema"], atol=0, rtol=0)
 
 
 def wait_until(condition, *processes, seconds=300):

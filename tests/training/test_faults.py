@@ -87,7 +87,7 @@ def test_a_disk_that_is_full_for_a_while_costs_nothing(tmp_path, monkeypatch):
     calls = iter(range(999))
 
     def fsync(_file):
-        if 4 <= next(calls) < 8:  # The settings and the first snapshot and checkpoint have been written.
+        if 5 <= next(calls) < 9:  # The description of the run and the first snapshot and checkpoint have been written.
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("os.fsync", fsync)

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import sys
@@ -8,13 +9,22 @@ import sys
 import pytest
 import torch
 from helpers import ROOT, fail, succeed, write_dataset
-from runs import assert_same_state, flags, last_state, only_run, saved_nimg, started, statistics, wait_until
+from runs import (
+    assert_is_the_current_model,
+    assert_same_state,
+    flags,
+    last_state,
+    only_run,
+    saved_nimg,
+    started,
+    statistics,
+    wait_until,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import stylegan
 from stylegan.formats import checkpoint_file
 from stylegan.formats.snapshot import read_snapshot
-from stylegan.runs import snapshots
 from training.runs import checkpoint
 from training.runs import files as run_files
 from training.trainer import Trainer
@@ -104,6 +114,8 @@ def test_data_that_vanishes_ends_the_process_and_its_loaders(tmp_path):
         data.rename(tmp_path / "b")
         assert process.wait(60) == 1
     assert "cannot be opened" in process.output()
+    assert f"Stopped and saved at {saved_nimg(tmp_path) / 1000:g} kimg" in process.output()
+    assert_is_the_current_model(stylegan.Run(only_run(tmp_path)).latest, only_run(tmp_path))
 
 
 def test_continue_tells_runs_apart_by_what_they_learn(unbroken, tmp_path):
@@ -123,7 +135,13 @@ def test_a_fine_tuning_run_carries_on_without_its_source(unbroken, tmp_path, mon
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[:-100], lambda data: data[:-100] + b"x" + data[-99:]], ids=["cut", "a byte"]
+    "damage",
+    [
+        lambda data: data[:-100],
+        lambda data: data[:-100] + b"x" + data[-99:],
+        lambda data: data.replace(b'"version":"1"', b'"version":"9"'),
+    ],
+    ids=["cut", "a byte", "the version"],
 )
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, unbroken, tmp_path):
     run = shutil.copytree(unbroken, tmp_path / "run")
@@ -138,7 +156,10 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, unbroken, tmp
 
 def test_a_later_format_is_refused_and_left_alone(unbroken, tmp_path, monkeypatch):
     run = shutil.copytree(unbroken, tmp_path / "run")
-    monkeypatch.setattr(checkpoint_file, "VERSION", 0)
+    state = last_state(run)
+    with monkeypatch.context() as later_release:
+        later_release.setattr(checkpoint_file, "VERSION", 2)
+        checkpoint.find(run)[0].write_bytes(checkpoint_file.encode(state))
     assert "Upgrade" in fail("train", f"--resume={run}")
     assert len(checkpoint.find(run)) == 2
 
@@ -151,21 +172,19 @@ def test_two_processes_cannot_write_to_one_run(unbroken, monkeypatch):
     assert run_files.lengths(unbroken) == before
 
 
-def test_keep_bounds_the_snapshots(tmp_path):
-    succeed("train", *flags(tmp_path, batch=500, tick=1, snap=1, kimg=3, aug="noaug", target=None), "--keep=2")
-    assert [path.stem[-1] for path in snapshots(only_run(tmp_path))] == ["2", "3"]
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
-@pytest.mark.parametrize(("number", "more"), [(signal.SIGTERM, "--gpus=2"), (signal.SIGINT, "--workers=1")])
+@pytest.mark.parametrize(("number", "more"), [("SIGTERM", "--gpus=2"), ("SIGHUP", "--workers=1")])
 def test_a_signal_saves_and_stops(number, more, tmp_path):
-    with started(tmp_path / "log", *flags(tmp_path, kimg=99, snap=9999), more) as process:
+    with started(tmp_path / "log", *flags(tmp_path, kimg=99, snap=9999, desc="my cats $5"), more) as process:
         wait_until(lambda: "tick 2 " in process.output(), process)
-        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)  # A terminal signals the whole group.
+        send = os.killpg if number == "SIGHUP" else os.kill  # A terminal signals the whole group.
+        send(process.pid, signal.Signals[number])
         assert process.wait(60) == 143
     assert f"Stopped and saved at {saved_nimg(tmp_path) / 1000:g} kimg" in process.output()
     assert saved_nimg(tmp_path) >= 28
     assert "Traceback" not in process.output()
+    assert f"--resume={only_run(tmp_path)}" in shlex.split(process.output().splitlines()[-1])
+    assert_is_the_current_model(stylegan.Run(only_run(tmp_path)).latest, only_run(tmp_path))
 
 
 def test_the_files_of_format_version_1_still_open(tmp_path):

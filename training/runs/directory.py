@@ -259,7 +259,12 @@ class RunDirectory(Reporter):
             return self._grid.fakes(self.trainer.G_ema, self.trainer.device, 4 * self.trainer.micro_batch)
 
     def _save_grid(self, pixels: np.ndarray, name: str, is_real: bool) -> None:
-        if self._write(name, lambda: save_image(pixels, self.path / name)):
+        def save() -> None:
+            with contextlib.suppress(FileNotFoundError):
+                discard(self.path / name)
+            save_image(pixels, self.path / name)
+
+        if self._write(name, save):
             self._send(events.Grid(*self._now, self.path / name, is_real, pixels))
 
 
