@@ -36,10 +36,14 @@ def exiting_on_signals() -> Iterator[None]:
 
     Further signals do not cut that short. A terminal that closes sends SIGHUP twice, and people repeat Ctrl-C.
     """
+    has_stopped = False
 
     def stop(number: int, _frame: Any) -> None:
-        if not _stop_behind(sys.exception()):
-            raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
+        nonlocal has_stopped
+        if has_stopped and sys.exception() is not None:  # Outside a clean-up, the first stop must have been swallowed.
+            return
+        has_stopped = True
+        raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
 
     # A shell starts its background jobs with SIGINT ignored, and a host program may have a handler of its own.
     takes_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler

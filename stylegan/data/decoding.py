@@ -101,7 +101,7 @@ def _from_array(array: np.ndarray, recipe: Recipe, changes: set[str]) -> Image.I
 
 
 def _orientation(image: Image.Image) -> int:
-    value = image.getexif().get(ExifTags.Base.Orientation)
+    value = image.getexif().get(ExifTags.Base.Orientation, 1)
     return int(value) if value in range(1, 9) else 1
 
 

@@ -96,6 +96,13 @@ def test_a_repeated_signal_does_not_cut_the_cleaning_short(name):
     assert done == ["cleaning"]
 
 
+def test_a_stop_that_was_swallowed_does_not_make_the_command_deaf():
+    with exiting_on_signals():
+        for _ in range(2):
+            with pytest.raises(Terminated):
+                signal.raise_signal(signal.SIGTERM)
+
+
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGINT"])
 def test_signals_that_nohup_or_a_shell_turned_off_stay_off(name):
     signal.signal(signal.Signals[name], signal.SIG_IGN)
