@@ -1,12 +1,13 @@
 """Compares an operator's native kernels with its portable version, on a small input."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_utils.kernels import build
 from torch_utils.kernels.errors import KernelError
 
 Trial = Callable[..., Tensor]
@@ -38,7 +39,13 @@ def run(case: Case) -> None:
     """Raise `KernelError` unless the values, and if needed two derivatives, are those of the portable path on a CPU."""
     # A new thread is free of the caller's inference mode, autocast, tracing, hooks and stream.
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(_compare, case).result()
+        check = thread.submit(_compare, case)
+        try:
+            check.result()
+        finally:
+            while not check.done():  # A signal has ended the wait, and the stop need not wait for a compiler.
+                build.cancel()
+                wait([check], timeout=0.05)
 
 
 def _compare(case: Case) -> None:
