@@ -83,11 +83,11 @@ def use_native(operator: str, x: Tensor, b: Tensor | None, impl: str, trial: sel
     """Whether the operator should run native kernels on `x` and the bias `b`.
 
     `impl` is the operators' argument of that name: `'cuda'` asks for native code on any device, `'ref'` for portable.
-    `settings` go to `trial`, and must tell apart the calls that run different code.
+    `settings` go to `trial`, and must tell apart the calls that run different code. No kernel takes an empty tensor.
     """
     if impl not in ("cuda", "ref"):
         raise ValueError(f"impl must be 'cuda' (native kernels, on any device) or 'ref' (portable), not {impl!r}")
-    if impl == "ref" or are_off():
+    if impl == "ref" or are_off() or not x.numel():
         return False
     case = (operator, trial, settings, x.device, x.dtype, packet_channels(x), needs_gradient(x, b))
     if torch.compiler.is_dynamo_compiling():

@@ -14,6 +14,13 @@ Factor = int | Sequence[int]
 Padding = int | Sequence[int]
 """One number for all sides, `[x, y]`, or `[left, right, top, bottom]`. Negative amounts crop."""
 
+_LARGEST_NUMBER = 2**31 - 1  # Of a factor or a padding. With more, sizes could overflow in PyTorch itself.
+
+# A kernel's scratch memory, and the images of its self-check, grow with the factors and the filter however small the
+# result is, and on a GPU positions have 32 bits. Beyond these limits, the portable version runs.
+_MOST_NATIVE_FACTOR, _MOST_NATIVE_TAPS, _MOST_NATIVE_PADDING = 16, 256, 2**20
+_MOST_NATIVE_FILTER_ELEMENTS = 96 * 96
+
 
 class Axis(NamedTuple):
     """Insert `up - 1` zeros after each sample, pad, apply a filter of `taps` taps, and keep every `down`-th result."""
@@ -35,6 +42,13 @@ class Axis(NamedTuple):
     def padded(self, period: int) -> "Axis":
         """This axis with a filter's length of padding or a little more, `before` being unchanged modulo `period`."""
         return Axis(self.up, self.down, self.taps + (self.before - self.taps) % period, self.taps, self.taps)
+
+    def suits_kernels(self) -> bool:
+        return (
+            max(self.up, self.down) <= _MOST_NATIVE_FACTOR
+            and self.taps <= _MOST_NATIVE_TAPS
+            and max(abs(self.before), abs(self.after)) <= _MOST_NATIVE_PADDING
+        )
 
 
 UNTOUCHED = Axis(up=1, down=1, before=0, after=0, taps=1)
@@ -76,12 +90,16 @@ class Resampling(NamedTuple):
         return self._replace(y=UNTOUCHED, gain=1), self._replace(x=UNTOUCHED)
 
     @remembered
-    def typical(self, down: int = 1) -> "Resampling":
+    def typical(self, rank: int, down: int = 1) -> "Resampling | None":
         """A stand-in that fits any image, for all the plans that run the same kernels as this one.
 
-        Those depend on the padding only through its phase. `down` is the factor of a downsampling that follows.
+        Those depend on the padding only through its phase. `rank` is the filter's, and `down` is the factor of a
+        downsampling that follows. The result is `None` if the plan is beyond the kernels' limits.
         """
         x, y = self.x, self.y
+        is_filter_large = rank == 2 and x.taps * y.taps > _MOST_NATIVE_FILTER_ELEMENTS
+        if is_filter_large or not (x.suits_kernels() and y.suits_kernels()):
+            return None
         return Resampling(x.padded(x.up * x.down * down), y.padded(y.up * y.down * down), self.correlate, 0.5)
 
     def flatten(self) -> tuple[list[int], float]:
@@ -98,6 +116,11 @@ def _plan(
     taps: tuple[int, int], up: Factor, down: Factor, padding: Padding, correlate: bool, gain: float
 ) -> Resampling:
     (up_x, up_y), (down_x, down_y), (left, right, top, bottom) = factors(up), factors(down), sides(padding)
+    if max(up_x, up_y, down_x, down_y, *map(abs, (left, right, top, bottom))) > _LARGEST_NUMBER:
+        raise ValueError(
+            f"resampling factors and padding can be at most {_LARGEST_NUMBER}; got up={up}, down={down} and "
+            f"padding={padding}"
+        )
     return Resampling(
         Axis(up_x, down_x, left, right, taps[0]), Axis(up_y, down_y, top, bottom, taps[1]), correlate, gain
     )

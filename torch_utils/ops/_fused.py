@@ -28,9 +28,9 @@ from torch_utils.kernels.layout import least_style, memory_format, real
 from torch_utils.kernels.resampling import Padding
 from torch_utils.kernels.selfcheck import exact_noise
 from torch_utils.ops import _stages
-from torch_utils.ops.bias_act import Slopes
+from torch_utils.ops.bias_act import Slopes, check_arguments
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
-from torch_utils.ops.modulate import Curve, Finish, modulate
+from torch_utils.ops.modulate import Curve, Finish, check_scales, modulate
 
 
 def is_wanted() -> bool:
@@ -40,13 +40,9 @@ def is_wanted() -> bool:
 
 def finish_layer(x: Tensor, gains: Tensor, finish: Finish, styles: Tensor | None) -> Tensor:
     """`styles * finish(x * gains)`, for gains and styles [N, C]. It follows a convolution of StyleGAN2."""
+    _check_operands(x, gains, finish.bias, finish.clamp, styles)
     count, _, height, width = x.shape
-    if (
-        is_wanted()
-        and x.numel()
-        and finish.can_fuse(count, height, width)
-        and not kernels.is_differentiated(finish.noise)
-    ):
+    if is_wanted() and finish.can_fuse(count, height, width) and not kernels.is_differentiated(finish.noise):
         operands = x, gains, finish.bias, finish.strength, styles
         learning = next((tensor for tensor in operands if tensor is not None and tensor.requires_grad), None)
         if kernels.use_native("modulate", x, learning, "cuda", _finish_trial, math.gcd(height * width, 8)):
@@ -70,10 +66,11 @@ def filter_layer(
     styles: Tensor,
 ) -> Tensor:
     """`styles * filtered_lrelu(x * gains, ...)`, for gains and styles [N, C]. It follows a convolution of StyleGAN3."""
+    _check_operands(x, gains, b, clamp, styles)
     plans = _stages.plan(filters, up, down, padding, gain, False)
     learning = next((tensor for tensor in (gains, b, styles) if tensor.requires_grad), None)
-    typical = _stages.typical(filters, plans)
-    if is_wanted() and kernels.use_native("filtered_lrelu", x, learning, "cuda", _filter_trial, *typical):
+    typical = _stages.typical(filters, plans, clamp)
+    if typical and is_wanted() and kernels.use_native("filtered_lrelu", x, learning, "cuda", _filter_trial, *typical):
         return _filtered(x, gains, b, styles, filters, plans, 0.2, math.inf if clamp is None else float(clamp))
     return modulate(filtered_lrelu(modulate(x, gains), *filters, b, up, down, padding, gain, clamp=clamp), styles)
 
@@ -82,6 +79,12 @@ def true_norms(result: Tensor, styles: Tensor) -> Tensor:
     """The norm [N, C] of each plane of y, from the `result` that has these `styles` on it."""
     norms = torch.linalg.vector_norm(result, dim=(2, 3), dtype=real(result.dtype))
     return norms / styles.abs().clamp(min=least_style(result.dtype))
+
+
+def _check_operands(x: Tensor, gains: Tensor, b: Tensor | None, clamp: float | None, styles: Tensor | None) -> None:
+    """A kernel would read past the end of an operand that is too small."""
+    check_arguments(x, b, 1, clamp)
+    check_scales(x.shape[:2], gains, styles)
 
 
 def _filtered(x: Tensor, gains: Tensor, b: Tensor, styles: Tensor, *chain: Any) -> Tensor:

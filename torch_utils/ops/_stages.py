@@ -26,10 +26,15 @@ def adjoint(plans: Plans, size: torch.Size) -> Plans:
     return plans[1].adjoint(plans[0].output_size(size)), plans[0].adjoint(size)
 
 
-def typical(filters: Filters, plans: Plans) -> tuple[tuple[int, int], Plans]:
-    """The filters' ranks and stand-ins for the plans: all that decides which compiled code runs."""
+def typical(filters: Filters, plans: Plans, clamp: float | None) -> tuple[tuple[int, int], Plans] | None:
+    """The filters' ranks and stand-ins for the plans: all that decides which compiled code runs.
+
+    The result is `None` if the stages must run in steps. With a clamp of 0 no gradient may pass, but the kernel's
+    record counts a sample that is 0 already as not clamped.
+    """
     ranks = upfirdn2d.filter_rank(filters[0]), upfirdn2d.filter_rank(filters[1])
-    return ranks, (plans[0].typical(plans[1].x.down), plans[1])
+    first = plans[0].typical(ranks[0], plans[1].x.down)
+    return (ranks, (first, plans[1])) if first and plans[1].typical(ranks[1]) and clamp != 0 else None
 
 
 def trial_filters(ranks: tuple[int, int], plans: Plans, device: torch.device) -> Filters:

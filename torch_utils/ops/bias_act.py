@@ -62,7 +62,7 @@ def bias_act(
 
     typical = ("lrelu", 0.25) if left_slope(act, alpha) >= 0 else (act, -0.25)
     only_adds = act == "linear" and gain == 1 and clamp is None and impl == "cuda"
-    if not only_adds and kernels.use_native("bias_act", x, b, impl, _trial, *typical):
+    if not only_adds and clamp != 0 and kernels.use_native("bias_act", x, b, impl, _trial, *typical):
         return _native(x, b, dim, act, alpha, gain, math.inf if clamp is None else float(clamp))
 
     if b is not None:
@@ -70,7 +70,15 @@ def bias_act(
     x = entry["func"](x, alpha=alpha)
     if gain != 1:
         x = x * gain
-    return x if clamp is None else x.clamp(-clamp, clamp)
+    return x if clamp is None else _clip(x, clamp)
+
+
+def _clip(x: Tensor, clamp: float) -> Tensor:
+    if clamp == 0:  # A constant has no gradient, but older releases of PyTorch pass one where x is on the bound.
+        return x.clamp(0, 0) * 0
+    if x.is_floating_point() and clamp > torch.finfo(x.dtype).max:  # PyTorch refuses a bound that overflows.
+        clamp = math.inf
+    return x.clamp(-clamp, clamp)
 
 
 def check_arguments(x: Tensor, b: Tensor | None, dim: int, clamp: float | None) -> None:
@@ -79,7 +87,11 @@ def check_arguments(x: Tensor, b: Tensor | None, dim: int, clamp: float | None) 
         raise ValueError(f"a bias of shape {list(b.shape)} does not fit axis {dim} of a {list(x.shape)} tensor")
     if b is not None and b.device != x.device:
         raise ValueError(f"the bias is on {b.device} and the input on {x.device}; move it with .to()")
-    if clamp is not None and clamp < 0:
+    check_clamp(clamp)
+
+
+def check_clamp(clamp: float | None) -> None:
+    if clamp is not None and not clamp >= 0:
         raise ValueError(f"clamp must be None or at least 0, not {clamp}")
 
 

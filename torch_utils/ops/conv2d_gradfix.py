@@ -80,7 +80,7 @@ def conv_transpose2d(
     """As in `torch.nn.functional`."""
     # Output padding of a whole stride, which dilation permits, makes this the gradient of no convolution.
     steps = zip(_pair(output_padding), _pair(stride), strict=True)
-    if _may_intervene(input) and all(extra < step for extra, step in steps):
+    if _may_intervene(input) and all(0 <= extra < step for extra, step in steps):
         geometry = _pair(stride), _pair(padding), _pair(dilation), groups
         form = _Form(*geometry, (), weight.shape, *_own_kernels(input, weight, _Y, *geometry))
         if enabled or form.by_winograd or form.is_small or _is_widened(input, weight):
@@ -112,7 +112,7 @@ def _own_kernels(
         return False, False
     (count, channels, height, width), (outputs, inputs, rows, columns) = images.shape, weight.shape
     read, made = (inputs, outputs) if slot == _X else (outputs, inputs)
-    if channels != read or rows != columns or min(height, width) < max(rows, 2 * padding[0]):
+    if channels != read or rows != columns or min(height, width) < max(rows, 2 * padding[0] + (rows == 1)):
         return False, False  # PyTorch has the words for what is wrong, if anything is.
     is_wide = made >= MIN_CHANNELS and rows == 3 and weight.dtype == images.dtype
     by_winograd = is_wide and winograd.suits(images, weight if slot == _X else weight.transpose(0, 1))

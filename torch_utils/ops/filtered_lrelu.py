@@ -41,7 +41,8 @@ def filtered_lrelu(
 
     filters = fu, fd
     plans = _stages.plan(filters, up, down, padding, gain, flip_filter)
-    if kernels.use_native("filtered_lrelu", x, b, impl, _trial, *_stages.typical(filters, plans)):
+    typical = _stages.typical(filters, plans, clamp)
+    if typical and kernels.use_native("filtered_lrelu", x, b, impl, _trial, *typical):
         return _stages.in_one_pass(x, b, filters, plans, float(slope), math.inf if clamp is None else float(clamp))
     return _stages.in_steps(x, b, filters, plans, slope, clamp, impl)
 

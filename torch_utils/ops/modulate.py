@@ -1,6 +1,7 @@
 """Scaling each sample's channels, with the noise, bias and activation that may follow in the same pass."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -54,11 +55,18 @@ def modulate(x: Tensor, scale: Tensor, finish: Finish = NOTHING, impl: str = "cu
     if any(tensor is not None and tensor.device != x.device for tensor in (scale, *finish[:2])):
         raise ValueError(f"the scale and the noise must be on {x.device}, like the input; move them with .to()")
     count, _, height, width = x.shape
-    if not kernels.are_off() and x.numel() and finish.can_fuse(count, height, width):
+    if not kernels.are_off() and finish.can_fuse(count, height, width):
         learning = next((t for t in (scale, *finish[:3]) if t is not None and t.requires_grad), None)
         if kernels.use_native("modulate", x, learning, impl, _trial, math.gcd(height * width, 8)):
             return _native(x, scale, finish)
     return finish(x * scale.to(x.dtype)[:, :, None, None], impl)
+
+
+def check_scales(planes: Sequence[int], *scales: Tensor | None) -> None:
+    """Refuse scales that do not have the shape `planes`, which is [N, C]."""
+    for scale in scales:
+        if scale is not None and scale.shape != planes:
+            raise ValueError(f"a scale of shape {list(scale.shape)} does not fit images with [N, C] = {list(planes)}")
 
 
 def _native(x: Tensor, scale: Tensor, finish: Finish = NOTHING) -> Tensor:

@@ -131,7 +131,8 @@ def check_images(x: Tensor, *filters: Tensor | None) -> None:
 
 def resample(x: Tensor, f: Tensor | None, plan: Resampling, impl: str) -> Tensor:
     """`upfirdn2d` with its arguments already parsed."""
-    if kernels.use_native("upfirdn2d", x, None, impl, _trial, filter_rank(f), plan.typical()):
+    rank = filter_rank(f)
+    if (typical := plan.typical(rank)) and kernels.use_native("upfirdn2d", x, None, impl, _trial, rank, typical):
         return _native(x, f, plan)
     return portable(x, f, plan)
 
@@ -153,7 +154,7 @@ def portable(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
     """`upfirdn2d` in plain PyTorch. Native kernels answer to this."""
     size = plan.output_size(x.shape)
     if x.numel() == 0:
-        return x.sum((2, 3), keepdim=True).expand(-1, -1, *size)
+        return x.sum((2, 3), keepdim=True).repeat(1, 1, *size)
     taps = x.new_ones(1, 1) if f is None else f.detach().to(torch.promote_types(f.dtype, x.dtype))
     if plan.correlate:
         taps = _reversed(taps)

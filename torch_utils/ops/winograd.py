@@ -15,7 +15,8 @@ from torch_utils.kernels import registry
 from torch_utils.kernels.cpu import convolution
 from torch_utils.kernels.layout import is_channels_last
 from torch_utils.kernels.selfcheck import exact_noise
-from torch_utils.ops.modulate import NOTHING, Finish
+from torch_utils.ops.bias_act import check_clamp
+from torch_utils.ops.modulate import NOTHING, Finish, check_scales
 
 MIN_PIXELS = 256
 """In a batch. With fewer, transforming the weights costs more than it saves."""
@@ -61,6 +62,9 @@ def convolve(
     With `phases` [up, up, 9, 9], the result is `up` times as large, and its pixels at (row, column) modulo `up` are
     made by the taps `weight.flatten(2) @ phases[row, column]`.
     """
+    check_scales(x.shape[:2], styles)
+    check_scales((x.shape[0], weight.shape[0]), gains)
+    check_clamp(finish.clamp)
     return registry.convolve(x, styles, weight, phases, padding, gains, *finish[:3], None, *finish.curve())
 
 

@@ -7,12 +7,29 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <exception>
+#include <new>
+#include <stdexcept>
 #include <thread>
 #include <type_traits>
 #include <vector>
 
 // All else is hidden. The loader would otherwise let libraries built for different types share their constants.
 #define EXPORT extern "C" __attribute__((visibility("default")))
+
+// What a kernel returns. Mirrored by `call` in library.py.
+enum Status : int32_t { kDone, kOutOfMemory, kFailed };
+
+// An exception that left a kernel would end the process, so each one ends in `catch (...) { return failure(); }`.
+inline Status failure() noexcept try {
+    throw;
+} catch (const std::bad_alloc&) {
+    return kOutOfMemory;
+} catch (const std::length_error&) {  // A vector was asked for more than can be addressed.
+    return kOutOfMemory;
+} catch (...) {
+    return kFailed;
+}
 
 // bfloat16: the upper half of a float.
 struct Brain {
@@ -79,31 +96,54 @@ struct Threads {
     int64_t count;
 
     // Calls body(begin, end) on disjoint ranges that cover [0, total). Up to `grain` items stay on one thread.
+    // If the body throws on any thread, the first exception is thrown again here, once all have finished.
     template <class Body>
-    int32_t parallel_for(int64_t total, int64_t grain, Body body) const {
-        const int64_t parts = std::min(count, (total + grain - 1) / grain);
+    void parallel_for(int64_t total, int64_t grain, Body body) const {
+        struct Job {
+            Body body;
+            std::atomic<bool> has_failed{false};
+            std::exception_ptr error{};
+        } job{body};
         // Every way runs this one copy of the body. Inlined copies might round differently from each other.
-        const volatile Work work = [](int64_t begin, int64_t end, void* body) {
-            (*static_cast<Body*>(body))(begin, end);
+        const volatile Work work = [](int64_t begin, int64_t end, void* context) {
+            Job& job = *static_cast<Job*>(context);
+            try {
+                job.body(begin, end);
+            } catch (...) {
+                if (!job.has_failed.exchange(true)) job.error = std::current_exception();
+            }
         };
+        const int64_t parts = std::min(count, divide_up(total, grain));
         if (parts <= 1) {
-            if (total > 0) work(0, total, &body);
-            return 0;
+            if (total > 0) work(0, total, &job);
+        } else if (!pool) {
+            on_own_threads(total, parts, work, &job);
+        } else if (pool(0, total, grain, work, &job)) {
+            throw std::runtime_error("PyTorch's thread pool failed");
         }
-        if (pool) return pool(0, total, grain, work, &body);
-        std::vector<std::thread> helpers;
-        for (int64_t i = 1; i < parts; ++i)
-            helpers.emplace_back(Work(work), total * i / parts, total * (i + 1) / parts, &body);
-        work(0, total / parts, &body);
-        for (auto& helper : helpers) helper.join();
-        return 0;
+        if (job.error) std::rethrow_exception(job.error);
     }
 
     // Calls worker(queue) once on each thread. For long tasks: with equal shares, a slower core holds up the others.
     template <class Worker>
-    int32_t share(int64_t total, int64_t grain, Worker worker) const {
+    void share(int64_t total, int64_t grain, Worker worker) const {
         Queue queue(total);
-        return parallel_for(std::min(count, divide_up(total, grain)), 1, [&](int64_t, int64_t) { worker(queue); });
+        parallel_for(std::min(count, divide_up(total, grain)), 1, [&](int64_t, int64_t) { worker(queue); });
+    }
+
+private:
+    static void on_own_threads(int64_t total, int64_t parts, Work work, void* context) {
+        std::vector<std::thread> helpers;
+        for (int64_t i = 1; i < parts; ++i) {
+            const int64_t begin = total * i / parts, end = total * (i + 1) / parts;
+            try {
+                helpers.emplace_back(work, begin, end, context);
+            } catch (const std::exception&) {  // The system has no room for another thread, so this one does its part.
+                work(begin, end, context);
+            }
+        }
+        work(0, total / parts, context);
+        for (auto& helper : helpers) helper.join();
     }
 };
 

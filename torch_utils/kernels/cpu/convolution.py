@@ -39,8 +39,16 @@ def convolve(
     next_styles: Tensor | None,
     *curve: float,
 ) -> Tensor:
+    channels = x.shape[1]
+    if channels < MIN_CHANNELS or weight.shape[1:] not in ((channels, 1, 1), (channels, 3, 3)):
+        raise ValueError(
+            f"this kernel takes 1x1 or 3x3 weights for at least {MIN_CHANNELS} channels, not {list(weight.shape)} "
+            f"for images of shape {list(x.shape)}; use conv2d_gradfix.conv2d"
+        )
     source = channels_last(x)
     y = empty_result(source, weight, phases, padding)
+    if not y.numel():
+        return in_type(y, x.dtype)
     styles, weight = packed(styles, real(y.dtype)), in_type(weight, real(y.dtype))
     up = 1 if phases is None else len(phases)
     for row, column in itertools.product(range(up), repeat=2):

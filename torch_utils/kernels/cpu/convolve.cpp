@@ -25,23 +25,21 @@ public:
           patches_(y),
           zeros_(x.channels) {}
 
-    int32_t run(const Threads& threads) const {
+    void run(const Threads& threads) const {
         const int64_t panels = divide_up(y_.channels, kLanes);
         const int64_t slab = divide_up(panels, divide_up(panels * kArea * x_.channels * sizeof(Pixel), kSlabBytes));
         const Matrices weights(kArea, slab * x_.channels);
         const int64_t rounds = divide_up(patches_.size(), kBlock<Scheme> * threads.count);
         const int64_t block = divide_up(patches_.size(), rounds * threads.count * kRows) * kRows;
-        int32_t status = 0;
         for (int64_t first = 0; first < panels; first += slab) {
             const int64_t count = std::min(slab, panels - first);
-            status |= threads.parallel_for(count * x_.channels, 4096 / kArea, [&](int64_t begin, int64_t end) {
+            threads.parallel_for(count * x_.channels, 4096 / kArea, [&](int64_t begin, int64_t end) {
                 for (int64_t i = begin; i < end; ++i)
                     evaluate_weights(first + i / x_.channels, i % x_.channels, weights, i);
             });
-            status |= threads.share(divide_up(patches_.size(), block), 1,
-                                    [&](Queue& queue) { convolve_blocks(queue, block, weights, first, count); });
+            threads.share(divide_up(patches_.size(), block), 1,
+                          [&](Queue& queue) { convolve_blocks(queue, block, weights, first, count); });
         }
-        return status;
     }
 
 private:
@@ -127,9 +125,14 @@ private:
 
 }  // namespace
 
-EXPORT int32_t convolve(const Threads* threads, const Images* x, const Real* styles, const Weights* weight,
-                        int64_t padding, const Finish* finish, const Images* y) {
+EXPORT Status convolve(const Threads* threads, const Images* x, const Real* styles, const Weights* weight,
+                       int64_t padding, const Finish* finish, const Images* y) try {
     prefer_huge_pages(*y);
-    if (weight->height == 1) return Convolution<OneTap>(*x, styles, *weight, padding, *finish, *y).run(*threads);
-    return Convolution<ThreeTaps>(*x, styles, *weight, padding, *finish, *y).run(*threads);
+    if (weight->height == 1)
+        Convolution<OneTap>(*x, styles, *weight, padding, *finish, *y).run(*threads);
+    else
+        Convolution<ThreeTaps>(*x, styles, *weight, padding, *finish, *y).run(*threads);
+    return kDone;
+} catch (...) {
+    return failure();
 }

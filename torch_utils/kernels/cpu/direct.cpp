@@ -80,7 +80,7 @@ private:
 
 constexpr int64_t kGrain = 1 << 20;  // Multiply-adds that make it worth waking another thread.
 
-int32_t apply(const Threads& threads, const Gather& gather, const Weights& weight, const Images& y) {
+void apply(const Threads& threads, const Gather& gather, const Weights& weight, const Images& y) {
     const int64_t depth = gather.depth, outputs = y.channels, panels = divide_up(outputs, kLanes);
     std::vector<Pixel> weights(panels * depth);
     gather.for_terms([&](int64_t k, int64_t input, int64_t row, int64_t column) {
@@ -90,7 +90,7 @@ int32_t apply(const Threads& threads, const Gather& gather, const Weights& weigh
                 taps[output * weight.count_stride];
     });
     const int64_t grain = divide_up(kGrain, kRows * kLanes * panels * (depth + kLanes));
-    return threads.parallel_for(divide_up(gather.pixels, kRows), grain, [&](int64_t begin, int64_t end) {
+    threads.parallel_for(divide_up(gather.pixels, kRows), grain, [&](int64_t begin, int64_t end) {
         std::vector<Real> inputs(kRows * depth);
         Patch pixel = gather[begin * kRows];
         for (int64_t first = begin * kRows; first < end * kRows; first += kRows) {
@@ -122,28 +122,32 @@ Gather forward_gather(const Images& x, const Weights& weight, const Images& y, i
 
 // Each of these three writes one of x, weight and y, given the other two.
 
-EXPORT int32_t direct_y(const Threads* threads, const Images* x, const Weights* weight, const Images* y, int64_t stride,
-                        int64_t padding) {
-    return apply(*threads, forward_gather(*x, *weight, *y, stride, padding), *weight, *y);
+EXPORT Status direct_y(const Threads* threads, const Images* x, const Weights* weight, const Images* y, int64_t stride,
+                       int64_t padding) try {
+    apply(*threads, forward_gather(*x, *weight, *y, stride, padding), *weight, *y);
+    return kDone;
+} catch (...) {
+    return failure();
 }
 
-EXPORT int32_t direct_x(const Threads* threads, const Images* x, const Weights* weight, const Images* y, int64_t stride,
-                        int64_t padding) {
+EXPORT Status direct_x(const Threads* threads, const Images* x, const Weights* weight, const Images* y, int64_t stride,
+                       int64_t padding) try {
     Weights transposed = *weight;
     std::swap(transposed.count_stride, transposed.channel_stride);
-    int32_t status = 0;
     for (int64_t row = 0; row < stride; ++row)
         for (int64_t column = 0; column < stride; ++column) {
             const Gather gather(*y, Reach::backward(x->height, weight->height, stride, padding, row),
                                 Reach::backward(x->width, weight->width, stride, padding, column));
-            status |= apply(*threads, gather, transposed, *x);
+            apply(*threads, gather, transposed, *x);
         }
-    return status;
+    return kDone;
+} catch (...) {
+    return failure();
 }
 
 // One thread adds up all pixels, so their order is always the same.
-EXPORT int32_t direct_weight(const Threads*, const Images* x, const Weights* weight, const Images* y, int64_t stride,
-                             int64_t padding) {
+EXPORT Status direct_weight(const Threads*, const Images* x, const Weights* weight, const Images* y, int64_t stride,
+                            int64_t padding) try {
     constexpr int64_t kChunk = 64;  // Pixels gathered between two sweeps over the sums.
     const Gather gather = forward_gather(*x, *weight, *y, stride, padding);
     const int64_t outputs = y->channels, panels = divide_up(outputs, kLanes),
@@ -167,5 +171,7 @@ EXPORT int32_t direct_weight(const Threads*, const Images* x, const Weights* wei
         for (int64_t output = 0; output < outputs; ++output)
             weight->at(output, input, row, column) = sums[output / kLanes * rows + k][output % kLanes];
     });
-    return 0;
+    return kDone;
+} catch (...) {
+    return failure();
 }

@@ -210,25 +210,28 @@ private:
 
 }  // namespace
 
-EXPORT int32_t filtered_lrelu(const Threads* threads, const Images* x, const Scales* scales, const Filter* first,
-                              const Activation* activation, const Filter* second, const Images* y) {
+EXPORT Status filtered_lrelu(const Threads* threads, const Images* x, const Scales* scales, const Filter* first,
+                             const Activation* activation, const Filter* second, const Images* y) try {
     prefer_huge_pages(*y);
     const Tiling tiles(*y, kTileWidth, threads->count);
-    return threads->share(tiles.size(), 1, [&](Queue& queue) {
+    threads->share(tiles.size(), 1, [&](Queue& queue) {
         Chain chain(*x, *scales, *first, *activation, *second, *y, tiles.tile_width);
         for (int64_t index; queue.take(index);) chain.forward(tiles[index]);
     });
+    return kDone;
+} catch (...) {
+    return failure();
 }
 
 // The filters are the adjoint ones. `sums` [3, N, C] must hold zeros, and gets the gradients for the gains, the bias
 // and the styles, which torch_utils/ops/_fused.py derives.
-EXPORT int32_t filtered_lrelu_gradient(const Threads* threads, const Images* dy, const Scales* scales,
-                                       const Filter* first, const Activation* activation, const Filter* second,
-                                       const Images* dx, const Images* y, Real* sums) {
+EXPORT Status filtered_lrelu_gradient(const Threads* threads, const Images* dy, const Scales* scales,
+                                      const Filter* first, const Activation* activation, const Filter* second,
+                                      const Images* dx, const Images* y, Real* sums) try {
     prefer_huge_pages(*dx);
     const Tiling tiles(*dx, kTileWidth, 4);  // Always the same tiles, so that the sums do not depend on the threads.
     std::vector<Totals> totals(tiles.size());
-    const int32_t status = threads->share(tiles.size(), 1, [&](Queue& queue) {
+    threads->share(tiles.size(), 1, [&](Queue& queue) {
         Chain chain(*dy, *scales, *first, *activation, *second, *dx, tiles.tile_width);
         for (int64_t index; queue.take(index);) totals[index] = chain.backward(tiles[index], *y);
     });
@@ -244,5 +247,7 @@ EXPORT int32_t filtered_lrelu_gradient(const Threads* threads, const Images* dy,
             sums[2 * planes + plane] += products[lane] / factors.styles[lane];
         }
     }
-    return status;
+    return kDone;
+} catch (...) {
+    return failure();
 }

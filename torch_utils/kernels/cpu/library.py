@@ -21,6 +21,8 @@ _IMAGES = struct.Struct("P8q")
 _FILTER = struct.Struct("P10qd")
 _FINISH = struct.Struct(f"P{_IMAGES.format}dP3dPd")
 
+_OUT_OF_MEMORY = 1  # Of `Status` in common.h.
+
 _CURVE = [c_double] * 3
 _SIGNATURES: dict[str, list[Any]] = {
     "bias_act": [c_int64, c_void_p, c_void_p, c_int64, c_int64, *_CURVE, c_void_p],
@@ -66,8 +68,11 @@ def _thread_pool() -> int | None:
 
 
 def call(name: str, dtype: torch.dtype, *arguments: Any) -> None:
-    if getattr(library(dtype), name)(_THREADS.pack(_thread_pool() or 0, torch.get_num_threads()), *arguments):
-        raise RuntimeError(f"PyTorch's thread pool failed to run the {name} kernel")
+    """Run a kernel. Like PyTorch's own operators on a CPU, it raises `RuntimeError` if it is refused memory."""
+    if status := getattr(library(dtype), name)(_THREADS.pack(_thread_pool() or 0, torch.get_num_threads()), *arguments):
+        if status == _OUT_OF_MEMORY:
+            raise RuntimeError(f"The {name} kernel can't allocate memory for its work. Use fewer or smaller images.")
+        raise RuntimeError(f"The {name} kernel could not be run. STYLEGAN_KERNELS=portable does without it.")
 
 
 def storable(x: Tensor) -> Tensor:

@@ -18,44 +18,43 @@ inline void for_runs(const Images& x, Body body) {
 // With d the gradient ahead of the curve, dx = d * scale. `sums` [N, kKinds, C] gets the gradients for the scale, the
 // strength, the bias and, if kFromOutput, the styles. They are added up row by row, in one order for any threads.
 template <bool kFromOutput>
-int32_t differentiate(const Threads& threads, const Images& dy, const Images* y, const Images* x, const Finish& finish,
-                      const Images& dx, Real* sums) {
+void differentiate(const Threads& threads, const Images& dy, const Images* y, const Images* x, const Finish& finish,
+                   const Images& dx, Real* sums) {
     constexpr int kKinds = kFromOutput ? 4 : 3;
     const int64_t channels = dx.channels, vectors = divide_up(channels, kVectorLanes);
     std::vector<Vector> row_sums(dx.count * dx.height * vectors * kKinds);
     prefer_huge_pages(dx);
-    const int32_t status =
-        threads.parallel_for(dx.count * dx.height, grain_in_rows(dx), [&](int64_t begin, int64_t end) {
-            const Curve curve(finish);
-            for (int64_t line = begin; line < end; ++line) {
-                const int64_t image = line / dx.height, row = line % dx.height;
-                const Stored *const given = dy.at(image, row, 0), *const output = y ? y->at(image, row, 0) : nullptr;
-                const Stored* const input = kFromOutput ? nullptr : x->at(image, row, 0);
-                Stored* const target = dx.at(image, row, 0);
-                for_runs(dx, [&](int64_t c, int64_t lanes, int64_t first, int64_t last) {
-                    const Vector scale = load(finish.scale + image * channels + c, lanes);
-                    const Vector style = finish.styles.at(image * channels + c, lanes);
-                    const Vector limit = magnitude(style) * Real(finish.clamp);
-                    Vector total[kKinds] = {};
-                    for (int64_t column = first, at = first * channels + c; column < last; ++column, at += channels) {
-                        const Vector grad = load(given + at, lanes),
-                                     result = output ? load(output + at, lanes) : Vector{};
-                        const Vector d =
-                            output ? curve.gradient(grad * style, style < 0 ? -result : result, limit) : grad;
-                        if constexpr (kFromOutput) {
-                            total[0] += magnitude(result) >= limit ? Vector{} : grad * result;
-                            total[3] += grad * result;
-                        } else {
-                            total[0] += d * load(input + at, lanes);
-                        }
-                        total[1] += d * finish.raw_noise_at(image, row, column), total[2] += d;
-                        store(target + at, d * scale, lanes);
+    threads.parallel_for(dx.count * dx.height, grain_in_rows(dx), [&](int64_t begin, int64_t end) {
+        const Curve curve(finish);
+        for (int64_t line = begin; line < end; ++line) {
+            const int64_t image = line / dx.height, row = line % dx.height;
+            const Stored *const given = dy.at(image, row, 0), *const output = y ? y->at(image, row, 0) : nullptr;
+            const Stored* const input = kFromOutput ? nullptr : x->at(image, row, 0);
+            Stored* const target = dx.at(image, row, 0);
+            for_runs(dx, [&](int64_t c, int64_t lanes, int64_t first, int64_t last) {
+                const Vector scale = load(finish.scale + image * channels + c, lanes);
+                const Vector style = finish.styles.at(image * channels + c, lanes);
+                const Vector limit = magnitude(style) * Real(finish.clamp);
+                Vector total[kKinds] = {};
+                for (int64_t column = first, at = first * channels + c; column < last; ++column, at += channels) {
+                    const Vector grad = load(given + at, lanes),
+                                 result = output ? load(output + at, lanes) : Vector{};
+                    const Vector d =
+                        output ? curve.gradient(grad * style, style < 0 ? -result : result, limit) : grad;
+                    if constexpr (kFromOutput) {
+                        total[0] += magnitude(result) >= limit ? Vector{} : grad * result;
+                        total[3] += grad * result;
+                    } else {
+                        total[0] += d * load(input + at, lanes);
                     }
-                    for (int kind = 0; kind < kKinds; ++kind)
-                        row_sums[(line * vectors + c / kVectorLanes) * kKinds + kind] += total[kind];
-                });
-            }
-        });
+                    total[1] += d * finish.raw_noise_at(image, row, column), total[2] += d;
+                    store(target + at, d * scale, lanes);
+                }
+                for (int kind = 0; kind < kKinds; ++kind)
+                    row_sums[(line * vectors + c / kVectorLanes) * kKinds + kind] += total[kind];
+            });
+        }
+    });
     for (int64_t image = 0; image < dx.count; ++image)
         for_vectors(channels, [&](int64_t c, int64_t lanes) {
             Vector total[kKinds] = {};
@@ -70,14 +69,13 @@ int32_t differentiate(const Threads& threads, const Images& dy, const Images* y,
             for (int kind = 0; kind < kKinds; ++kind)
                 store(sums + (image * kKinds + kind) * channels + c, total[kind], lanes);
         });
-    return status;
 }
 
 }  // namespace
 
-EXPORT int32_t modulate(const Threads* threads, const Images* x, const Finish* finish, const Images* y) {
+EXPORT Status modulate(const Threads* threads, const Images* x, const Finish* finish, const Images* y) try {
     prefer_huge_pages(*y);
-    return threads->parallel_for(x->count * x->height, grain_in_rows(*x), [&](int64_t begin, int64_t end) {
+    threads->parallel_for(x->count * x->height, grain_in_rows(*x), [&](int64_t begin, int64_t end) {
         const Curve curve(*finish);
         const int64_t channels = x->channels;
         for (int64_t line = begin; line < end; ++line) {
@@ -95,10 +93,16 @@ EXPORT int32_t modulate(const Threads* threads, const Images* x, const Finish* f
             });
         }
     });
+    return kDone;
+} catch (...) {
+    return failure();
 }
 
 // Without `x`, the sums are found from `y`. Without `y`, there is no curve.
-EXPORT int32_t modulate_gradient(const Threads* threads, const Images* dy, const Images* y, const Images* x,
-                                 const Finish* finish, const Images* dx, Real* sums) {
-    return (x ? differentiate<false> : differentiate<true>)(*threads, *dy, y, x, *finish, *dx, sums);
+EXPORT Status modulate_gradient(const Threads* threads, const Images* dy, const Images* y, const Images* x,
+                                const Finish* finish, const Images* dx, Real* sums) try {
+    (x ? differentiate<false> : differentiate<true>)(*threads, *dy, y, x, *finish, *dx, sums);
+    return kDone;
+} catch (...) {
+    return failure();
 }

@@ -4,10 +4,10 @@
 
 constexpr int64_t kTileWidth = 72;  // Output pixels. Widths from 24 up ran equally fast on a Zen 3.
 
-EXPORT int32_t upfirdn2d(const Threads* threads, const Images* x, const Filter* filter, const Images* y) {
+EXPORT Status upfirdn2d(const Threads* threads, const Images* x, const Filter* filter, const Images* y) try {
     prefer_huge_pages(*y);
     const Tiling tiles(*y, kTileWidth, threads->count);
-    return threads->share(tiles.size(), tiles.grain(), [&](Queue& queue) {
+    threads->share(tiles.size(), tiles.grain(), [&](Queue& queue) {
         Resampler resampler(*filter, x->height, x->width, tiles.tile_width);
         std::vector<Pixel> result(tiles.tile_width + Resampler::overrun(*filter));
         for (int64_t index; queue.take(index);) {
@@ -22,4 +22,7 @@ EXPORT int32_t upfirdn2d(const Threads* threads, const Images* x, const Filter* 
             }
         }
     });
+    return kDone;
+} catch (...) {
+    return failure();
 }

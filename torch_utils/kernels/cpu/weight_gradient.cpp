@@ -54,15 +54,14 @@ public:
           rows_(divide_up(x.channels, kRows) * kRows),
           zeros_(std::max(x.channels, dy.channels)) {}
 
-    int32_t run(const Threads& threads, const Weights& dw) const {
+    void run(const Threads& threads, const Weights& dw) const {
         const int64_t total = patches_.size();
         const bool is_narrow = x_.channels * dy_.channels <= kMostNarrowWeights;
         int64_t parts = 1;  // A power of two, so that the usual numbers of threads get equal shares.
         while (is_narrow && parts < kMostParts && parts * parts * kLeastPart <= total) parts *= 2;
         const Matrices sums(kArea, parts * panels_ * rows_);
-        int32_t status = 0;
         if (is_narrow) {
-            status = threads.parallel_for(parts, 1, [&](int64_t begin, int64_t end) {
+            threads.parallel_for(parts, 1, [&](int64_t begin, int64_t end) {
                 for (int64_t part = begin; part < end; ++part)
                     add_up(Threads{nullptr, 1}, total * part / parts, total * (part + 1) / parts, kNarrowChunk, sums,
                            part);
@@ -72,9 +71,9 @@ public:
                     for (int64_t j = 0; j < panels_ * rows_; ++j)
                         for (int p = 0; p < kParts; ++p) sums[point][j].part[p] += sums[point][i + j].part[p];
         } else {
-            status = add_up(threads, 0, total, kWideChunk, sums, 0);
+            add_up(threads, 0, total, kWideChunk, sums, 0);
         }
-        return status | threads.parallel_for(panels_, is_narrow ? panels_ : 1, [&](int64_t begin, int64_t end) {
+        threads.parallel_for(panels_, is_narrow ? panels_ : 1, [&](int64_t begin, int64_t end) {
             for (int64_t panel = begin; panel < end; ++panel)
                 for (int64_t input = 0; input < x_.channels; ++input)
                     write_taps<Scheme>(sums, panel * rows_ + input, panel_start(panel, dy_.channels), input, dw);
@@ -85,8 +84,8 @@ private:
     static constexpr int kArea = Scheme::kPoints * Scheme::kPoints;
 
     // Writes the sums over patches [first, last) into this part of `sums`.
-    int32_t add_up(const Threads& threads, int64_t first, int64_t last, int64_t chunk, const Matrices& sums,
-                   int64_t part) const {
+    void add_up(const Threads& threads, int64_t first, int64_t last, int64_t chunk, const Matrices& sums,
+                int64_t part) const {
         const int64_t row_pixels = divide_up(rows_, kLanes) | 1, row_step = row_pixels * kLanes;
         const Matrices inputs(kArea, chunk * row_pixels), outputs(kArea, panels_ * (chunk + 1));
         // Spare rows of the product read past the last channel. Old bits there might be denormal numbers, which are
@@ -97,10 +96,9 @@ private:
                     store(reinterpret_cast<Real*>(inputs[point]) + i * row_step + c, Vector{},
                           std::min<int64_t>(kVectorLanes, rows_ - c));
 
-        int32_t status = 0;
         for (int64_t start = first; start < last; start += chunk) {
             const int64_t count = std::min(chunk, last - start);
-            status |= threads.parallel_for(count, 1, [&](int64_t begin, int64_t end) {
+            threads.parallel_for(count, 1, [&](int64_t begin, int64_t end) {
                 for (int64_t i = begin; i < end; ++i) {
                     const Patch patch = patches_[start + i];
                     spread_patch<Scheme>(x_, patch, padding_, zeros_.data(), nullptr, inputs, i * row_step);
@@ -108,7 +106,7 @@ private:
                 }
             });
             const auto product = start == first ? multiply<false> : multiply<true>;
-            status |= threads.parallel_for(kArea * panels_, 1, [&](int64_t begin, int64_t end) {
+            threads.parallel_for(kArea * panels_, 1, [&](int64_t begin, int64_t end) {
                 for (int64_t task = begin; task < end; ++task) {
                     const int64_t point = task / panels_, panel = task % panels_;
                     Pixel* const target = sums[point] + (part * panels_ + panel) * rows_;
@@ -118,7 +116,6 @@ private:
                 }
             });
         }
-        return status;
     }
 
     const Images x_, dy_;
@@ -130,8 +127,13 @@ private:
 
 }  // namespace
 
-EXPORT int32_t weight_gradient(const Threads* threads, const Images* x, const Images* dy, int64_t stride,
-                               int64_t padding, const Weights* dw) {
-    if (stride == 1) return WeightGradient<ThreeTaps>(*x, *dy, padding).run(*threads, *dw);
-    return WeightGradient<StridedTaps>(*x, *dy, padding).run(*threads, *dw);
+EXPORT Status weight_gradient(const Threads* threads, const Images* x, const Images* dy, int64_t stride,
+                              int64_t padding, const Weights* dw) try {
+    if (stride == 1)
+        WeightGradient<ThreeTaps>(*x, *dy, padding).run(*threads, *dw);
+    else
+        WeightGradient<StridedTaps>(*x, *dy, padding).run(*threads, *dw);
+    return kDone;
+} catch (...) {
+    return failure();
 }

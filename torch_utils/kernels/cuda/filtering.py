@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_utils.kernels.cuda import tiling
-from torch_utils.kernels.cuda.launcher import Launch
+from torch_utils.kernels.cuda.launcher import Launch, check_lengths
 from torch_utils.kernels.cuda.operands import PACKET_BYTES, arranged, divide_up
 from torch_utils.kernels.cuda.tiling import Run, Stage, Tiling
 from torch_utils.kernels.cuda.variant import Variant
@@ -65,6 +65,8 @@ def _plan_resampling(x: Tensor, plan: Resampling, dtype: torch.dtype) -> tuple[L
     y = empty_images(x, plan.output_size(x.shape), dtype)
     variant, rows, columns, count = _resampler(_run_of(plan.x), _run_of(plan.y), x.dtype, dtype, packet_channels(x))
     images, depth = (len(x), x.shape[1] // count) if is_channels_last(x) else (len(x) * x.shape[1], 1)
+    # A thread steps over all channels of its tile's inputs, of which a row has fewer than 64.
+    check_lengths(variant, *_upsampled(x, plan), depth * min(max(x.shape[3], y.shape[3]), 64))
     tiles = images * depth * divide_up(y.shape[2], rows) * divide_up(y.shape[3], columns)
     launch = Launch(
         variant,
@@ -85,6 +87,10 @@ def _plan_resampling(x: Tensor, plan: Resampling, dtype: torch.dtype) -> tuple[L
         taps_x=plan.x.taps,
     )
     return launch, _dense(x), Blank.of(y)
+
+
+def _upsampled(x: Tensor, plan: Resampling) -> tuple[int, int]:
+    return x.shape[2] * plan.y.up, x.shape[3] * plan.x.up
 
 
 def _sizes(x: Tensor, y: Tensor) -> dict[str, int]:
@@ -163,6 +169,7 @@ def _plan_chain(
     down = Stage(_run_of(second.x), _run_of(second.y), separable[1])
     variant, tiles = fused_variant(up, down, x.dtype, is_channels_last(x), mode)
 
+    check_lengths(variant, *_upsampled(x, first))
     high_height, high_width = first.output_size(x.shape)
     y = empty_images(x, second.output_size((high_height, high_width)))
     planes, places = len(x) * x.shape[1], divide_up(y.shape[2], tiles.rows) * divide_up(y.shape[3], tiles.columns)

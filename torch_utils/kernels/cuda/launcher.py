@@ -2,7 +2,6 @@
 
 import functools
 import os
-import struct
 from typing import Protocol
 
 import torch
@@ -15,6 +14,7 @@ from torch_utils.kernels.cuda.variant import Variant
 from torch_utils.kernels.errors import BuildError
 
 _MAX_BLOCKS = 2**31 - 1
+_MAX_LENGTH = 2**31 - 2**22  # Leaves an `int` room for the padding, the taps and the tile that a kernel adds to it.
 _STREAMS_HAVE_HANDLES = hasattr(torch, "accelerator") and hasattr(torch.Stream, "native_handle")
 
 
@@ -69,6 +69,15 @@ def current_stream(index: int) -> int:
     return torch.cuda.current_stream(index).cuda_stream
 
 
+def check_lengths(variant: Variant, *lengths: float) -> None:
+    """Refuse lengths that would overflow the 32-bit positions with which a kernel works along one axis."""
+    if (longest := max(map(abs, lengths), default=0)) > _MAX_LENGTH:
+        raise ValueError(
+            f"{variant.name} cannot take a tensor with an axis this long: it would count to {longest}, and the limit "
+            f"is {_MAX_LENGTH}; split it"
+        )
+
+
 class Launch:
     """A kernel with its device, its grid and its numbers, named as in its source. Only the tensors are missing."""
 
@@ -76,13 +85,9 @@ class Launch:
         if blocks > _MAX_BLOCKS:
             raise ValueError(f"{variant.name} cannot take a tensor that needs {blocks} blocks; split it")
         self.variant, self.real, self._index, self._blocks = variant, variant.real, device.index or 0, blocks
+        check_lengths(variant, *(numbers[name] for name, code in variant.parameters.items() if code == "i"))
         given = [numbers[name] for name, code in variant.parameters.items() if code != "P"]
-        try:
-            self._arguments = driver.Arguments("".join(variant.parameters.values()), given)
-        except struct.error as error:
-            raise ValueError(
-                f"{variant.name} cannot take a tensor with an axis this long ({error}); split it"
-            ) from error
+        self._arguments = driver.Arguments("".join(variant.parameters.values()), given)
 
     def __call__(self, *tensors: Tensor | None) -> None:
         """Queue the kernel on the device's current stream. Tensors come in its source's order, and `None` is null."""
