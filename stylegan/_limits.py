@@ -81,6 +81,10 @@ def check_grid(cells: int, shape: Sequence[int], way_out: str) -> None:
     check_memory(_COPIES_OF_A_GRID * cells * math.prod(shape), what, way_out)
 
 
+def check_pixels(size: Sequence[int]) -> None:
+    check(math.prod(size), PIXELS, f"An image of {math.prod(size):,} pixels", "Lower --resolution.")
+
+
 def check_processes(count: int) -> None:
     """Before so many are started on this machine."""
     check(count, PROCESSES, f"--gpus={count}", "Lower it.")

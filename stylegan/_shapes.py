@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dnnlib.errors import UserError
+from stylegan import _limits
 
 Size = tuple[int, int]
 """Width and height, in the order in which users write them."""
@@ -97,6 +98,7 @@ def is_standard_square(size: Size) -> bool:
 
 def check_size(size: Size) -> None:
     """Refuse a size that no network can have, and name the nearest that one can."""
+    _limits.check_pixels(size)
     if not (is_standard_square(size) or base_of(size)):
         raise UserError(
             f"--resolution={as_resolution(size)} is not a size that the networks can have. Width and height must each "
@@ -126,7 +128,8 @@ def as_size(resolution: Resolution) -> Size:
     """`256`, `"640x384"` or `(640, 384)` as width and height."""
     sides: Any = resolution
     if isinstance(sides, str):
-        sides = [int(side) if side.isdecimal() else None for side in re.split(r"\s*[xX\u00d7*,]\s*", sides.strip())]
+        words = re.split(r"\s*[xX\u00d7*,]\s*", sides.strip())
+        sides = [int(word) if re.fullmatch(r"\d{1,100}", word) else None for word in words]
     sides = list(sides) if isinstance(sides, Sequence) else [sides]
     if len(sides) not in (1, 2) or not all(hasattr(side, "__index__") and side > 0 for side in sides):
         raise UserError(f"{resolution!r} is not a resolution. Give a side such as 256, or a size such as 640x384.")

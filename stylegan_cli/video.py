@@ -1,8 +1,7 @@
 """`stylegan video`."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
@@ -45,32 +44,30 @@ def video(network: str, output: Path, time_lapse: bool, fps: float | None, scale
     python gen_video.py --network=training-runs/00000-faces --seeds=0-15 --time-lapse --output=training.gif
     """
     import stylegan
-    from stylegan.formats.video_file import _check_frame_size, check_video_path
+    from stylegan.formats.video_file import check_video_path
     from stylegan.images import enlarge
 
     check_video_path(output)
     with stylegan.use_precision(options.pop("precision")):
-        count, (width, height), frames = (_time_lapse if time_lapse else _walk)(network, **options)
-        _check_frame_size(output, scale * width, scale * height)
+        count, frames = (_time_lapse if time_lapse else _walk)(network, output, scale, **options)
         output.parent.mkdir(parents=True, exist_ok=True)
         enlarged = (enlarge(frame, scale) for frame in progress_bar(frames, count, "frame"))
         stylegan.write_video(output, enlarged, fps or (4 if time_lapse else 60))
     click.echo(f"Wrote {count} frames to {output}")
 
 
-class _Film(NamedTuple):
-    length: int
-    size: Size
-    frames: Iterator[Any]
+def _check_frames(output: Path, scale: int, G: Generator, grid: Size) -> None:
+    """Before the work that leads to the first of them."""
+    from stylegan.formats.video_file import _check_frame_size
 
-
-def _frame_size(G: Generator, grid: Size) -> Size:
     width, height = image_size(G)
-    return grid[0] * width, grid[1] * height
+    _check_frame_size(output, scale * grid[0] * width, scale * grid[1] * height)
 
 
 def _walk(
     network: str,
+    output: Path,
+    scale: int,
     seeds: list[int],
     grid: tuple[int, int] | None,
     num_keyframes: int | None,
@@ -78,25 +75,28 @@ def _walk(
     device: str,
     class_idx: str | None,
     **options: Any,
-) -> _Film:
+) -> tuple[int, Any]:
     import stylegan
     from stylegan.tools.animation import keyframe_seeds
 
     grid = grid or (1, 1)
     keyframes, G = keyframe_seeds(seeds, grid, num_keyframes, shuffle_seed), stylegan.load(network, device)
+    _check_frames(output, scale, G, grid)
     frames = stylegan.interpolate(G, keyframes, columns=grid[0], class_idx=known_class(G, class_idx), **options)
-    return _Film(keyframes.shape[1] * options["w_frames"], _frame_size(G, grid), frames)
+    return keyframes.shape[1] * options["w_frames"], frames
 
 
 def _time_lapse(
     network: str,
+    output: Path,
+    scale: int,
     seeds: list[int],
     grid: tuple[int, int] | None,
     num_keyframes: int | None,
     shuffle_seed: int | None,
     w_frames: int,
     **options: Any,
-) -> _Film:
+) -> tuple[int, Any]:
     import stylegan
     from stylegan.images import _columns_and_rows
     from stylegan.runs import snapshots_of_newest_run
@@ -107,5 +107,5 @@ def _time_lapse(
         )
     snapshots = snapshots_of_newest_run(parse_path(network))
     grid = _columns_and_rows(len(seeds), grid[0] if grid else None)
-    size = _frame_size(stylegan.load(snapshots[0], "cpu"), grid)
-    return _Film(len(snapshots), size, stylegan.time_lapse(snapshots, seeds, columns=grid[0], **options))
+    _check_frames(output, scale, stylegan.load(snapshots[0], "cpu"), grid)
+    return len(snapshots), stylegan.time_lapse(snapshots, seeds, columns=grid[0], **options)

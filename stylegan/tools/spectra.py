@@ -51,8 +51,7 @@ def pictures_of(
 ) -> tuple[int, Iterator[Tensor]]:
     """How many CHW uint8 pictures a dataset or a model file gives, and those pictures."""
     if resolution is not None:
-        pixels = math.prod(as_size(resolution))
-        _limits.check(pixels, _limits.PIXELS, f"An image of {pixels:,} pixels", "Lower --resolution.")
+        _limits.check_pixels(as_size(resolution))
     if not (is_model(source) or holds_runs(source)):
         dataset = ImageFolderDataset(source, resolution, resize=True, max_size=count, random_seed=seed)
         return len(dataset), _read(dataset)

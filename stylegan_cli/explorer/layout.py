@@ -5,6 +5,7 @@ from typing import Any
 
 import gradio as gr
 
+from dnnlib.errors import UserError
 from stylegan.choices import DIRECTION_METHODS, NOISE_MODES, PERCEPTUAL_LOSSES, SPACES
 from stylegan.tools.sampling import can_move
 from stylegan_cli.explorer.drawing import IMAGE, layer_names
@@ -33,34 +34,46 @@ def lay_out(labels: list[str]) -> SimpleNamespace:
     return ui
 
 
+def _slider(least: float, most: float, value: float, *, step: float, label: str) -> gr.Slider:
+    """Any number can be typed beside it. Gradio's own check ends in a traceback, so `check_range` takes its place."""
+    slider = gr.Slider(least, most, value, step=step, label=label)
+    slider.preprocess = lambda payload: payload  # type: ignore[method-assign]
+    return slider
+
+
+def check_range(part: Any, value: Any) -> None:
+    if isinstance(part, gr.Slider) and not (isinstance(value, int | float) and part.minimum <= value <= part.maximum):
+        raise UserError(f"{part.label} takes a number from {part.minimum} to {part.maximum}.")
+
+
 def _controls(ui: SimpleNamespace) -> None:
     with gr.Row():
         ui.seed = gr.Number(0, label="Seed", precision=0)
         ui.class_idx = gr.Dropdown([], label="Class", visible=False)
     with gr.Row():
-        ui.psi = gr.Slider(-1, 2, 1, step=0.01, label="Truncation")
-        ui.cutoff = gr.Slider(0, 32, 32, step=1, label="Styles truncated")
+        ui.psi = _slider(-1, 2, 1, step=0.01, label="Truncation")
+        ui.cutoff = _slider(0, 32, 32, step=1, label="Styles truncated")
     with gr.Tab("Mix"):
         ui.mix_seed = gr.Number(1000, label="Second seed", precision=0)
         ui.mix_styles = gr.CheckboxGroup([], label="Styles taken from it, coarse to fine")
     with gr.Tab("Edit"):
         ui.method = gr.Radio(list(DIRECTION_METHODS), value=DIRECTION_METHODS[0], label="Method")
-        ui.direction = gr.Slider(0, 63, 0, step=1, label="Direction")
-        ui.amount = gr.Slider(-5, 5, 0, step=0.1, label="Amount")
+        ui.direction = _slider(0, 63, 0, step=1, label="Direction")
+        ui.amount = _slider(-5, 5, 0, step=0.1, label="Amount")
         ui.edit_styles = gr.CheckboxGroup([], label="Styles edited")
     with gr.Tab("Noise"):
         ui.noise = gr.Radio(list(NOISE_MODES), value="const", label="Noise", info="Only StyleGAN2 has noise.")
         ui.noise_seed = gr.Number(0, label="Seed of the random noise", precision=0)
     with gr.Tab("Move"):
         gr.Markdown("Only StyleGAN3 can move its pictures.")
-        ui.x, ui.y = (gr.Slider(-1, 1, 0, step=0.005, label=label) for label in ("Right", "Down"))
-        ui.angle = gr.Slider(-180, 180, 0, step=1, label="Degrees anticlockwise")
+        ui.x, ui.y = (_slider(-1, 1, 0, step=0.005, label=label) for label in ("Right", "Down"))
+        ui.angle = _slider(-180, 180, 0, step=1, label="Degrees anticlockwise")
     with gr.Tab("Project"):
         ui.upload = gr.File(label="A picture", height=140, elem_id="upload")
         with gr.Row():
             ui.space = gr.Radio(list(SPACES), value=SPACES[0], label="Space")
             ui.loss = gr.Radio(list(PERCEPTUAL_LOSSES), value=PERCEPTUAL_LOSSES[0], label="Loss")
-        ui.steps = gr.Slider(10, 2000, 500, step=10, label="Steps")
+        ui.steps = _slider(10, 2000, 500, step=10, label="Steps")
         with gr.Row():
             ui.project, ui.forget = gr.Button("Project it", variant="primary"), gr.Button("Back to the seed")
 
@@ -81,11 +94,11 @@ def _displays(ui: SimpleNamespace) -> None:
         ui.summary = gr.Textbox(show_label=False, interactive=False, elem_id="summary")
         with gr.Row():
             ui.layer = gr.Dropdown([IMAGE], value=IMAGE, label="Layer")
-            ui.channel = gr.Number(0, label="First channel", precision=0, minimum=0)
+            ui.channel = gr.Number(0, label="First channel", precision=0)
         with gr.Row():
             ui.three_channels = gr.Checkbox(True, label="Three channels as colours")
             ui.normalise = gr.Checkbox(True, label="Scale each to its peak")
-        ui.gain = gr.Slider(-40, 40, 0, step=1, label="Gain in dB")
+        ui.gain = _slider(-40, 40, 0, step=1, label="Gain in dB")
     with gr.Tab("Curves"):
         ui.curves = gr.Plot(show_label=False, format="png", elem_id="curves")
 

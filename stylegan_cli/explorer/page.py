@@ -19,7 +19,7 @@ from stylegan.tools.projection import Schedule, project, psnr, read_target
 from stylegan.tools.sampling import synthesize
 from stylegan_cli.common import memory_advice
 from stylegan_cli.explorer.drawing import Controls, Drawing, draw
-from stylegan_cli.explorer.layout import LOOK, fitted, lay_out
+from stylegan_cli.explorer.layout import LOOK, check_range, fitted, lay_out
 from stylegan_cli.explorer.shelf import Shelf
 from training.reports import curves
 
@@ -126,8 +126,11 @@ def _listener(
     """The keywords of an event that runs `action`. Gradio's own pop-ups would take a message for HTML."""
 
     def run(*values: Any) -> dict[Any, Any]:
+        named = dict(zip(reads, values, strict=True))
         try:
-            updates = {"message": gr.skip() if keeps_message else ""} | action(dict(zip(reads, values, strict=True)))
+            for name, value in named.items():
+                check_range(parts[name], value)
+            updates = {"message": gr.skip() if keeps_message else ""} | action(named)
         except (UserError, OSError) as error:
             updates = {"message": str(error)}
         except (MemoryError, RuntimeError) as error:

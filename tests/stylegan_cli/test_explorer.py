@@ -116,6 +116,19 @@ class TestInABrowser:
         page.wait_until(lambda: "0-damaged.pkl" in page.message())
         assert page.tab.locator("img[src=x], b").count() == 0
 
+    def test_a_number_past_its_range_gets_a_message(self, page):
+        before = page.pixels()
+        for label, usual, absurd, answer in (
+            ("Truncation", 1, (1e30, ""), "Truncation takes a number from -1 to 2."),
+            ("Seed", 0, (1e30,), "A seed is a whole number from 0 to 4294967295."),
+        ):
+            for value in absurd:
+                page.type(label, value)
+                page.wait_until(lambda answer=answer: page.message() == answer)
+                page.type(label, usual)
+                page.wait_until(lambda: not page.message())
+        shows(page, [before])
+
     def test_a_bad_upload_gets_a_message_and_a_good_one_is_projected(self, page, runs):
         before = page.pixels()
         page.open_tab("Project")
