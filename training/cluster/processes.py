@@ -108,6 +108,8 @@ def _rank(work: Callable[[dict[str, Any]], None], meeting: dict[str, Any], threa
         crash = UserError(f"Rank {meeting['rank']} failed:\n{traceback.format_exc()[-4000:]}")
         complaints.put(error if isinstance(error, UserError) else crash)
         sys.stdout.flush()
+        if isinstance(error, Interrupted):  # All ranks have stopped together, so each can free its semaphores.
+            sys.exit(1)
         os._exit(1)  # An orderly exit could wait for ranks that are gone.
 
 
