@@ -153,7 +153,7 @@ class _Loop:
         self.ticks.begin()
 
     def _poll(self) -> Request:
-        if self.reporter._wish == Wish.STOP or self.reporter._must_stop:
+        if self.reporter._must_stop:
             self.requests.stop()
         return self.requests.poll()
 

@@ -1,21 +1,20 @@
 """Filling a run's folder as it goes, and telling the callbacks of each step."""
 
 import contextlib
-import errno
 import functools
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from dnnlib._messages import inform, routed, routing
+from dnnlib._messages import inform
 from dnnlib._shell import flag
 from dnnlib._signals import Terminated
 from dnnlib.errors import UserError
-from dnnlib.files import append_line, discard, remove_leftovers, staged
+from dnnlib.files import append_line, discard
 from dnnlib.notices import notify
 from metrics.metric_main import _record_of
 from stylegan import events
@@ -32,18 +31,19 @@ from training.reports.forecast import introduce
 from training.reports.grids import SampleGrid
 from training.reports.health import Diverged
 from training.runs import checkpoint, files
-from training.runs._whereabouts import Whereabouts
+from training.runs._writer import FolderWriter
 from training.runs.interrupts import Interrupted
 from training.trainer import Trainer
-
-_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class Reporter:
     """Reports nothing, as every rank but the first does."""
 
     _wish = Wish.GO_ON  # That of the caller's callbacks.
-    _must_stop = False
+
+    @property
+    def _must_stop(self) -> bool:
+        return self._wish == Wish.STOP
 
     def advance(self) -> None:
         """A step is done."""
@@ -93,11 +93,8 @@ class RunDirectory(Reporter):
             files.rewind(self.path, saved["lengths"] if saved else {}, trainer.nimg / 1000)
         introduce(trainer)
 
-        self._whereabouts, self._undo = Whereabouts(self.run), contextlib.ExitStack()
-        self._undo.callback(self._whereabouts.close)
-        self._first_nimg = trainer.nimg
+        self._writer, self._first_nimg = FolderWriter(self.run), trainer.nimg
         self._snapshot_nimg: int | None = None
-        self._unwritten: dict[str, str] = {}
         self._callbacks: dict[str, events.Callback] = {  # By what they write.
             "the log": tell_lines,
             "statistics": _append_statistics,
@@ -112,11 +109,15 @@ class RunDirectory(Reporter):
         if not saved:
             self._save_grid(self._grid.reals, self.run.reals_file.name, is_real=True)
             fakes = self._fakes()
-            self._write(self.run.grid_file(None).name, lambda: save_image(fakes, self.run.grid_file(None)))
+            self._writer.write(self.run.grid_file(None).name, lambda: save_image(fakes, self.run.grid_file(None)))
 
     @property
     def path(self) -> Path:
         return self.run.path
+
+    @property
+    def _must_stop(self) -> bool:
+        return super()._must_stop or self._writer.has_lost_folder
 
     def advance(self) -> None:
         if self._listener.wants_steps:
@@ -136,9 +137,9 @@ class RunDirectory(Reporter):
         snapshot = self.run.snapshot_file(self.trainer.nimg)
         record = _record_of(result | {"kimg": self.trainer.nimg / 1000}, self.path, snapshot)
         if is_best:
-            self._replace(self.run.best_file.name, self._write_snapshot)
+            self._writer.replace(self.run.best_file.name, self._write_snapshot)
         line = json.dumps(record, default=str)
-        self._write("a metric", lambda: append_line(self.run.score_file(result["metric"]), line))
+        self._writer.write("a metric", lambda: append_line(self.run.score_file(result["metric"]), line))
         self._delete_surplus()
         self._send(events.Scores(*self._now, result["metric"], dict(result["results"]), is_best, record))
 
@@ -147,7 +148,9 @@ class RunDirectory(Reporter):
         self._delete_surplus()
 
     def save_networks(self) -> None:
-        if self._replace(name := self.run.snapshot_file(self.trainer.nimg).name, self._write_snapshot, "the snapshot"):
+        if self._writer.replace(
+            name := self.run.snapshot_file(self.trainer.nimg).name, self._write_snapshot, "the snapshot"
+        ):
             self._snapshot_nimg = self.trainer.nimg
             self._delete_surplus()
             self._send(events.Snapshot(*self._now, self.path / name))
@@ -158,20 +161,24 @@ class RunDirectory(Reporter):
         is_scored = any(record.get("snapshot_pkl") == name for _, record in self.run.dated_scores())
         if self.trainer.nimg not in (self._first_nimg, self._snapshot_nimg) and not is_scored:
             self.save_networks()
-            self._unwritten.pop("the snapshot", None)  # It was not due, and the checkpoint has the same networks.
+            self._writer.unwritten.pop(
+                "the snapshot", None
+            )  # It was not due, and the checkpoint has the same networks.
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
-        if "the snapshot" in self._unwritten and self.trainer.is_done:
+        if "the snapshot" in self._writer.unwritten and self.trainer.is_done:
             return  # Or the run would count as finished, and never write it.
         model = _checkpoint_models.description(self.trainer.snapshot(), self._snapshot_nimg != self.trainer.nimg)
         state = state | {"model": model}
-        self._write("the checkpoint", lambda: checkpoint.save(self.path, state | {"lengths": files.lengths(self.path)}))
+        self._writer.write(
+            "the checkpoint", lambda: checkpoint.save(self.path, state | {"lengths": files.lengths(self.path)})
+        )
 
     def check_saved(self) -> None:
         if lost := [
-            f"{what} ({self._unwritten[what]})"
+            f"{what} ({self._writer.unwritten[what]})"
             for what in ("the snapshot", "the checkpoint")
-            if what in self._unwritten
+            if what in self._writer.unwritten
         ]:
             raise UserError(
                 f"The run ended, but could not write {' or '.join(lost)}. Earlier files are intact. Free some space, "
@@ -181,8 +188,8 @@ class RunDirectory(Reporter):
     def __exit__(self, *exception: Any) -> None:
         error = exception[1] if exception else None
         is_stopped = isinstance(error, Interrupted | KeyboardInterrupt | Terminated)
-        with self._undo:
-            if error and not isinstance(error, Diverged) and not self._unwritten:
+        with contextlib.closing(self._writer):
+            if error and not isinstance(error, Diverged) and "the snapshot" not in self._writer.unwritten:
                 with contextlib.suppress(Exception):  # What has failed may be the device, and that error must show.
                     if all(tensor.isfinite().all() for tensor in self.trainer.G_ema.state_dict().values()):
                         self.save_unsaved_networks()
@@ -194,7 +201,7 @@ class RunDirectory(Reporter):
 
     def _send(self, event: events.Event) -> None:
         for what, callback in self._callbacks.items():
-            self._write(what, functools.partial(callback, event))
+            self._writer.write(what, functools.partial(callback, event))
         self._tell_caller(event)
 
     def _tell_caller(self, event: events.Event) -> None:
@@ -203,52 +210,9 @@ class RunDirectory(Reporter):
         self._wish = self._listener(event)
         random.load_state_dict(before)
 
-    def _write(self, what: str, write: Callable[[], object]) -> bool:
-        """Whether it worked. The disk may have room by the next time, and stopping now would lose work."""
-        try:
-            self._follow_folder()
-            try:
-                write()
-            except OSError:
-                if not self._follow_folder():
-                    raise
-                write()
-        except OSError as error:
-            self._unwritten[what] = reason = error.strerror or str(error)
-            advice = "; free some space" if error.errno in _NO_ROOM else ", and will try again"
-            self.say(f"Warning: cannot write {what} to {self.path}: {reason}. Training goes on{advice}.")
-            return False
-        self._unwritten.pop(what, None)
-        return True
-
-    def _replace(self, name: str, write: Callable[[Path], object], what: str | None = None) -> bool:
-        def replace() -> None:
-            with staged(self.path / name, empties_old=True) as partial:
-                write(partial)
-
-        return self._write(what or name, replace)
-
-    def _follow_folder(self) -> bool:
-        """Whether it has been renamed or deleted."""
-        if self._whereabouts.has_moved():
-            remove_leftovers(self.path)
-            if routing().log_file:
-                self._undo.enter_context(routed(log_file=self.run.log_file))
-            self.say(f"Note: the run's folder is now {self.path}.")
-        elif self._whereabouts.was_deleted():
-            self._must_stop = True
-            self.say(f"Warning: {self.path} was deleted, or moved to another disk. The run saves there anew and stops.")
-        else:
-            return False
-        return True
-
     def _delete_surplus(self) -> None:
         if keep := self.trainer.config.reporting.keep:
-            for path in self.run.surplus(keep, self.trainer.nimg):
-                try:
-                    discard(path)
-                except OSError as error:
-                    self.say(f"Warning: cannot delete {path}: {error.strerror}.")
+            self._writer.delete(self.run.surplus(keep, self.trainer.nimg))
 
     def _write_snapshot(self, path: Path) -> None:
         write_snapshot(path, self.trainer.snapshot())
@@ -264,7 +228,7 @@ class RunDirectory(Reporter):
                 discard(self.path / name)
             save_image(pixels, self.path / name)
 
-        if self._write(name, save):
+        if self._writer.write(name, save):
             self._send(events.Grid(*self._now, self.path / name, is_real, pixels))
 
 
