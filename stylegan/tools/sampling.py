@@ -65,7 +65,8 @@ def map_seeds(
         truncation_cutoff: Truncate only so many of the first styles, instead of all.
     """
     seeds = _limits.listed(seeds)
-    _limits.check_memory(4 * len(seeds) * G.num_ws * G.w_dim, f"The w of {len(seeds):,} seeds", "Give fewer at a time.")
+    per_seed = 4 * getattr(G, "num_ws", 0) * getattr(G, "w_dim", 0)  # Not every fork has them.
+    _limits.check_memory(len(seeds) * per_seed, f"The w of {len(seeds):,} seeds", "Give fewer at a time.")
     device, z = next(G.parameters()).device, latents(seeds, G.z_dim)
     c = label(G, class_idx).expand(len(z), -1)
     cutoff = {} if truncation_cutoff is None else {"truncation_cutoff": truncation_cutoff}  # Not every fork takes one.

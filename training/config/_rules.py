@@ -28,12 +28,12 @@ class Rule(NamedTuple):
     help: str
     least: float | None = None
     most: float | None = None
-    limit: float = _limits.NUMBER  # A value above `most` has no meaning. One above this is merely too large.
     positive: bool = False
     choices: Sequence[str] = ()
     is_flag: bool = True
     role: Literal["recipe", "fixed", "circumstance"] = "recipe"
     demand: Callable[[Any], str | None] | None = None  # Checks a value in place of the above, and says what it must be.
+    limit: float = _limits.NUMBER  # A value above `most` has no meaning. One above this is merely too large.
 
 
 def flag(default: Any, help: str, **rule: Any) -> Any:
