@@ -163,7 +163,7 @@ class RunDirectory(Reporter):
             self.save_networks()
             self._writer.unwritten.pop(
                 "the snapshot", None
-            )  # It was not due, and the checkpoint has the same networks.
+            )  # It was not due, and the checkpoint has the networks.
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         if "the snapshot" in self._writer.unwritten and self.trainer.is_done:
