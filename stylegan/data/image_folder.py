@@ -78,6 +78,10 @@ class ImageFolderDataset(Dataset):
         chosen = hashlib.sha256(self._kept.tobytes()).hexdigest()[:16]
         return self.findings.digest and f"{self.findings.digest} {self.image_shape} {chosen} {self._mirrored}"
 
+    def name_of(self, idx: int) -> str:
+        """The name of the file that an item comes from."""
+        return self._source.names[self._places[self._locate(idx)[0]]]
+
     def report(self) -> Report:
         """What was found and done. It tells of labels even if they are not in use."""
         try:

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from PIL import Image
 
 from dnnlib.errors import InputError
 from dnnlib.files import atomic_write
 from dnnlib.parallel import ordered_map
 from stylegan.data.cache import Shelf, Unwritable, digest
-from stylegan.data.decoding import decode
+from stylegan.data.decoding import Stored, decode
 from stylegan.data.errors import BadPicture
 from stylegan.data.handles import Reopening
 from stylegan.data.recipe import Recipe
@@ -54,12 +55,13 @@ def decode_all(
 
     def attempt(index: int) -> tuple[np.ndarray, set[str], bytes] | str:
         try:
-            pixels, changes = decode(stored := source.read(index), source.describe(index), recipe)
+            of_file = _hash_of_file(stored := source.read(index), source.describe(index))
+            pixels, changes = decode(stored, source.describe(index), recipe)
         except BadPicture as reason:
             return str(reason)
         pixels = np.ascontiguousarray(pixels)
         own = hashlib.sha256(pixels.data).digest()[:8]
-        return pixels, changes, (hashlib.sha256(stored).digest()[:8] if isinstance(stored, bytes) else own) + own
+        return pixels, changes, (of_file or own) + own
 
     both = bytearray()
     with warnings.catch_warnings(action="ignore"):  # Pillow's do not say which file they mean.
@@ -81,6 +83,18 @@ def decode_all(
         zip(kept[originals != kept].tolist(), originals[originals != kept].tolist(), strict=True)
     )
     findings.digest = hashlib.sha256(hashes.tobytes()).hexdigest()[:32]
+
+
+def _hash_of_file(stored: Stored, name: str) -> bytes | None:
+    if isinstance(stored, np.ndarray | Image.Image):
+        return None
+    try:
+        total = hashlib.sha256(stored.read()).digest()[:8]
+    except OSError as error:
+        stored.close()
+        raise InputError(f"Cannot read {name}: {error.strerror}. Check the disk, and try again.") from error
+    stored.seek(0)
+    return total
 
 
 class PixelFile:

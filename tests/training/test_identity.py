@@ -11,6 +11,7 @@ from runs import flags, last_state, only_run
 
 import stylegan
 from dnnlib.util import construct_class_by_name
+from stylegan.data.recipe import Recipe
 from stylegan.formats.snapshot import read_snapshot
 from training import launch
 from training.config.plan import plan_run
@@ -65,10 +66,17 @@ def test_a_copy_is_the_same_data_even_as_an_archive_or_with_new_files(project):
     succeed(*command(project))
     shutil.make_archive(project / "scratch", "zip", project / "photos")
     for path in shutil.copytree(project / "photos", project / "again").rglob("*.png"):
-        PIL.Image.open(path).copy().save(path, compress_level=0)
+        PIL.Image.open(path).copy().save(path, compress_level=1)
     for copy in ("scratch.zip", "again"):
         assert "00000-" in (said := remarks(project, data=copy)).splitlines()[0]
         assert "Warning" not in said
+
+
+def test_the_same_files_are_the_same_data_even_if_they_decode_differently(project, monkeypatch):
+    frame = Recipe.frame
+    monkeypatch.setattr(Recipe, "frame", lambda *arguments: frame(*arguments).point(lambda level: level ^ 1))
+    assert "00000-" in (said := remarks(project)).splitlines()[0]
+    assert "Warning" not in said
 
 
 def test_changes_to_the_data_are_named(project):
