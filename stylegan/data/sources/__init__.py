@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dnnlib.download import find_local, local_path, naming_the_download, open_url
-from dnnlib.errors import InputError
+from dnnlib.errors import InputError, UserError
 from stylegan.data import DEMO, codecs
 from stylegan.data.errors import NotFetched
 from stylegan.data.sources import classics, named, stacks, tars
@@ -38,9 +38,11 @@ def name_of(data: str) -> str:
     return _SUFFIX.sub("", last if path else urllib.parse.unquote(last)).removeprefix(named.PREFIX) or "data"
 
 
-def open_source(data: str | os.PathLike[str], dry_run: bool = False) -> Source:
-    """A dry run raises `NotFetched` rather than download."""
+def open_source(data: str | os.PathLike[str], dry_run: bool = False, fps: float | None = None) -> Source:
+    """A dry run raises `NotFetched` rather than download. `fps` is how many frames to take from a second of video."""
     data = resolve(data)
+    if fps is not None:
+        raise UserError(f"--fps picks the frames of videos, but {data} is not read as video. Leave the option out.")
     if data.startswith(named.PREFIX):
         return named.Named(data, dry_run)
     if path := local_path(data):
