@@ -57,7 +57,8 @@ def backend(request, monkeypatch):
 @pytest.mark.parametrize("name", CLAMPING)
 def test_a_clamp_of_zero_gives_zeros_and_no_gradient(name, backend):
     op, inputs = operator_case(name, (2, 3, 7, 9), clamp=0)
-    inputs[0][:, 0] = 0  # These samples lie on the bound, as do those that the padding adds.
+    inputs[0][:, 0] = 0  # With no bias, these samples lie on the bound, as do those that the padding adds.
+    inputs = [tensor * 0 if tensor.ndim == 1 else tensor for tensor in inputs]
     for path in (op, functools.partial(op, impl="ref")):
         assert not any(result.any() for result in derivatives(path, inputs, "contiguous"))
 
@@ -161,6 +162,18 @@ def test_cuda_refuses_positions_that_need_more_than_32_bits(monkeypatch):
         upfirdn2d(x, None, up=(4, 1), down=(4, 1))
     with pytest.raises(ValueError, match="axis this long"):
         filtered_lrelu(x, up=4, down=4)
+
+
+@pytest.mark.cuda_host
+def test_cuda_has_a_tile_for_factors_larger_than_the_filters(monkeypatch):
+    emulate(monkeypatch)
+    op, x = (
+        functools.partial(filtered_lrelu, fu=TAPS, fd=TAPS, up=16, down=16, padding=1, gain=2),
+        eighths((1, 2, 7, 9)),
+    )
+    expected = op(x, impl="ref")
+    assert expected.any()
+    torch.testing.assert_close(op(x), expected)
 
 
 @pytest.mark.parametrize("down", [2**45, 2**55], ids=["past all memory", "past a vector's length"])

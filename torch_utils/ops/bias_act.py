@@ -62,7 +62,7 @@ def bias_act(
 
     typical = ("lrelu", 0.25) if left_slope(act, alpha) >= 0 else (act, -0.25)
     only_adds = act == "linear" and gain == 1 and clamp is None and impl == "cuda"
-    if not only_adds and clamp != 0 and kernels.use_native("bias_act", x, b, impl, _trial, *typical):
+    if not only_adds and kernels.use_native("bias_act", x, b, impl, _trial, *typical):
         return _native(x, b, dim, act, alpha, gain, math.inf if clamp is None else float(clamp))
 
     if b is not None:

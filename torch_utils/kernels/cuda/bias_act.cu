@@ -42,7 +42,8 @@ __device__ __forceinline__ Real evaluate(Real v, Real dy, Real alpha, Real gain,
     if (MODE == kSlopeOfOutput) return leaky_gradient(dy, v, alpha, gain, clamp);
     const Point point = curve(v, alpha);
     if (MODE == kValue) return clipped(gain * point.value, clamp);
-    return fabs(gain * point.value) > clamp ? 0 : dy * gain * (MODE == kFirstDerivative ? point.slope : point.bend);
+    if (clamp == 0 || fabs(gain * point.value) > clamp) return 0;
+    return dy * gain * (MODE == kFirstDerivative ? point.slope : point.bend);
 }
 
 // The tensors start on 16-byte boundaries, so only their last few elements are moved one by one.

@@ -63,6 +63,7 @@ def plan(up: Stage, down: Stage, channels_last: bool, itemsize: int) -> Tiling:
     """The tile that gives each thread the most outputs for its row, and fits. `itemsize` is that of `Real`."""
     lanes, threads = (4, 256) if channels_last else (1, 128)
     room = SHARED_BYTES // itemsize - up.stored_taps - down.stored_taps - 8  # The compiler may align the three arrays.
+    least = 3 * threads  # The gradient adds up three sums for each thread in the tile.
     if max(up.x.taps, up.y.taps, down.x.taps, down.y.taps) * itemsize <= 4 * _MAX_TAPS:
         # A tile must start at the same phase as every other, and on a whole word of the record.
         heights = [n for n in range(128, 0, -1) if n * down.y.down % up.y.up == 0]
@@ -75,8 +76,10 @@ def plan(up: Stage, down: Stage, channels_last: bool, itemsize: int) -> Tiling:
         for rows, columns in sorted(
             itertools.product(heights, widths), key=lambda t: down.x.inputs(t[1]) / math.prod(t)
         ):
+            if up.x.inputs(down.x.inputs(columns)) < 1:  # The tile lies among the zeros between two inputs.
+                continue
             options = _arrangements(up, down, threads, lanes, rows, columns, itemsize)
-            if fitting := [(cost, tiling) for cost, tiling in options if tiling.tile_rows * tiling.pitch <= room]:
+            if fitting := [(cost, tile) for cost, tile in options if least <= tile.tile_rows * tile.pitch <= room]:
                 return min(fitting, key=lambda option: (option[0], option[1].pitch))[1]
     raise Unsupported("these filters are too large for the fused CUDA kernel")
 
