@@ -42,5 +42,4 @@ def metrics(network: str, names: str, gpus: int, **options: Any) -> None:
     from metrics.scoring import score
     from training.cluster.processes import run_on_devices
 
-    _limits.check_processes(gpus)
     run_on_devices(functools.partial(score, network, parse_names(names), **options), options["device"], gpus)

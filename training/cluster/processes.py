@@ -18,6 +18,7 @@ import torch
 
 from dnnlib._signals import Terminated
 from dnnlib.errors import UserError
+from stylegan import _limits
 from stylegan.devices import pick_device
 from torch_utils.distributed import RankLost, joined
 from training.runs.interrupts import Interrupted, on_signals
@@ -30,6 +31,7 @@ def check_devices(device: torch.device, processes: int) -> None:
         count = torch.cuda.device_count() - (device.index or 0) if device.type == "cuda" else 1
         if processes > count:
             raise UserError(f"--gpus={processes} asks for more than the {count} available. Use --gpus={count}.")
+    _limits.check_processes(processes)
 
 
 def run_on_devices(work: Callable[[], object], device: str, count: int, timeout_sec: float = 1800) -> None:

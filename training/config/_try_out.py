@@ -13,7 +13,6 @@ from stylegan.data.dataset import Dataset
 from training.config._config import Config
 from training.config._constructors import stock_loss_keywords
 from training.config._own_code import TermSpec, imported, name_of
-from training.config._room import check_room
 from training.config.settings import Settings
 from training.losses._terms import check_term
 from training.players import build_networks
@@ -48,7 +47,6 @@ def try_networks(config: Config, dataset: Dataset) -> tuple[Generator, nn.Module
         except Exception as error:  # Found now, it costs no training.
             raise UserError(f"The generator cannot be saved in a snapshot: {error}. Change its class.") from error
     learning_parameters(G, config.generator.freezem, config.generator.freezeg)
-    check_room(config, dataset.image_shape, G, D)
     return G, D
 
 

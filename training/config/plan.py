@@ -21,6 +21,7 @@ from training.config._config import Config, Constructors
 from training.config._constructors import STOCK_LOSS, configure
 from training.config._fingerprint import Fingerprint
 from training.config._own_code import TermSpec, name_of
+from training.config._room import check_room
 from training.config._try_out import check_loss, try_networks
 from training.config.data import open_data
 from training.config.derived import _takes_papers_batch, complete
@@ -100,6 +101,8 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
             keywords = stored.reshape(keywords, dataset)
         config = dataclasses.replace(config, constructors=Constructors(**keywords))
         networks = try_networks(config, dataset)
+        if not dry_run:  # A dry run may be a rehearsal for a larger machine.
+            check_room(config, dataset.image_shape, *networks)
     notes += check_loss(full, config)
     origin_summary, origin_notes = origin.account(*networks, full) if origin else ({}, [])
     notes += origin_notes
