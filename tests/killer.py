@@ -15,7 +15,6 @@ import time
 from pathlib import Path
 
 from stylegan_cli.train import train
-from training.runs.interrupts import Interrupted
 
 GENTLE_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
@@ -28,12 +27,9 @@ def start(outdir, data):
     multiprocessing.get_context = lambda _: fork
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    try:
-        train([*sys.argv[2:], f"--outdir={outdir}", f"--data={data}", "--continue"], standalone_mode=False)
-    except Interrupted:
-        os._exit(Interrupted.exit_code)
+    status = train([*sys.argv[2:], f"--outdir={outdir}", f"--data={data}", "--continue"], standalone_mode=False)
     sys.stdout.flush()
-    os._exit(0)
+    os._exit(status or 0)
 
 
 def wait_for(condition, pid):

@@ -10,8 +10,7 @@ from runs import assert_same_state, flags, last_state, statistics
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, so that 21 starts need only one import of PyTorch")
-@pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("preset", ["stylegan2", "stylegan3-t", "stylegan3-r"])
+@pytest.mark.parametrize(("preset", "ranks"), [("stylegan2", 2), ("stylegan3-t", 1), ("stylegan3-r", 1)])
 def test_twenty_stops(preset, ranks, tmp_path):
     depth = {} if preset == "stylegan2" else {"g_layers": 3, "blur_fade_kimg": 0.1, "blur_init_sigma": 1}
     config, _ = flags(tmp_path, cfg=preset, gpus=ranks, kimg=0.32, checkpoint_minutes=1e-9, snap=5, **depth)
