@@ -100,7 +100,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         elif stored:
             keywords = stored.reshape(keywords, dataset)
         config = dataclasses.replace(config, constructors=Constructors(**keywords))
-        networks = try_networks(config, dataset)
+        networks: tuple[Any, Any] = try_networks(config, dataset)
         if not dry_run:  # A dry run may be a rehearsal for a larger machine.
             check_room(config, dataset.image_shape, *networks)
     notes += check_loss(full, config)
