@@ -1,32 +1,28 @@
 """`stylegan.evaluate`."""
 
-import contextlib
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from dnnlib._messages import called_from_python, routing
-from dnnlib.errors import UserError
+from dnnlib._messages import called_from_python, inform, routing
+from metrics import _copy_report, _subjects
 from metrics.catalogue import QUICK
-from metrics.metric_main import calc_metric, check_metrics, fetch_detectors, look_up
+from metrics.metric_main import calc_metric, check_metrics, fetch_detectors
 from metrics.options import MetricOptions
 from metrics.progress import ProgressMonitor
-from metrics.scoring import _DATASET, _dataset_kwargs, _read_generator
-from stylegan._shapes import ImageShape, as_resolution, image_shape
+from stylegan._protocol import Generator
 from stylegan.choices import parse_names
 from stylegan.data._from_python import as_path
-from stylegan.data.image_folder import ImageFolderDataset
-from stylegan.data.preparation import Workshop
-from stylegan.data.sources import open_source
 from stylegan.devices import pick_device
 from stylegan.formats.description import is_model
+from stylegan.formats.snapshot import file_of
 from stylegan.networks.precision import use_precision
 from stylegan.runs import holds_runs
-from stylegan.tools.sampling import can_move
 
-_KEYWORDS = {name: name for name in ("data", "metrics", "device", "precision")} | {"metric-samples": "samples"}
+_KEYWORDS = {name: name for name in ("data", "metrics", "device", "precision", "sheet")}
+_KEYWORDS |= {"metric-samples": "samples", "held-out": "held_out"}
 
 
 def evaluate(
@@ -36,6 +32,8 @@ def evaluate(
     *,
     samples: int | None = None,
     seed: int = 0,
+    held_out: Any = None,
+    sheet: str | os.PathLike[str] | None = None,
     device: str | torch.device | None = None,
     precision: str = "auto",
     verbose: bool = False,
@@ -49,9 +47,12 @@ def evaluate(
         metrics: Names such as `"fid50k_full"` or `"kd_dinov2"`. docs/metrics.md lists them.
         samples: How many generated images to use, if not each metric's own count.
         seed: Chooses those images.
+        held_out: Real images that were not trained on, as the baseline of `memorisation`.
+        sheet: A picture file in which `memorisation` shows the samples that are most like copies. A JSON file of the
+            same name then lists every copy with the training file that it repeats.
         device: Where to compute. The default is a generator's own device, and `auto` for anything else.
         precision: The generator's, as for `use_precision`.
-        verbose: Print the progress.
+        verbose: Print the progress, and what `memorisation` has found.
 
     Returns:
         The values by name, such as `{"kd_dinov2": 3.1}`. Some metrics give more than one.
@@ -62,44 +63,26 @@ def evaluate(
     with called_from_python(_KEYWORDS, verbose):
         names = parse_names(metrics) if isinstance(metrics, str) else list(metrics)
         check_metrics(names, can_move=True)
+        _copy_report.check_destination(sheet, names)
         own_device = next(G.parameters()).device if isinstance(G, torch.nn.Module) else "auto"
         options: dict[str, Any] = {"device": pick_device(device or own_device), "num_samples": samples, "seed": seed}
-        options |= _subjects(G, None if data is None else as_path(data), names)
+        options |= _subjects_of(G, names, data, held_out).options | {"picture": sheet}
         for name in names:
             fetch_detectors(name, MetricOptions(**options))
         values: dict[str, float] = {}
         with use_precision(precision):
             for name in names:
-                values |= calc_metric(name, **options, progress=ProgressMonitor(verbose=routing().prints)).results
+                result = calc_metric(name, **options, progress=ProgressMonitor(verbose=routing().prints))
+                values |= result.results
+                if name == "memorisation":
+                    inform(_copy_report.summary(result, sheet))
         return values
 
 
-def _subjects(G: Any, data: str | None, names: Sequence[str]) -> dict[str, Any]:
-    """The keywords of `MetricOptions` that say what is compared with what."""
-    stored = None
-    if not isinstance(G, torch.nn.Module):
-        source = os.fspath(G) if isinstance(G, str | os.PathLike) else None
-        if source is None or not (holds_runs(source) or is_model(source)):
-            return _image_subjects(as_path(G), data, names)
-        G, stored = _read_generator(source)
-    check_metrics(names, can_move(G))
-    return {"G": G, "dataset_kwargs": _dataset_kwargs(image_shape(G), data, stored)}
-
-
-def _image_subjects(generated: str, data: str | None, names: Sequence[str]) -> dict[str, Any]:
-    for name in names:
-        if not look_up(name).takes_images:
-            raise UserError(f"{name} needs the generator itself, not its images. Give a model, or leave it out.")
-    with contextlib.closing(ImageFolderDataset(generated, resize=True, resolution=_common_size(generated))) as images:
-        shape = ImageShape(*images.image_shape)
-    reading = {"resolution": as_resolution(shape.size), "resize": True, "channels": shape.channels}
-    return {
-        "generated_kwargs": {"class_name": _DATASET, "path": generated, **reading},
-        "dataset_kwargs": _dataset_kwargs(shape, data, None),
-    }
-
-
-def _common_size(source: str) -> tuple[int, int]:
-    """Generated images keep their size, whether or not one of our networks could have it."""
-    with contextlib.closing(open_source(source)) as pictures:
-        return Workshop(pictures).survey().common_size
+def _subjects_of(G: Any, names: Sequence[str], *sets: Any) -> _subjects.Subjects:
+    data, held_out = (None if images is None else as_path(images) for images in sets)
+    if isinstance(G, torch.nn.Module):
+        return _subjects.of_generator(cast(Generator, G), names, data, held_out)
+    if isinstance(G, str | os.PathLike) and (holds_runs(source := os.fspath(G)) or is_model(source)):
+        return _subjects.of_model(file_of(source), names, data, held_out)
+    return _subjects.of_images(as_path(G), names, data, held_out)

@@ -12,8 +12,12 @@ from dnnlib.notices import notify_once
 from metrics import distances, sharding
 from metrics.equivariance import equivariance
 from metrics.feature_stats import FeatureStats
-from metrics.features import compute_feature_stats_for_dataset, compute_feature_stats_for_generator
-from metrics.memorisation import share_of_copies
+from metrics.features import (
+    compute_feature_stats_for_dataset,
+    compute_feature_stats_for_generator,
+    get_feature_detector,
+)
+from metrics.memorisation import check_for_copies
 from metrics.options import MetricOptions
 from metrics.path_length import path_length
 
@@ -60,7 +64,7 @@ def _generated_features(
     stats = compute_feature_stats_for_dataset(images, detector, asked, **capture)
     if stats.num_items < LEAST_SAMPLES:
         raise UserError(f"{stats.num_items} generated images are too few for this metric. It needs {LEAST_SAMPLES}.")
-    opts.facts["num_gen"] = stats.num_items
+    opts.facts |= {"detector": get_feature_detector(detector, opts.device).identity, "num_gen": stats.num_items}
     return stats
 
 
@@ -139,5 +143,5 @@ METRICS = {
     "kd_dinov2": _on_features(_kernel, "dinov2", 50_000, samples=2_000),
     "fd_resnet18": _on_features(_frechet, "resnet18", 10_000, samples=2_000),
     "kd_resnet18": _on_features(_kernel, "resnet18", 10_000, samples=2_000),
-    "memorisation": Metric(share_of_copies, 1_000, better=None),
+    "memorisation": Metric(check_for_copies, 1_000, better=None, takes_images=True),
 }

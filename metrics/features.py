@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,7 @@ def generated_pixels(opts: MetricOptions, count: int, at_once: int | None = None
     return quantise(images)
 
 
-def real_pixels(dataset: Any, items: range) -> Tensor:
+def real_pixels(dataset: Any, items: Iterable[int]) -> Tensor:
     return torch.from_numpy(np.stack([dataset[index][0] for index in items]))
 
 

@@ -1,70 +1,146 @@
 """Whether a generator copies its training pictures, as it will in the end if they are few."""
 
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from metrics import sharding
-from metrics.features import as_rgb, generated_pixels, real_pixels
+from dnnlib.notices import notify_once
+from metrics import _copy_report, sharding
+from metrics._copy_report import Findings, Judged, previews
+from metrics._likeness import SIDE, Described, Search, flattened
+from metrics.features import generated_pixels, real_pixels
 from metrics.options import MetricOptions
-from stylegan.images import save_image, tile
+from stylegan.perception import detectors
+from stylegan.perception.weights import Unavailable
 
-_SIDE, _BATCH, _MAX_REALS = 32, 50, 20_000
-_NEARER = 3  # A near-copy is this many times nearer to one training picture than to any other.
-_ROWS, _GROUPS, _NEIGHBOURS = 8, 2, 3
+_BATCH = 50
+_BATCHES_PER_PASS = 40  # Judged in one pass over the training set. This is what bounds the memory.
+_BASELINE_COUNT = 500
 
-Match = tuple[float, Tensor, Tensor, Tensor]
-"""How like a copy a sample is, its pixels, its nearest training pictures, and which of those are mirrored."""
+
+class _Batch(NamedTuple):
+    """Pictures that are to be judged."""
+
+    names: list[str]
+    described: Described
+    previews: Tensor
+    is_baseline: bool
 
 
 def share_of_copies(opts: MetricOptions, count: int) -> float:
-    """Pixels are compared at 32 px, and a picture's mirror image counts as the picture.
+    """The first number of `check_for_copies`."""
+    return check_for_copies(opts, count)[""]
 
-    `opts.picture` gets the samples that are most like copies, each followed by its nearest training pictures.
+
+def check_for_copies(opts: MetricOptions, count: int) -> dict[str, float]:
+    """The share of copies among the samples and, as `_baseline`, among real pictures that are judged in the same way.
+
+    Those are the held-out ones, or else training pictures, each against the others. `opts.picture` gets the samples
+    that are most like copies, and a list of all copies goes beside it.
     """
-    with opts.dataset(use_labels=False, xflip=False) as dataset:
-        total = min(len(dataset), _MAX_REALS)
-        small = sharding.batches(
-            opts, lambda items: _small(real_pixels(dataset, items)), total, _BATCH, "Real pictures"
+    with contextlib.ExitStack() as stack:
+        training = stack.enter_context(opts.dataset(use_labels=False, xflip=False))
+        held_out = stack.enter_context(opts.opened(opts.held_out_kwargs)) if opts.held_out_kwargs else training
+        check = _Check(opts, training, is_baseline_held_out=held_out is not training)
+        if opts.generated_kwargs:  # Someone who is about to publish a folder wants to know of every copy in it.
+            generated = stack.enter_context(opts.opened(opts.generated_kwargs))
+            samples = check.stored(generated, opts.num_samples or len(generated), is_baseline=False)
+        else:
+            samples = check.generated(count)
+        batches = itertools.chain(samples, check.stored(held_out, _BASELINE_COUNT, is_baseline=True))
+        while some := list(itertools.islice(batches, _BATCHES_PER_PASS)):
+            check.judge(some)
+        sharding.on_first(opts, check.save)
+
+    features = f"features of {check.detector.identity}" if check.detector else "NO features, as the detector is missing"
+    opts.facts |= {
+        "detector": f"pixels at {SIDE} px and {features}",
+        "num_real": len(training),
+        "num_gen": check.samples.count,
+        "num_baseline": check.baseline.count,
+        "held_out": opts.held_out_kwargs.get("path"),
+        **check.samples.facts(),
+        "note": "This check proves no privacy.",
+    }
+    return {"": check.samples.share, "_baseline": check.baseline.share}
+
+
+class _Check:
+    """Every rank has one, and they share the work."""
+
+    def __init__(self, opts: MetricOptions, training: Any, is_baseline_held_out: bool) -> None:
+        self._opts, self._training, self._is_baseline_held_out = opts, training, is_baseline_held_out
+        self.detector = _detector(opts)
+        self.samples, self.baseline = (Findings(functools.partial(_name_of, training)) for _ in range(2))
+
+    def generated(self, count: int) -> Iterator[_Batch]:
+        def batch(items: range) -> _Batch:
+            pixels = generated_pixels(self._opts, len(items)).cpu()
+            return self._batch([f"sample {index}" for index in items], pixels, is_baseline=False)
+
+        return sharding.batches(self._opts, batch, count, _BATCH, "Generated pictures", (0, 0.3))
+
+    def stored(self, dataset: Any, most: int, is_baseline: bool) -> Iterator[_Batch]:
+        """All of a dataset's pictures, or a random choice of `most`."""
+        random = np.random.default_rng(self._opts.seed)
+        chosen: list[int] = sorted(random.choice(len(dataset), min(most, len(dataset)), replace=False).tolist())
+
+        def batch(items: range) -> _Batch:
+            indices = chosen[items.start : items.stop]
+            return self._batch([_name_of(dataset, i) for i in indices], real_pixels(dataset, indices), is_baseline)
+
+        tag, span = ("Baseline pictures", (0.3, 0.4)) if is_baseline else ("Generated pictures", (0, 0.3))
+        return sharding.batches(self._opts, batch, len(chosen), _BATCH, tag, span)
+
+    def _batch(self, names: list[str], pixels: Tensor, is_baseline: bool) -> _Batch:
+        rgb = flattened(pixels)
+        described = Described.of(rgb, self.detector, self._opts.device, both_ways=True)
+        return _Batch(names, described, previews(rgb), is_baseline)
+
+    def judge(self, batches: Sequence[_Batch]) -> None:
+        """In one pass over the training set."""
+        opts = self._opts
+        pictures = [(batch, place) for batch in batches for place in range(len(batch.names))]
+        is_member = torch.tensor([batch.is_baseline and not self._is_baseline_held_out for batch, _ in pictures])
+        search = Search([batch.described for batch in batches], is_member)
+
+        def describe(items: range) -> Described:
+            return Described.of(self._training_pixels(items), self.detector, opts.device, both_ways=False)
+
+        for part in sharding.batches(opts, describe, len(self._training), _BATCH, "Real pictures", (0.4, 0.8)):
+            search.add(part)
+        verdicts = sharding.batches(
+            opts, lambda items: [search.verdict(i) for i in items], len(pictures), _BATCH, "Compared", (0.8, 1)
         )
-        # A picture that the set holds twice would be its own second neighbour.
-        reals, originals = np.unique(torch.cat(list(small)).numpy(), axis=0, return_index=True)
-        both_ways = torch.from_numpy(reals), torch.from_numpy(reals).flip(3)
+        for (batch, place), verdict in zip(pictures, itertools.chain.from_iterable(verdicts), strict=True):
+            findings = self.baseline if batch.is_baseline else self.samples
+            findings.add(Judged(batch.names[place], verdict, batch.previews[place].clone()))
 
-        def matches(items: range) -> tuple[Tensor, list[Match]]:
-            pixels = generated_pixels(opts, len(items)).cpu()
-            points = _small(pixels).flatten(1)
-            nearer_way, is_flipped = torch.stack([torch.cdist(points, way.flatten(1)) for way in both_ways]).min(0)
-            distances, nearest = nearer_way.topk(min(_NEIGHBOURS, len(reals)), largest=False)
-            ratios = distances[:, 0] / distances[:, min(1, len(reals) - 1)]
-            best = ratios.argsort()[: _ROWS * _GROUPS].tolist()
-            return ratios, [(float(ratios[i]), pixels[i].clone(), nearest[i], is_flipped[i, nearest[i]]) for i in best]
+    def save(self) -> None:
+        if picture := self._opts.picture:
+            _copy_report.save(picture, self.samples, self.baseline, lambda i: previews(self._training_pixels([i]))[0])
 
-        copies = 0
-        shown: list[Match] = []
-        for ratios, candidates in sharding.batches(opts, matches, count, _BATCH, "Generated pictures"):
-            copies += int((ratios < 1 / _NEARER).sum())
-            shown = sorted([*shown, *candidates], key=lambda match: match[0])[: _ROWS * _GROUPS]
-
-        def draw() -> None:
-            cells = []
-            for _, sample, nearest, is_flipped in shown:
-                neighbours = (dataset[int(originals[index])][0] for index in nearest)
-                cells += [
-                    sample.numpy(),
-                    *(x[:, :, ::-1] if flip else x for x, flip in zip(neighbours, is_flipped, strict=True)),
-                ]
-                cells.append(np.zeros_like(cells[-1]))
-            if opts.picture:
-                save_image(
-                    tile(np.stack(cells).transpose(0, 2, 3, 1), _GROUPS * len(cells) // len(shown)), opts.picture
-                )
-
-        sharding.on_first(opts, draw)
-    opts.facts |= {"detector": f"pixels at {_SIDE} px", "num_real": total, "num_gen": count}
-    return copies / count
+    def _training_pixels(self, items: Iterable[int]) -> Tensor:
+        return flattened(real_pixels(self._training, items))
 
 
-def _small(pixels: Tensor) -> Tensor:
-    return F.adaptive_avg_pool2d(as_rgb(pixels) / 255, min(_SIDE, pixels.shape[2]))
+def _detector(opts: MetricOptions) -> Any:
+    """`None` on every rank if any cannot have it. Pixels alone are worth having on a machine with no network."""
+    try:
+        sharding.on_all(opts, lambda: detectors.load("resnet18", opts.device).identity)
+    except (Unavailable, sharding.Failed) as error:
+        if opts.rank == 0:
+            notify_once(f"Warning: memorisation compares pixels only, and will miss more copies. {error}")
+        return None
+    return detectors.load("resnet18", opts.device)
+
+
+def _name_of(dataset: Any, index: int) -> str:
+    """A dataset class of the user's own may have no names."""
+    return dataset.name_of(index) if hasattr(dataset, "name_of") else f"picture {index}"

@@ -24,7 +24,8 @@ class MetricOptions:
 
     `num_samples` replaces a metric's own count. `seed` fixes its samples, however many ranks share them. `picture`
     is where a metric that draws one saves it. `abort_fn` is asked between batches. `generated_kwargs` open a dataset of
-    generated images, which takes the place of `G`.
+    generated images, which takes the place of `G`. `held_out_kwargs` open real pictures that were not trained on, as
+    the baseline of `memorisation`.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class MetricOptions:
         picture: str | os.PathLike[str] | None = None,
         abort_fn: Callable[[], bool] | None = None,
         generated_kwargs: Mapping[str, Any] = {},
+        held_out_kwargs: Mapping[str, Any] = {},
     ) -> None:
         if num_gpus not in (1, distributed.world_size()) or not 0 <= rank < num_gpus:
             raise ValueError(f"rank {rank} of num_gpus={num_gpus} needs a process group of that size")
@@ -53,15 +55,20 @@ class MetricOptions:
         self.device = torch.device(device) if device else distributed.own_device(pick_device())
         self.progress = progress.sub() if progress and rank == 0 else ProgressMonitor()
         self.num_samples, self.seed, self.picture, self.abort_fn = num_samples, seed, picture, abort_fn
-        self.generated_kwargs = generated_kwargs
+        self.generated_kwargs, self.held_out_kwargs = generated_kwargs, held_out_kwargs
         self.facts: dict[str, Any] = {}  # The detector and the counts, for the result.
 
     @contextlib.contextmanager
     def dataset(self, **changes: Any) -> Iterator[Any]:
         if not self.dataset_kwargs:
             raise UserError("This metric needs the real pictures, or their labels. Give them with --data.")
-        with contextlib.closing(construct_class_by_name(**self.dataset_kwargs | changes)) as dataset:
+        with self.opened(self.dataset_kwargs | changes) as dataset:
             yield dataset
+
+    @staticmethod
+    def opened(keywords: Mapping[str, Any]) -> contextlib.closing[Any]:
+        """The dataset with these keywords. Its items are uint8, even if training read them with more bits."""
+        return contextlib.closing(construct_class_by_name(**{k: v for k, v in keywords.items() if k != "bits"}))
 
     def draw_labels(self, count: int) -> Tensor:
         """Those of random real pictures, so that classes are as frequent as in the data."""

@@ -35,7 +35,7 @@ class Run(os.PathLike[str]):
         self.log_file, self.stats_file, self.curves_file = path / "log.txt", path / STATS, path / "curves.png"
         self.reals_file, self.best_file = path / "reals.png", path / "network-best.pkl"
         self.lock_file, self.trackers_file = path / ".lock", path / "trackers.json"
-        self.fingerprint_file = path / "data-fingerprint.npz"
+        self.fingerprint_file, self.other_scores_file = path / "data-fingerprint.npz", path / "other-scores.jsonl"
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -80,7 +80,7 @@ class Run(os.PathLike[str]):
 
     @property
     def scores(self) -> dict[str, dict[float, float]]:
-        """Each metric's values by kimg, such as `{"fd_resnet18": {4.0: 337.2, 8.0: 291.5}}`."""
+        """Each metric's values on the run's own data, by kimg, such as `{"fd_resnet18": {4.0: 337.2, 8.0: 291.5}}`."""
         self._check()
         scores: dict[str, dict[float, float]] = {}
         for kimg, record in sorted(self.dated_scores(), key=lambda dated: dated[0]):
@@ -109,9 +109,9 @@ class Run(os.PathLike[str]):
             raise InputError(f"{self.path} is not the folder of a training run. Give one that is{inside}.")
 
     def dated_scores(self) -> list[tuple[float, dict[str, Any]]]:
-        """The metrics' records with their kimg. For those of `calc_metrics.py`, the snapshot's name tells it."""
+        """The records of the run's curves, with their kimg. For later scores, the snapshot's name tells it."""
         dated = []
-        for record in (record for path in self.score_files() for record in read_records(path)):
+        for record in (record for path in self.score_files() for record in _on_curve(read_records(path))):
             numbered = re.search(r"(\d+)\.pkl$", record.get("snapshot_pkl") or "")
             if (kimg := record.get("kimg", numbered and float(numbered[1]))) is not None:
                 dated.append((kimg, record))
@@ -126,7 +126,8 @@ class Run(os.PathLike[str]):
     def surplus(self, keep: int, nimg: int) -> list[Path]:
         """All but the last `keep` of each kind of file that training adds, up to `nimg`. A renamed one never is."""
         surplus = sorted(self.path.glob("checkpoint-*.damaged"))[:-keep]
-        for name in ("network-snapshot-{}.pkl", "fakes{}.png", "memorisation{}.png", _BOARD_GRID):
+        copy_checks = "memorisation{}.png", "memorisation{}.json"
+        for name in ("network-snapshot-{}.pkl", "fakes{}.png", *copy_checks, _BOARD_GRID):
             found, present = self.path.glob(name.format("[0-9]" * 6)), self.path / name.format(f"{nimg // 1000:06d}")
             surplus += sorted(path for path in found if path <= present)[:-keep]
         return surplus
@@ -158,6 +159,19 @@ class Run(os.PathLike[str]):
 
     def board_files(self) -> list[Path]:
         return sorted(self.path.glob("events.out.tfevents.*"))
+
+
+def _on_curve(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Of one metric. Training's own have a kimg. Another only fills a gap, and only if it was measured as they were."""
+
+    def method(record: dict[str, Any]) -> tuple[Any, ...]:
+        return tuple(record.get(fact) for fact in ("detector", "num_real", "num_gen"))
+
+    if not (own := [record for record in records if "kimg" in record]):
+        return records
+    methods, scored = {method(record) for record in own}, {record.get("snapshot_pkl") for record in own}
+    later = [record for record in records if "kimg" not in record and record.get("snapshot_pkl") not in scored]
+    return own + [record for record in later if method(record) in methods]
 
 
 def snapshots(run_dir: Path) -> list[Path]:

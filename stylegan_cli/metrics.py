@@ -8,13 +8,16 @@ import click
 from stylegan import _limits
 from stylegan.choices import parse_names
 from stylegan_cli import flags
-from stylegan_cli.common import HELP, Command, Count
+from stylegan_cli.common import HELP, Command, Count, parse_path
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
-@flags.network
+@click.option("--network", metavar="FILE", help="A file, a URL, a published name, a run, or RUN:best.")
+@click.option("--generated", metavar="PATH", help="Pictures to score, in place of a network.")
 @click.option("--metrics", "names", metavar="NAMES", default="fid50k_full", help="Comma-separated.")
 @click.option("--data", metavar="PATH", help="The real pictures, if not where the snapshot says.")
+@click.option("--held-out", metavar="PATH", help="Real pictures that were not trained on: memorisation's baseline.")
+@click.option("--sheet", type=parse_path, metavar="FILE", help="Where memorisation shows the closest samples.")
 @click.option("--mirror", type=bool, metavar="BOOL", help="Add their mirror images, for the metrics that allow it.")
 @click.option(
     "--metric-samples",
@@ -28,8 +31,8 @@ from stylegan_cli.common import HELP, Command, Count
 @click.option("--verbose", type=bool, metavar="BOOL", default=True, help="Show progress.")
 @flags.detector_flag
 @flags.model_flags
-def metrics(network: str, names: str, gpus: int, **options: Any) -> None:
-    """Score a trained network. Each result is a line of JSON.
+def metrics(network: str | None, names: str, gpus: int, **options: Any) -> None:
+    """Score a trained network, or a set of generated pictures. Each result is a line of JSON.
 
     \b
     Published:  fid50k_full kid50k_full pr50k3_full fid50k kid50k pr50k3 is50k
@@ -38,6 +41,7 @@ def metrics(network: str, names: str, gpus: int, **options: Any) -> None:
 
     \b
     python calc_metrics.py --network=network-best.pkl --data=photos/ --metrics=kd_resnet18,memorisation
+    python calc_metrics.py --generated=samples/ --data=photos/ --held-out=unseen/ --metrics=memorisation
     """
     from metrics.scoring import score
     from training.cluster.processes import run_on_devices

@@ -117,6 +117,12 @@ class ResNet18(nn.Module):
     def forward(self, images: Tensor, return_features: bool = True) -> Tensor:
         return self.network(_standardised(_resized(images, 64)).contiguous(memory_format=torch.channels_last))
 
+    def textures(self, images: Tensor) -> Tensor:
+        """The second stage's mean in each quarter. It tells pictures of one subject apart better than the last does."""
+        net, x = self.network, _standardised(_resized(images, 64)).contiguous(memory_format=torch.channels_last)
+        stages = nn.Sequential(net.conv1, net.bn1, net.relu, net.maxpool, net.layer1, net.layer2)
+        return F.avg_pool2d(stages(x), 4).flatten(1)
+
     def perceptual(self, images: Tensor) -> Tensor:
         """Vectors made as for LPIPS, but with equal weights. Pixels count too: the first layer has a stride."""
         net, shorter = self.network, min(images.shape[2:])

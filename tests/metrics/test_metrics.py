@@ -9,10 +9,10 @@ import torch
 from conformance import read, snapshot
 from helpers import ROOT, encode, fail, invoke, pixels_of, python, succeed, write_dataset
 from runs import assert_same_state, flags, only_run
-from test_detectors import FACES, Replay, pixels
+from test_detectors import FACES, pixels
 
 import stylegan
-from metrics import metric_main, metric_utils, scoring, sharding
+from metrics import metric_main, metric_utils, sharding
 from stylegan.perception import weights
 from training.reports.curves import read_curves
 from training.runs.files import read_records
@@ -66,11 +66,6 @@ def test_an_interrupted_last_evaluation_is_made_up(own_metric, tmp_path):
     assert len(read_records(only_run(tmp_path) / "metric-first.jsonl")) == 1
 
 
-def test_data_is_framed_as_in_training():
-    G = snapshot("sg2_rgb")["G_ema"]
-    assert scoring._dataset_kwargs(G.image_shape, "demo", {"transform": "pad"})["transform"] == "pad"
-
-
 def test_a_missing_detector_and_a_failing_metric_do_not_stop_a_run(own_metric, server, tmp_path, monkeypatch):
     @own_metric
     def flaky(opts):
@@ -89,10 +84,11 @@ def test_a_missing_detector_and_a_failing_metric_do_not_stop_a_run(own_metric, s
 def test_two_ranks_give_the_result_of_one(tmp_path, capfd, cache):
     (tmp_path / "a.pkl").write_bytes(read("networks/sg3t_cond_gray.pkl"))
     data = write_dataset(tmp_path / "a", images=70, classes=4)
-    command = "metrics", f"--network={tmp_path / 'a.pkl'}", f"--data={data}", "--metrics=kd_resnet18,eqt50k_frac"
+    command = "metrics", f"--network={tmp_path / 'a.pkl'}", f"--data={data}", f"--sheet={tmp_path / 'a.png'}"
+    command += ("--metrics=kd_resnet18,eqt50k_frac,memorisation",)
     succeed(*command, "--metric-samples=70", "--gpus=2", "--device=cpu")
     two, one = results_in(capfd.readouterr().out), results_in(succeed(*command, "--metric-samples=70", "--device=cpu"))
-    assert [result["num_gpus"] for result in two] == [2, 2]
+    assert [result["num_gpus"] for result in two] == [2, 2, 2]
     assert [result["results"] for result in two] == [pytest.approx(result["results"], rel=1e-4) for result in one]
 
 
@@ -111,16 +107,6 @@ def test_real_statistics_are_cached_by_content(cache, tmp_path):
     assert mean(tmp_path / "a") != first
 
 
-def test_copies_are_counted_and_shown_beside_their_originals(tmp_path):
-    faces = pixels("demo", range(10))
-    samples = torch.cat([faces[:3], faces[3:5].flip(3), torch.randint(256, (15, 3, 64, 64))])
-    options = {"dataset_kwargs": FACES, "num_samples": 20, "picture": tmp_path / "a.png", "device": "cpu"}
-    assert metric_main.calc_metric("memorisation", G=Replay(samples), **options).results.memorisation == 0.25
-    grid = pixels_of(tmp_path / "a.png")
-    assert grid.shape == (8 * 64, 10 * 64, 3)
-    assert (grid[:128, :64] == grid[:128, 64:128]).all()
-
-
 @pytest.mark.parametrize(
     ("more", "message"),
     [
@@ -128,6 +114,12 @@ def test_copies_are_counted_and_shown_beside_their_originals(tmp_path):
         (["--metrics=eqr50k"], "only StyleGAN3's do"),
         (["--metrics=memorisation"], "Give them with --data"),
         (["--metrics=memorisation", "--metric-samples=3"], "at least 10"),
+        (["--generated=demo"], "Give one thing to score"),
+        (["--held-out=demo"], "give them as --data"),
+        (["--metrics=memorisation", "--data=demo", "--held-out=nowhere"], "nowhere does not exist"),
+        (["--sheet=a.png"], "--sheet is drawn by memorisation"),
+        (["--metrics=memorisation", "--sheet=a.json"], "Use .png"),
+        (["--metrics=memorisation", "--sheet=nowhere/a.png"], "Create nowhere"),
         (["--detector=resnet=a.pth"], "one of inception"),
     ],
 )

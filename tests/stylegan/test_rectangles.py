@@ -136,7 +136,7 @@ def test_a_wide_run_resumes_and_every_tool_takes_it(family, tmp_path, monkeypatc
     names = "kd_resnet18,memorisation" + ",eqt50k_int" * (family == "stylegan3")
     lines = succeed("metrics", network, f"--metrics={names}", "--metric-samples=10").splitlines()
     results = {key: v for line in lines if line.startswith("{") for key, v in json.loads(line)["results"].items()}
-    assert list(results) == names.split(",")
+    assert list(results) == names.replace("memorisation", "memorisation,memorisation_baseline").split(",")
     assert results.get("eqt50k_int", 99) > 40  # With the axes confused, it would compare unrelated pixels.
 
     for name in ("a.safetensors", "a.pkl"):

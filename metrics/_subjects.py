@@ -1,0 +1,151 @@
+"""What is compared with what: a generator or its pictures, the real pictures, and perhaps held-out ones."""
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dnnlib.download import local_path
+from dnnlib.errors import InputError, UserError
+from dnnlib.notices import notify
+from dnnlib.trust import is_trusted
+from metrics.metric_main import check_metrics, look_up
+from metrics.options import MetricOptions
+from stylegan._protocol import Generator
+from stylegan._shapes import ImageShape, as_resolution, image_shape
+from stylegan.data.image_folder import ImageFolderDataset
+from stylegan.data.preparation import Workshop
+from stylegan.data.sources import open_source, resolve
+from stylegan.formats.snapshot import read_snapshot
+from stylegan.runs import Run
+from stylegan.tools.sampling import can_move
+
+_DATASET = "stylegan.data.image_folder.ImageFolderDataset"
+_STOCK_NAMES = (_DATASET, "training.dataset.ImageFolderDataset")
+
+# A snapshot's dataset keywords. The first say how any picture or label is to be read, and the others describe one set.
+_READING_KEYS = ("transform", "window", "padding", "attributes", "label_columns", "label_rules")
+_OWN_KEYS = ("max_size", "random_seed", "class_order", "labels", "dedupe", "fps")
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """`options` are keywords of `MetricOptions`. `run` is the one that the model file lies in."""
+
+    options: dict[str, Any]
+    run: Run | None = None
+    is_other_data: bool = False  # Whether the user has named other pictures than the model's own.
+
+    def is_on_own_data(self, result: Mapping[str, Any]) -> bool:
+        """Whether a result is about the pictures that the run was trained on, and no others."""
+        if self.is_other_data or result.get("held_out"):
+            return False
+        keywords = self.options["dataset_kwargs"]
+        if "num_real" not in result or keywords["class_name"] != _DATASET:
+            return True
+        return _holds_pictures_of(self.run, keywords) is not False  # The folder may have been edited since.
+
+
+def of_model(file: str, names: Sequence[str], data: str | None, held_out: str | None) -> Subjects:
+    """Without `data`, the real pictures are those that the file says it was trained on."""
+    snapshot = read_snapshot(file, needs_discriminator=False)
+    if (G := snapshot["G_ema"]) is None:
+        raise UserError(f"{file} has no generator. Give a whole snapshot.")
+    check_metrics(names, can_move(G))
+    path, shape, stored = local_path(file), image_shape(G), snapshot["training_set_kwargs"]
+    run = Run(path.parent) if path and path.is_file() and Run(path.parent).options_file.exists() else None
+    stored = stored if isinstance(stored, Mapping) else {}
+    options = {"G": G, "held_out_kwargs": _held_out(shape, held_out, stored, names)}
+    if data is None:
+        return Subjects(options | {"dataset_kwargs": _training_set(shape, stored)}, run)
+    if _is_training_set(shape, data, stored, run):
+        return Subjects(options | {"dataset_kwargs": _keywords(shape, data, stored, is_own=True)}, run)
+    return Subjects(options | {"dataset_kwargs": _keywords(shape, data, stored)}, run, is_other_data=True)
+
+
+def of_generator(G: Generator, names: Sequence[str], data: str | None, held_out: str | None) -> Subjects:
+    check_metrics(names, can_move(G))
+    shape = image_shape(G)
+    reals = {} if data is None else _keywords(shape, data, {})
+    return Subjects({"G": G, "dataset_kwargs": reals, "held_out_kwargs": _held_out(shape, held_out, {}, names)})
+
+
+def of_images(generated: str, names: Sequence[str], data: str | None, held_out: str | None) -> Subjects:
+    """Generated pictures keep their size, whether or not one of our networks could have it."""
+    for name in names:
+        if not look_up(name).takes_images:
+            raise UserError(f"{name} needs the generator itself, not its images. Give a model, or leave it out.")
+    with contextlib.closing(open_source(generated)) as pictures:
+        size = Workshop(pictures).survey().common_size
+    with contextlib.closing(ImageFolderDataset(generated, resize=True, resolution=size)) as images:
+        shape = ImageShape(*images.image_shape)
+    reals = {} if data is None else _keywords(shape, data, {})
+    options = {"generated_kwargs": _keywords(shape, generated, {}), "dataset_kwargs": reals}
+    return Subjects(options | {"held_out_kwargs": _held_out(shape, held_out, {}, names)})
+
+
+def _keywords(shape: ImageShape, data: str, stored: Mapping[str, Any], is_own: bool = False) -> dict[str, Any]:
+    """Those that read `data` as the model's training set was read."""
+    kept = {key: stored[key] for key in _READING_KEYS + _OWN_KEYS * is_own if key in stored}
+    if kept.get("labels") is not None and not _is_on_this_machine(kept["labels"]):
+        notify(f"Note: the snapshot's labels, {kept.pop('labels')!r}, are not on this machine. Those of {data} count.")
+    sizing = {"resolution": as_resolution(shape.size), "resize": True, "channels": shape.channels}
+    return {"class_name": _DATASET, "path": resolve(data), **kept, **sizing}
+
+
+def _training_set(shape: ImageShape, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """What a file says of its data is not trusted: it may name any class, and any address."""
+    if stored.get("class_name") not in _STOCK_NAMES:
+        return dict(stored) if is_trusted() else {}
+    if not _is_on_this_machine(stored.get("path")):
+        notify(f"Note: the snapshot's data, {stored.get('path')!r}, is not on this machine.")
+        return {}
+    return _keywords(shape, stored["path"], stored, is_own=True) | {"xflip": stored.get("xflip", False)}
+
+
+def _held_out(shape: ImageShape, data: str | None, stored: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    if data is None:
+        return {}
+    if "memorisation" not in names:
+        raise UserError(
+            "--held-out is the baseline of memorisation, which is not among --metrics. Add it. To compute a distance "
+            "to these pictures, give them as --data."
+        )
+    with MetricOptions.opened(keywords := _keywords(shape, data, stored)):  # A mistake shows before time is spent.
+        return keywords
+
+
+def _is_training_set(shape: ImageShape, data: str, stored: Mapping[str, Any], run: Run | None) -> bool:
+    """By its path, or by its content if it has been moved."""
+    if stored.get("class_name") not in _STOCK_NAMES:
+        return False
+    if isinstance(path := stored.get("path"), str) and os.path.realpath(path) == os.path.realpath(resolve(data)):
+        return True
+    unlabelled = {key: value for key, value in stored.items() if key != "labels"}
+    try:
+        return bool(_holds_pictures_of(run, _keywords(shape, data, unlabelled, is_own=True)))
+    except UserError:  # Such as a frame rate for what is no video. Any fault of the data itself will show again.
+        return False
+
+
+def _holds_pictures_of(run: Run | None, keywords: Mapping[str, Any]) -> bool | None:
+    """`None` if the run has no fingerprint. That has two hashes of each picture, and either will do."""
+    if run is None or not run.fingerprint_file.exists():
+        return None
+    try:
+        with np.load(run.fingerprint_file) as file:
+            before = file["hashes"]
+    except Exception as error:  # A damaged archive can fail in any way.
+        raise InputError(f"{run.fingerprint_file} is damaged. Delete it, and the data's path will count.") from error
+    with MetricOptions.opened(keywords) as dataset:
+        now = np.frombuffer(dataset.findings.hashes, "<u8").reshape(-1, 2)
+    both_ways = (before, now), (now, before)
+    return len(before) == len(now) and all(np.isin(ours, theirs).any(1).all() for ours, theirs in both_ways)
+
+
+def _is_on_this_machine(path: object) -> bool:
+    return isinstance(path, str) and Path(path).exists()
