@@ -11,6 +11,9 @@ from PIL import Image
 from stylegan.data import arrays, limits
 from stylegan.data.errors import BadPicture
 
+DICOM_SUFFIXES = (".dcm", ".dicom")
+DICOM_START = 132  # A preamble of any 128 bytes, and the signature.
+
 # Pillow knows more, but some are no pictures (HDF5, MPEG), and EPS would start Ghostscript.
 _FORMATS = (
     *("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "PSD", "QOI", "ICO"),
@@ -18,9 +21,12 @@ _FORMATS = (
 )
 _NEED_EXPORT = {
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
-    *(".svg", ".eps", ".jxl", ".exr", ".hdr", ".dcm", ".xcf", ".npz"),
+    *(".svg", ".eps", ".jxl", ".exr", ".hdr", ".xcf", ".npz"),
 }
-_NO_PICTURES = {".txt", ".caption", ".json", ".csv", ".xml", ".xmp", ".md", ".pdf", ".db", ".ini", ".bak", ".part"}
+_NO_PICTURES = {
+    *(".txt", ".caption", ".cls", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".xmp", ".md", ".pdf"),
+    *(".db", ".ini", ".bak", ".part"),
+}
 # Under an unknown suffix, only these count as pictures. Many a camera's raw format would pass for TIFF.
 _WEB_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "AVIF", "HEIF")
 _LEAST_ARRAY_SIDE = 8
@@ -37,15 +43,24 @@ def is_picture(name: str) -> bool | None:
     return True if suffix in _suffixes() else False if suffix in _NO_PICTURES else None
 
 
+def starts_like_dicom(start: bytes) -> bool:
+    return start[DICOM_START - 4 : DICOM_START] == b"DICM"
+
+
 def starts_like_a_picture(start: bytes, formats: Iterable[str] = _WEB_FORMATS) -> bool:
-    """Whether Pillow takes a file that has these first 16 or more bytes for one of `formats`."""
+    """Whether Pillow takes a file that has these first 16 or more bytes for one of `formats`.
+
+    Unless `formats` is given, DICOM counts too, if `start` reaches its signature.
+    """
+    if formats is _WEB_FORMATS and starts_like_dicom(start):
+        return True
     _set_up_pillow()
     return any(accepts(start) for _, accepts in (Image.OPEN[kind] for kind in formats) if accepts)
 
 
 def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
     """The first frame, in whatever format the content has."""
-    start, suffix = file.read(64), suffix_of(name)
+    start, suffix = file.read(DICOM_START), suffix_of(name)
     file.seek(0)
     if not start:
         raise BadPicture("is empty")
@@ -53,6 +68,8 @@ def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
         raise BadPicture("is in a format that cannot be read here. Export it as PNG, JPEG or .npy")
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return _read_npy(file, name)
+    if starts_like_dicom(start) or suffix in DICOM_SUFFIXES:
+        return _read_dicom(file, name)
     _set_up_pillow()
     try:
         image = Image.open(file, formats=_FORMATS)
@@ -89,6 +106,15 @@ def _read_npy(file: IO[bytes], name: str) -> np.ndarray:
     return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")  # Allocates no claimed size.
 
 
+def _read_dicom(file: IO[bytes], name: str) -> np.ndarray:
+    from stylegan.data.sources import _dicom_files
+
+    header = _dicom_files.read_header(file, name)
+    if not _dicom_files.count_frames(header):
+        raise BadPicture("is a DICOM file without a picture")
+    return _dicom_files.read_frame(file, header, 0, name)
+
+
 def _read_tiff(file: IO[bytes], name: str) -> np.ndarray:
     """Pillow has no mode for colour in floats."""
     import tifffile
@@ -117,4 +143,4 @@ def _set_up_pillow() -> None:
 def _suffixes() -> set[str]:
     _set_up_pillow()
     known = {suffix for suffix, kind in Image.registered_extensions().items() if kind in (*_FORMATS, "MPO")}
-    return {*known, *_NEED_EXPORT, ".npy"}
+    return {*known, *_NEED_EXPORT, *DICOM_SUFFIXES, ".npy"}

@@ -291,7 +291,8 @@ REFUSED = {
     "table.npy": (npy(np.zeros((5, 784))), "has the shape [5, 784]"),
     "cut-images-idx3-ubyte.gz": (idx(PIXELS[:, 0])[:900], "cut short"),
     "one.png": (PNGS[0], "is one picture"),
-    "faces.h5": (b"\x89HDF", "of no kind that can be read"),
+    "faces.h5": (b"\x89HDF", "cut short"),
+    "faces.nii": (b"\x5c\x01", "of no kind that can be read"),
 }
 
 

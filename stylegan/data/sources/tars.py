@@ -1,53 +1,61 @@
 """Tar archives, which can only be read from front to back."""
 
 import contextlib
+import functools
+import io
 import lzma
 import shutil
 import tarfile
-import tempfile
-import weakref
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, BinaryIO
 
 from dnnlib.errors import InputError, first_line
-from dnnlib.files import atomic_write
 from stylegan.data import codecs, limits
-from stylegan.data.cache import Shelf
 from stylegan.data.labels import FILE_NAME
-from stylegan.data.sources.base import file_state
+from stylegan.data.sources._copies import Copies
 from stylegan.data.sources.trees import Zip, tidy
+
+_LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".cls")
 
 
 def is_tar(path: Path, location: str) -> bool:
-    with _sound(location):
+    with refusing_damage(location):
         return tarfile.is_tarfile(path)
 
 
 def open_tar(name: str, location: str, path: Path, dry_run: bool) -> Zip:
-    """The files are copied into one zip in the cache. Their names never become paths, so none can lead out of it."""
-    shelf = Shelf(name, location, file_state(path))
-    copy = shelf.path("members.zip")
-    if dry_run and not zipfile.is_zipfile(copy):
-        folder = tempfile.mkdtemp()
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
-            _repack(path, location, copy := Path(folder, copy.name))
-            source = Zip(name, location, copy, origin=path)
-            weakref.finalize(source, on_failure.pop_all().close)
-        return source
-    if not zipfile.is_zipfile(copy):
-        with shelf.writing():
-            if not zipfile.is_zipfile(copy):
-                _repack(path, location, copy)
-    return Zip(name, location, copy, origin=path)
+    from stylegan.data.sources._webdataset import Tar  # It builds on this module.
+
+    return Tar(name, location, path, dry_run)
+
+
+def as_zip(path: Path, location: str, copies: Copies) -> Path:
+    """The files, copied into one zip. Their names never become paths, so none can lead out of the cache."""
+    return copies.get(path, "members.zip", functools.partial(_repack, path, location), zipfile.is_zipfile)
+
+
+def is_label_file(name: str) -> bool:
+    return name.endswith(FILE_NAME) or codecs.suffix_of(name) in _LABEL_SUFFIXES
+
+
+def is_wanted(name: str) -> bool:
+    """Whether a member's content may be read later. Of the others, only the names are kept."""
+    return codecs.is_picture(name) is not False or is_label_file(name)
 
 
 def members(path: Path, location: str) -> Generator[tuple[str, IO[bytes] | None], None, None]:
     """The name and the content of each file. A link that leads to no member has none."""
-    with _sound(location), tarfile.open(path) as archive:
+    with contextlib.closing(entries(path, location)) as found:
+        yield from ((name, content) for name, content, _ in found)
+
+
+def entries(path: Path, location: str) -> Generator[tuple[str, IO[bytes] | None, tuple[int, int] | None], None, None]:
+    """As `members`, with the offset and the size of each file whose bytes lie in the tar as they are."""
+    with refusing_damage(location), tarfile.open(path) as archive:
+        is_plain = isinstance(archive.fileobj, io.BufferedReader)
         unpacked = 0
         for member in archive:
             limits.check_unpacked(unpacked := unpacked + member.size, path)
@@ -58,7 +66,9 @@ def members(path: Path, location: str) -> Generator[tuple[str, IO[bytes] | None]
                     content = archive.extractfile(member)
                 except (KeyError, RecursionError):
                     content = None
-                yield tidy(member.name.encode(errors="surrogateescape").decode(errors="backslashreplace")), content
+                name = tidy(member.name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+                is_in_place = is_plain and member.isreg() and not member.issparse()
+                yield name, content, (member.offset_data, member.size) if is_in_place else None
         # To tarfile, a cut between two members looks like the end.
         assert archive.fileobj is not None
         archive.fileobj.seek(archive.offset)
@@ -68,7 +78,7 @@ def members(path: Path, location: str) -> Generator[tuple[str, IO[bytes] | None]
 
 
 @contextlib.contextmanager
-def _sound(location: str) -> Iterator[None]:
+def refusing_damage(location: str) -> Iterator[None]:
     try:
         yield
     except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
@@ -78,11 +88,11 @@ def _sound(location: str) -> Iterator[None]:
         raise InputError(f"{location} is damaged or cut short ({reason}). Copy or download it again.") from error
 
 
-def _repack(path: Path, location: str, copy: Path) -> None:
+def _repack(path: Path, location: str, file: BinaryIO) -> None:
     from tqdm import tqdm
 
-    with atomic_write(copy, durable=True) as file, zipfile.ZipFile(file, "w") as archive, _sound(location):
+    with zipfile.ZipFile(file, "w") as archive, refusing_damage(location):
         for name, content in tqdm(members(path, location), "Unpacking", unit="file", leave=False, disable=None):
             with archive.open(name or "_", "w", force_zip64=True) as member:
-                if content and (codecs.is_picture(name) is not False or name.endswith(FILE_NAME)):
+                if content and is_wanted(name):
                     shutil.copyfileobj(content, member)

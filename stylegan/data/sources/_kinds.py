@@ -1,0 +1,62 @@
+"""Which files of a folder make up its set, when they are not single pictures."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from dnnlib.errors import UserError
+from dnnlib.notices import some_of
+from stylegan.data import codecs
+from stylegan.data.sources import _array_files, _parquet, _videos
+from stylegan.data.sources._bundles import training_split
+from stylegan.data.sources.trees import Tree, is_hidden
+from stylegan.runs import OPTIONS
+
+TABLES, TARS, STACKS, VIDEOS = "tables", "tars", "stacks", "videos"
+
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
+_NUMBERED = re.compile(r"\d{3,}\.(parquet|arrow|tar|tar\.gz|tgz)$", re.IGNORECASE)
+_HUB_SHARD = re.compile(r"(^|/)(train|data)-\d+-of-\d+|/(partial-)?train/\d+\.parquet$")
+_MOST_ILLUSTRATIONS = 8
+
+
+def kind_of(file: str) -> str | None:
+    suffix = codecs.suffix_of(file)
+    if suffix in _parquet.SUFFIXES:
+        # `datasets` leaves the results of its own operations beside a saved set.
+        return None if posixpath.basename(file).startswith("cache-") else TABLES
+    if suffix in (".npz", *_array_files.HDF5_SUFFIXES):
+        return STACKS
+    return TARS if _TAR.search(file) else VIDEOS if suffix in _videos.SUFFIXES else None
+
+
+def find(tree: Tree, wants_video: bool) -> tuple[str | None, list[str]]:
+    """The kind of the files to read in place of single pictures, and those files.
+
+    Pictures come first, unless they are a few illustrations beside numbered shards.
+    """
+    runs = tuple(file.removesuffix(OPTIONS) for file in tree.ignored if file.endswith(f"/{OPTIONS}"))
+    archives = [file for file in tree.names if file[-4:].lower() == ".npz"]
+    found = defaultdict(list)
+    for file in (*tree.ignored, *archives):
+        if (kind := kind_of(file)) and not is_hidden(file) and not file.startswith(runs):
+            found[kind].append(file)
+    if wants_video:
+        return (VIDEOS, found[VIDEOS]) if VIDEOS in found else (None, [])
+    if pictures := len(tree.names) - len(archives):
+        few = pictures <= _MOST_ILLUSTRATIONS
+        found = defaultdict(list, {k: files for k, files in found.items() if few and any(map(_NUMBERED.search, files))})
+    # Tables of captions or embeddings often lie beside shards, so tables come last.
+    kind = max(
+        (kind for kind in (TARS, VIDEOS, STACKS, TABLES) if kind in found), key=lambda k: len(found[k]), default=None
+    )
+    return kind, sorted(found[kind]) if kind else []
+
+
+def one_set(files: Sequence[str], where: str) -> list[str]:
+    """The training split of the files. The subsets of a Hugging Face data set are different data, and are not mixed."""
+    chosen = training_split(files)
+    if len(folders := sorted({posixpath.dirname(file) for file in chosen if _HUB_SHARD.search(file)})) > 1:
+        raise UserError(f"{where} has several subsets, in {some_of(folders, 8)}. Add one of those folders to its name.")
+    return chosen
