@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import tempfile
 import time
 import zipfile
@@ -82,7 +83,7 @@ def _plainly(path: Path) -> Image.Image:
 
 
 def _prepare_afresh(folder: Path) -> None:
-    (folder / "0.jpg").touch()
+    shutil.rmtree(os.environ["DNNLIB_CACHE_DIR"], ignore_errors=True)
     ImageFolderDataset(folder, _SIDE, resize=True).close()
 
 

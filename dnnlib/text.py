@@ -24,24 +24,32 @@ def parse(data: bytes, language: str, where: object, path_keys: Collection[str] 
     Windows paths need no doubled backslashes. That holds in a file that is otherwise invalid, as with `"C:\data"`, and
     for the values of `path_keys`, where the `\n` of `"C:\new"` cannot mean a line break.
     """
+    text = decode(data, where)
     try:
-        text = data.decode(json.detect_encoding(data))
         try:
             values = _load(text, language)
         except (json.JSONDecodeError, tomllib.TOMLDecodeError):
             return _load(_with_windows_paths(text), language)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{where} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from error
     except RecursionError as error:
         raise InputError(f"{where} is nested deeper than the limit of {MAX_NESTING} levels. Flatten it.") from error
     except ValueError as error:
         hint = " A path must not end in a backslash." if b'\\"' in data else ""
+        if isinstance(error, json.JSONDecodeError) and re.search(r",\s*[]}]$", error.doc[: error.pos + 1]):
+            hint = " No comma may follow the last entry."
         raise InputError(f"{where} is not valid {language}: {error}. Correct it in an editor.{hint}") from error
     for key in path_keys if isinstance(values, dict) else ():
         if isinstance(values.get(key), str) and _CONTROL.search(values[key]):
             with contextlib.suppress(ValueError):
                 values[key] = _load(_with_windows_paths(text), language)[key]
     return values
+
+
+def decode(data: bytes, where: object) -> str:
+    """The text of a file in UTF-8, or in the UTF-16 that Windows programs write."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{where} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from error
 
 
 def read_json(path: Path) -> Any:

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 if TYPE_CHECKING:  # Commands name this protocol, and show their help without loading PyTorch.
     from torch import Tensor, nn
 
+FROM_DATA = ("class_names", "label_attributes", "value_range")
+"""What a generator may have kept of its dataset, under the same names."""
+
 
 class Generator(Protocol):
     """A `torch.nn.Module` with these attributes. Both of our families fit, and so may a fork's class or your own.

@@ -8,6 +8,7 @@ CHANNEL_ORDER_VARIABLE = "STYLEGAN_CHANNEL_ORDER"
 DETECTORS = ("inception", "vgg16", "lpips", "resnet18", "dinov2")
 DIFFAUGMENT_STEPS = ("color", "translation", "cutout")
 DIRECTION_METHODS = ("pca", "sefa")
+IMAGE_FORMATS = ("png", "png16", "npy")
 NOISE_MODES = ("const", "random", "none")
 PERCEPTUAL_LOSSES = ("lpips", "resnet18")
 PRECISIONS = ("auto", "fp32", "tf32", "fp16", "bf16")

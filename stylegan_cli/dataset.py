@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from stylegan.choices import TRANSFORMS
+from stylegan_cli import flags
 from stylegan_cli.common import HELP, Command, echo_table, parse_size
 
 _COUNT = click.IntRange(min=1)
@@ -23,8 +24,9 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--resize-filter", type=click.Choice(["box", "lanczos"]), default="lanczos", show_default=True)
 @click.option("--channels", type=int, help="1 for grey, 3 for RGB, 4 to keep transparency. Follows the pictures.")
+@flags.reading
 @click.option("--max-images", type=_COUNT, help="Take only this many, from the start.")
-@click.option("--no-labels", is_flag=True, help="Leave out the labels of dataset.json or of class folders.")
+@click.option("--no-labels", is_flag=True, help="Leave out the labels of dataset.json, a table or class folders.")
 def dataset(
     source: str,
     dest: str,

@@ -13,8 +13,10 @@ from stylegan.choices import (
     NOISE_MODES,
     PRECISIONS,
     detector_variable,
+    parse_names,
 )
 from stylegan_cli.common import MAX_SEED, environment, parse_number, parse_path
+from training.config.settings import RULES
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -42,13 +44,32 @@ truncation = click.option(
     default=1.0,
     help="Below 1 trades variety for quality.",
 )
-class_choice = click.option("--class", "class_idx", metavar="CLASS", help="A conditional network's, by name or number.")
+class_choice = click.option(
+    "--class",
+    "class_idx",
+    metavar="CLASS",
+    help="A conditional network's: a name, a number, attributes as in sex=f,age=40, or a vector.",
+)
 noise_mode = click.option(
     "--noise-mode", type=click.Choice(NOISE_MODES), default="const", help="StyleGAN2's fine detail."
 )
 computing = together(
     click.option("--device", default="auto", help="auto, cpu, cuda or mps."),
     click.option("--precision", type=click.Choice(PRECISIONS), default="auto", help="auto is fp16 on CUDA, else fp32."),
+)
+
+
+def _as_in_training(name: str, metavar: str | None = None, **more: Any) -> Decorator:
+    return click.option(f"--{name.replace('_', '-')}", metavar=metavar, help=RULES[name].help, **more)
+
+
+reading = together(
+    _as_in_training("labels", "FILE"),
+    _as_in_training("label_columns", "NAMES", type=parse_names),
+    _as_in_training("window", "LO,HI"),
+    _as_in_training("padding", "COLOUR"),
+    _as_in_training("fps", "FLOAT", type=click.FloatRange(0, min_open=True)),
+    _as_in_training("dedupe", "[BOOL]", type=bool, is_flag=False, flag_value=True, default=False),
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from stylegan.choices import IMAGE_FORMATS
 from stylegan_cli import flags
 from stylegan_cli.common import (
     HELP,
@@ -28,6 +29,13 @@ from stylegan_cli.common import (
 @click.option("--seeds", type=parse_ranges, metavar="LIST", help="One picture for each, such as 0,1,4-6.")
 @flags.outdir
 @click.option("--grid", is_flag=True, help="Also put all pictures side by side in grid.png.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(IMAGE_FORMATS),
+    default="png",
+    help="png16 and npy keep more than 8 bits, in the units of the training data.",
+)
 @flags.truncation
 @flags.class_choice
 @flags.noise_mode
@@ -58,6 +66,7 @@ def generate(
     edits: tuple[Any, ...],
     device: str,
     precision: str,
+    kind: str = "png",
     **rendering: Any,
 ) -> None:
     """Make pictures with a trained network. A seed gives the same picture as in NVIDIA's code.
@@ -69,6 +78,7 @@ def generate(
         raise click.UsageError("Give --seeds, such as --seeds=0-15, or --projected-w.")
 
     import stylegan
+    from stylegan import _deep_images
     from stylegan._limits import check_grid
     from stylegan._shapes import image_shape
     from stylegan.formats.projected import read_projected_w
@@ -78,17 +88,21 @@ def generate(
     if not can_move(G) and (rendering["rotate"] or any(rendering["translate"])):
         warn("--translate and --rotate are ignored: only StyleGAN3 can move its pictures.")
         del rendering["rotate"], rendering["translate"]
+    window, suffix = _deep_images.value_range(G), kind.removesuffix("16")
+    rendering["data_units"] = kind != "png"
+    if kind == "png16" and not _deep_images.fits_png16(window):
+        click.echo("Note: the data's {:g} to {:g} become 0 to 65535. --format=npy keeps its units.".format(*window))
     if edits:
         rendering["offset"] = stylegan.edit_offset(G, edits)
     if projected_w is not None:
         if seeds is not None or truncation_psi != 1 or class_idx is not None:
             warn("--seeds, --trunc and --class are ignored with --projected-w.")
         ws = read_projected_w(projected_w)
-        count, names = len(ws), (f"proj{index:02d}.png" for index in range(len(ws)))
+        count, names = len(ws), (f"proj{index:02d}.{suffix}" for index in range(len(ws)))
         pictures = stylegan.synthesize(G, ws, **rendering)
     else:
         ranges = seeds or []
-        count, names = count_of(ranges), (f"seed{seed:04d}.png" for seed in itertools.chain(*ranges))
+        count, names = count_of(ranges), (f"seed{seed:04d}.{suffix}" for seed in itertools.chain(*ranges))
         pictures = stylegan.generate(
             G, itertools.chain(*ranges), truncation_psi=truncation_psi, class_idx=known_class(G, class_idx), **rendering
         )
@@ -99,9 +113,14 @@ def generate(
     cells = []
     with stylegan.use_precision(precision):
         for name, pixels in zip(progress_bar(names, count), pictures, strict=True):
-            stylegan.save_image(pixels, outdir / name)
+            if kind == "png16":
+                _deep_images.save_png16(pixels, window, outdir / name)
+            elif kind == "npy":
+                _deep_images.save_npy(pixels, outdir / name)
+            else:
+                stylegan.save_image(pixels, outdir / name)
             if grid:
-                cells.append(pixels)
+                cells.append(pixels if kind == "png" else _deep_images.to_bytes(pixels, window))
     click.echo(f"Wrote {count} pictures to {outdir}" if count > 1 else f"Wrote {outdir / name}")
     if grid:
         stylegan.save_image(stylegan.tile(cells), outdir / "grid.png")

@@ -14,7 +14,10 @@ from stylegan_cli.common import HELP, Command, known_class, make_outdir, parse_r
 @click.option("--rows", type=parse_range, metavar="LIST", required=True, help="Seeds down the left.")
 @click.option("--cols", type=parse_range, metavar="LIST", required=True, help="Seeds along the top.")
 @click.option(
-    "--styles", type=parse_range, metavar="LIST", help="What the columns give; 0 is coarsest.  [default: 0-6]"
+    "--styles",
+    type=parse_range,
+    metavar="LIST",
+    help="What the columns give; 0 is coarsest.  [default: 0-6, or half of a small network's]",
 )
 @flags.outdir
 @flags.truncation

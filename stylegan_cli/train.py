@@ -18,10 +18,15 @@ _METAVARS = {
     "outdir": "DIR",
     "resume": "PATH",
     "resolution": "WxH",
+    "labels": "FILE",
+    "label_columns": "NAMES",
+    "window": "LO,HI",
+    "padding": "COLOUR",
     "metrics": "NAMES",
     "diffaugment": "STEPS",
     "log_to": ",".join(TRACKERS),
 }
+_MAY_STAND_ALONE: dict[str, dict[str, Any]] = {"dedupe": {"is_flag": False, "flag_value": True, "default": None}}
 _SPELLINGS = {"diffaugment": ["--DiffAugment", "--diffaugment", "diffaugment"]}
 
 
@@ -41,6 +46,7 @@ def _settings_as_flags(command: Callable[..., None]) -> Callable[..., None]:
                 type=parser,
                 metavar=metavar,
                 help=rule.help + listed + shown,
+                **_MAY_STAND_ALONE.get(name, {}),
             )
             command = flag(command)
     return command

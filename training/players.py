@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from dnnlib.names import construct_class_by_name, import_from_working_directory
+from stylegan._protocol import FROM_DATA
 from stylegan._shapes import ImageShape, network_keywords
 from stylegan.data.dataset import Dataset
 from training.config._config import Config, Keywords
@@ -51,8 +52,9 @@ def build_networks(options: Config | TrainingOptions, dataset: Dataset) -> tuple
     """A fresh G and D for this dataset."""
     constructors = _as_config(options).constructors
     G, D = (_build(keywords, dataset) for keywords in (constructors.G_kwargs, constructors.D_kwargs))
-    if names := getattr(dataset, "class_names", None):
-        G.class_names = names
+    for name in FROM_DATA:
+        if value := getattr(dataset, name, None):
+            setattr(G, name, value)
     return G, D
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from stylegan._attributes import place_names
 from stylegan.networks.layers import normalize_2nd_moment
 
 
@@ -43,7 +44,7 @@ def adapt_discriminator(source: Any, target: Any) -> None:
 def _adapt_embedding(source: Any, target: Any) -> None:
     """A class starts as the old one of its name, or else as the one of its number, counting round."""
     old, new = source.mapping.embed, target.mapping.embed
-    numbers = {name: number for number, name in enumerate(getattr(source, "class_names", ()))}
-    names = getattr(target, "class_names", [None] * target.c_dim)
+    numbers = {name: number for number, name in enumerate(place_names(source) or ())}
+    names = place_names(target) or [""] * target.c_dim
     origins = [numbers.get(name, number % source.c_dim) for number, name in enumerate(names)]
     new.weight.copy_(old.weight[:, origins] * (old.weight_gain / new.weight_gain))

@@ -1,7 +1,7 @@
 """Training images.
 
 A source (`sources`) lists pictures and hands out their bytes. A `survey` of their headers suggests a `recipe`, by which
-`decoding` turns each into pixels. `preparation` does that once for all of them, into the `cache`.
+`decoding` turns each into pixels. `preparation` does that once for each of them, into the `cache`.
 `image_folder.ImageFolderDataset` ties these together; it and `dataset` alone need PyTorch.
 """
 

@@ -9,9 +9,15 @@ from stylegan.data.errors import BadPicture
 RANGES = {"0..1": (0, 1), "-1..1": (-1, 1), "0..255": (0, 255), "0..65535": (0, 65535)}
 UNIT = "0..1"
 """The range that proves nothing: a bright picture in -1..1 lies within it, and so does a black one in any."""
+OTHER = "other"
+"""In a header, for values that fit none of `RANGES` and so need a window."""
 
 _MAX_CHANNELS = 4
 _OVERSHOOT = 0.15  # Of a range, as resampling filters leave it.
+
+
+class OutOfRange(BadPicture):
+    pass
 
 
 def is_picture(shape: Sequence[int]) -> bool:
@@ -40,13 +46,27 @@ def value_range(array: np.ndarray) -> str | None:
     if array.dtype.kind == "b" or (array.dtype.kind == "u" and array.itemsize <= 2):
         return None
     least, most = float(array.min()), float(array.max())
+    check_finite(np.array([least, most]))
     is_float = array.dtype.kind == "f"
     for name in RANGES if is_float else ("0..255", "0..65535"):
         low, high = RANGES[name]
         slack = _OVERSHOOT * is_float
         if low - slack * min(high - low, abs(most)) <= least and most <= high * (1 + 2 * slack):
             return name
-    raise BadPicture(f"has values from {least:g} to {most:g}. Scale them to one of {', '.join(RANGES)}")
+    raise OutOfRange(
+        f"has values from {least:g} to {most:g}. Say which are black and white with --window=LO,HI or --window=auto"
+    )
+
+
+def range_to_scale(array: np.ndarray, usual_range: str) -> str:
+    """The name of the range that the values are taken to be in. `usual_range` is that of the rest of the set."""
+    name = value_range(array) or "0..65535"
+    return usual_range if name == UNIT or (name, usual_range) == ("0..255", "0..65535") else name
+
+
+def check_finite(array: np.ndarray) -> None:
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise BadPicture("has values that are NaN or infinite. Replace them")
 
 
 def to_bytes(array: np.ndarray, usual_range: str) -> tuple[np.ndarray, str | None]:
@@ -55,8 +75,5 @@ def to_bytes(array: np.ndarray, usual_range: str) -> tuple[np.ndarray, str | Non
         return array * np.uint8(255), None
     if array.dtype == np.uint8:
         return array, None
-    name = value_range(array) or "0..65535"
-    if name == UNIT or (name, usual_range) == ("0..255", "0..65535"):
-        name = usual_range
-    low, high = RANGES[name]
+    low, high = RANGES[name := range_to_scale(array, usual_range)]
     return ((array.astype(np.float32) - low) * (255 / (high - low))).round().clip(0, 255).astype(np.uint8), name

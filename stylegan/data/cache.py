@@ -1,4 +1,4 @@
-"""Where the work done on a dataset is kept: a folder for each source, emptied when the source changes."""
+"""Where the work done on a dataset is kept: a folder for each source."""
 
 import contextlib
 import hashlib
@@ -12,7 +12,7 @@ from typing import Any
 from dnnlib.errors import InputError
 from dnnlib.files import atomic_write, exclusive, make_cache_dir_path, remove_leftovers
 
-_VERSION = 3  # Raise it when the same source and recipe would give other pixels or records.
+_VERSION = 4  # Raise it when the same source and recipe would give other pixels or records.
 
 
 def digest(value: object) -> str:
@@ -55,11 +55,14 @@ class Shelf:
                     f"Cannot write to {self.folder}: {error.strerror}. Set DNNLIB_CACHE_DIR to another folder."
                 ) from error
             remove_leftovers(self.folder)
-            for path in self.folder.glob("[0-9a-f]*"):
+            for path in self._similar_files():
                 if not path.name.startswith(self._prefix):
                     with contextlib.suppress(OSError):
                         path.unlink()
             yield
+
+    def _similar_files(self) -> list[Path]:
+        return list(self.folder.glob("[0-9a-f]*"))
 
     def need_space(self, size: int) -> None:
         if size > (free := shutil.disk_usage(self.folder).free):
@@ -67,6 +70,17 @@ class Shelf:
                 f"Preparing {self.name} takes {size / 2**30:,.1f} GiB, and {self.folder} has {free / 2**30:,.1f} free. "
                 "Set DNNLIB_CACHE_DIR to a larger disk, or lower --resolution."
             )
+
+
+class LastingShelf(Shelf):
+    """The files that outlast a change of the source, since they know the state of each picture."""
+
+    def __init__(self, name: str, location: str) -> None:
+        super().__init__(name, location, None)
+        self._prefix = f"v{_VERSION:03d}"
+
+    def _similar_files(self) -> list[Path]:
+        return [*self.folder.glob("v[0-9]*"), *self.folder.glob("*.pixels")]
 
 
 class Unwritable(InputError):

@@ -3,10 +3,10 @@
 import functools
 import io
 from collections.abc import Iterable
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from stylegan.data import arrays, limits
 from stylegan.data.errors import BadPicture
@@ -81,9 +81,18 @@ def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
         is_page = start.lstrip().startswith(b"<")
         raise BadPicture("is a web page, not a picture" if is_page else "is damaged, or no picture") from None
     limits.check_pixels(image.size, name)
+    if image.format == "TIFF" and _has_deep_planes(image):
+        return _read_tiff(file, name)
     if image.format == "PNG" and "transparency" in image.info:
         _scale_colour_key(image, bits=start[24])
     return image
+
+
+def _has_deep_planes(tiff: Any) -> bool:
+    """Pillow misreads 16-bit colour that is stored a channel at a time, or cuts it to 8 bits."""
+    tags = tiff.tag_v2
+    is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and tiff.mode in ("RGB", "RGBA")
+    return is_planar and max(tags[ExifTags.Base.BitsPerSample]) > 8 and tiff.info["compression"] != "tiff_lzw"
 
 
 def _scale_colour_key(image: Image.Image, bits: int) -> None:

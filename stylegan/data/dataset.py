@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch.utils.data
@@ -13,8 +14,11 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
     """Items are (uint8 CHW image, float32 label). Subclasses supply `_load_raw_image` and `_load_raw_labels`.
 
     `raw_shape` is [N, C, H, W]. `max_size` keeps a random subset, chosen by `random_seed`. `xflip` then doubles the
-    length: the second half is the first, mirrored.
+    length: the second half is the first, mirrored. A subclass that has more than 8 bits sets `pixel_type` to float32,
+    and gives levels from 0 to 255 that need not be whole.
     """
+
+    pixel_type: type[np.generic] = np.uint8
 
     def __init__(
         self,
@@ -31,7 +35,7 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
             self._kept = np.sort(np.random.RandomState(random_seed).permutation(raw_shape[0])[:max_size])
 
     def _load_raw_image(self, raw_idx: int) -> np.ndarray:
-        """uint8 CHW."""
+        """CHW, of `pixel_type`."""
         raise NotImplementedError
 
     def _load_raw_labels(self) -> np.ndarray | None:
@@ -47,8 +51,9 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
     def __getitem__(self, idx: int) -> tuple[np.ndarray, np.ndarray]:
         raw_idx, mirrored = self._locate(idx)
         image = self._load_raw_image(raw_idx)
-        if list(image.shape) != self.image_shape or image.dtype != np.uint8:
-            raise ValueError(f"image {raw_idx} is {image.dtype} {list(image.shape)}, not uint8 {self.image_shape}")
+        if list(image.shape) != self.image_shape or image.dtype != self.pixel_type:
+            wanted = f"{self.pixel_type.__name__} {self.image_shape}"
+            raise ValueError(f"image {raw_idx} is {image.dtype} {list(image.shape)}, not {wanted}")
         return np.array(image[:, :, ::-1] if mirrored else image, order="C"), self.get_label(idx)
 
     def get_label(self, idx: int) -> np.ndarray:
@@ -99,6 +104,16 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
 
     @property
     def class_names(self) -> list[str] | None:
+        return None
+
+    @property
+    def label_attributes(self) -> list[dict[str, Any]] | None:
+        """What the parts of a label mean: the names and ranges of its classes and numbers."""
+        return None
+
+    @property
+    def value_range(self) -> list[float] | None:
+        """The values that black and white stand for in the pictures' files, if those are not 0 and 255."""
         return None
 
     @property

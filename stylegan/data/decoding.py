@@ -1,4 +1,4 @@
-"""From a stored picture to upright 8-bit sRGB pixels of one size."""
+"""From a stored picture to upright sRGB pixels of one size."""
 
 import contextlib
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from dnnlib.errors import InputError, UserError
-from stylegan.data import arrays, codecs, colour, limits
+from stylegan.data import _deep, arrays, codecs, colour, limits
 from stylegan.data.errors import BadPicture
 from stylegan.data.recipe import MODES, Box, Recipe, Size
 
@@ -20,7 +20,6 @@ Stored = IO[bytes] | np.ndarray | Image.Image
 
 SCALED, BLACK = "from values in ", "to nearly black"
 
-_DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 _DRAFT_MARGIN = 1.5  # JPEG can skip detail as it decodes. Leaving Lanczos this much to do hides the coarser filter.
 
 
@@ -31,6 +30,7 @@ class Header(NamedTuple):
     channels: int  # 1 for grey, 3 for colour, and one more with transparency.
     is_plain: bool  # 8-bit grey, RGB or RGBA.
     value_range: str | None = None
+    is_deep: bool = False  # It has more than 8 bits.
 
 
 def inspect(stored: Stored, name: str) -> Header:
@@ -39,32 +39,71 @@ def inspect(stored: Stored, name: str) -> Header:
             height, width, channels = arrays.as_hwc(picture).shape
             limits.check_pixels((width, height), name)
             is_plain = picture.dtype == np.uint8 and channels in MODES
-            return Header((width, height), channels, is_plain, arrays.value_range(picture))
+            value_range = _value_range(picture)
+            is_bytes = picture.dtype.kind in "iu" and value_range == "0..255"  # In a wider type.
+            return Header((width, height), channels, is_plain, value_range, _deep.is_deep(picture) and not is_bytes)
         channels = (1 if colour.is_grey(picture) else 3) + picture.has_transparency_data
-        value_range = arrays.value_range(np.asarray(picture)) if picture.mode == "F" else None
+        is_deep = _deep.is_deep(picture)
+        value_range = _value_range(np.asarray(picture)) if picture.mode == "F" else None
         size = picture.size[::-1] if "exif" in picture.info and _orientation(picture) > 4 else picture.size
-        return Header(size, channels, picture.mode == MODES.get(channels), value_range)
+        return Header(size, channels, picture.mode == MODES.get(channels), value_range, is_deep)
+
+
+def _value_range(values: np.ndarray) -> str | None:
+    try:
+        return arrays.value_range(values)
+    except arrays.OutOfRange:
+        return arrays.OTHER
 
 
 def decode(stored: Stored, name: str, recipe: Recipe) -> tuple[np.ndarray, set[str]]:
-    """uint8 pixels of `recipe.shape`, and what had to be done to get them. Raises `BadPicture`."""
+    """Pixels of `recipe.shape` and `recipe.dtype`, and what had to be done to get them. Raises `BadPicture`."""
     changes: set[str] = set()
     with _opened(stored, name) as picture:
+        if recipe.window or (recipe.bits > 8 and _deep.is_deep(picture)):
+            planes = _planes(picture, recipe, changes)
+            return _deep.framed(planes, *_placement(planes[0].size, name, recipe, changes), recipe), changes
         if isinstance(picture, np.ndarray):
             picture = _from_array(picture, recipe, changes)
         image, size, extent = _load(picture, recipe, changes)
-        if recipe.transform is None and size != recipe.size:
-            raise InputError(
-                f"{name} is {size[0]}x{size[1]}, not {recipe.size[0]}x{recipe.size[1]}. "
-                "Pass resize=True to crop and resize the pictures."
-            )
+        box, target = _placement(size, name, recipe, changes)
         image = _with_channels(colour.to_srgb(image, changes), recipe.channels, changes)
-        box, target = recipe.placement(size)
-        changes |= _describe(size, box, target, recipe)
         scale = (extent[2] - extent[0]) / size[0]
         left, top, right, bottom = (edge * scale + origin for edge, origin in zip(box, extent[:2] * 2, strict=True))
         image = recipe.frame(image, (left, top, right, bottom), target)
-        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), changes
+        pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+        return pixels if recipe.bits == 8 else pixels.astype(np.uint16) * 257, changes
+
+
+def own_values(stored: Stored, name: str) -> _deep.Values:
+    """A picture in its own units, neither turned nor resized. Raises `BadPicture`."""
+    with _opened(stored, name) as picture:
+        return _deep.values_of(picture, set())
+
+
+def _placement(size: Size, name: str, recipe: Recipe, changes: set[str]) -> tuple[Box, Size]:
+    if recipe.transform is None and size != recipe.size:
+        raise InputError(
+            f"{name} is {size[0]}x{size[1]}, not {recipe.size[0]}x{recipe.size[1]}. "
+            "Pass resize=True to crop and resize the pictures."
+        )
+    box, target = recipe.placement(size)
+    changes |= _describe(size, box, target, recipe)
+    return box, target
+
+
+def _planes(picture: Image.Image | np.ndarray, recipe: Recipe, changes: set[str]) -> list[Image.Image]:
+    """Upright, with nothing rounded."""
+    values = _deep.values_of(picture, changes)
+    arrays.check_finite(values.colours)
+    if not (window := recipe.window):
+        window = arrays.RANGES[name := arrays.range_to_scale(values.colours, recipe.usual_range)]
+        changes.add(f"{SCALED}{name}")
+    planes = _deep.to_levels(values, window, recipe.channels, changes)
+    if isinstance(picture, np.ndarray) or (orientation := _readable_orientation(picture, changes)) == 1:
+        return planes
+    changes.add("turned upright")
+    return [_upright(plane, orientation) for plane in planes]
 
 
 def read_picture(path: str | os.PathLike[str], recipe: Recipe) -> np.ndarray:
@@ -105,6 +144,14 @@ def _orientation(image: Image.Image) -> int:
     return int(value) if value in range(1, 9) else 1
 
 
+def _readable_orientation(image: Image.Image, changes: set[str]) -> int:
+    try:
+        return _orientation(image)
+    except Exception:  # The pixels are sound, and viewers show them as they are.
+        changes.add("without their EXIF data, which is damaged")
+        return 1
+
+
 def _upright(image: Image.Image, orientation: int) -> Image.Image:
     """Pillow is shown the orientation alone, since it rewrites all the EXIF data and fails on many a camera's."""
     turned = image.copy()
@@ -125,12 +172,8 @@ def _load(image: Image.Image, recipe: Recipe, changes: set[str]) -> tuple[Image.
     if drafted is None:
         size = image.size  # TIFF turns itself upright as it loads.
     width, height = drafted[1][2:] if drafted else size
-    try:
-        orientation = _orientation(image)
-    except Exception:  # The pixels are sound, and viewers show them as they are.
-        orientation = 1
-        changes.add("without their EXIF data, which is damaged")
-    if image.mode in _DEEP_MODES:
+    orientation = _readable_orientation(image, changes)
+    if image.mode in _deep.GREY_MODES:
         image = _from_deep(image, recipe, changes)
     if orientation == 1:
         return image, size, (0, 0, width, height)

@@ -2,6 +2,8 @@
 
 from dnnlib.errors import InputError
 
+DAMAGED_IN_ARCHIVE = "is damaged in the archive"
+
 
 class BadPicture(Exception):
     """One picture has to be left out. The message is the reason, to follow the picture's name."""

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,10 @@ from PIL import Image
 from dnnlib.errors import InputError, UserError
 from dnnlib.files import staged
 from dnnlib.notices import notify
+from stylegan._attributes import is_raw
 from stylegan._shapes import Size, check_size
+from stylegan._window import Window
+from stylegan.data._label_files import Labelling, read_labels
 from stylegan.data.labels import FILE_NAME, Labels, Unlabelled
 from stylegan.data.preparation import Findings, Workshop, decode_all
 from stylegan.data.report import Report
@@ -33,18 +36,29 @@ def export_dataset(
     resize_filter: str = "lanczos",
     max_images: int | None = None,
     use_labels: bool = True,
+    labels: str | None = None,
+    label_columns: Sequence[str] | None = None,
+    window: str | Window | None = None,
+    padding: str | None = None,
+    dedupe: bool = False,
+    fps: float | None = None,
 ) -> Report:
-    """Write `source` as PNG files in a .zip or a new folder, which appears whole or not at all.
+    """Write `source` as 8-bit PNG files in a .zip or a new folder, which appears whole or not at all.
 
     With a `size` but no `transform`, pictures are stretched, as in the reference. With neither, they are cropped.
+    The arguments from `labels` on are the options of `train.py`.
     """
+    if not use_labels and (labels or label_columns):
+        raise UserError("--no-labels leaves out the labels that --labels and --label-columns ask for. Give only one.")
     _check_size(size, transform)
-    with contextlib.closing(open_source(source)) as pictures, _writer(Path(dest), pictures) as write:
-        survey = Workshop(pictures).survey()
+    with contextlib.closing(open_source(source, fps=fps)) as pictures, _writer(Path(dest), pictures) as write:
+        survey = (workshop := Workshop(pictures)).survey()
         side = survey.sensible_side()
         transform = transform or ("stretch" if size else "center-crop")
-        recipe = survey.recipe(size or (side, side), transform, channels, resize_filter)
-        order = pictures.export_order()[:max_images]
+        edges = workshop.window(survey, window)
+        recipe = survey.recipe(size or (side, side), transform, channels, resize_filter, window=edges, padding=padding)
+        left_out = workshop.near_duplicates(survey, recipe) if dedupe else {}
+        order = [place for place in pictures.export_order() if place not in left_out][:max_images]
         numbers = np.zeros(len(pictures.names), np.int64)
         numbers[order] = np.arange(len(order))  # Skipped pictures keep their numbers.
 
@@ -52,13 +66,18 @@ def export_dataset(
         for index, pixels in decode_all(pictures, recipe, order, findings):
             write(_member_name(numbers[index]), _png(pixels))
             kept.append(index)
-        labels = _labels(pictures, np.array(kept)) if use_labels else None
-        contents: dict[str, object] = {"labels": None}
-        if labels:
-            contents["labels"] = list(zip(map(_member_name, numbers[kept]), labels.values.tolist(), strict=True))
-            contents |= {"class_names": labels.class_names} if labels.class_names else {}
-        write(FILE_NAME, json.dumps(contents).encode())
-    return Report(pictures, survey, recipe, findings, labels and labels._replace(unused=()), None, size is None)
+        found = _labels(pictures, np.array(kept), Labelling(labels, label_columns)) if use_labels else None
+        write(FILE_NAME, json.dumps(_label_file(found, numbers[kept])).encode())
+    found = found and found._replace(unused=())
+    return Report(pictures, survey, recipe, findings, found, None, size is None, left_out, dedupe, use_labels)
+
+
+def _label_file(labels: Labels | None, numbers: np.ndarray) -> dict[str, object]:
+    if not labels:
+        return {"labels": None}
+    contents: dict[str, object] = {"labels": list(zip(map(_member_name, numbers), labels.values.tolist(), strict=True))}
+    contents |= {"class_names": labels.class_names} if labels.class_names else {}
+    return contents | ({"attributes": labels.attributes} if labels.attributes and not is_raw(labels.attributes) else {})
 
 
 def _check_size(size: Size | None, transform: str | None) -> None:
@@ -69,10 +88,12 @@ def _check_size(size: Size | None, transform: str | None) -> None:
         check_size(size)
 
 
-def _labels(source: Source, kept: np.ndarray) -> Labels | None:
+def _labels(source: Source, kept: np.ndarray, wish: Labelling) -> Labels | None:
     try:
-        return source.labels(kept)
+        return read_labels(source, kept, wish)
     except Unlabelled as error:
+        if wish.table or wish.columns:
+            raise
         notify(f"Note: no labels are written. {error}")
         return None
     except InputError as error:

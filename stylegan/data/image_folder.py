@@ -1,5 +1,6 @@
 """Any source of pictures as a dataset."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -10,10 +11,13 @@ import numpy as np
 
 from dnnlib.errors import InputError, UserError
 from stylegan._shapes import Resolution, Size, as_size, base_of
+from stylegan._window import Window
+from stylegan.data import arrays
+from stylegan.data._label_files import Labelling, read_labels
 from stylegan.data.dataset import Dataset
 from stylegan.data.decoding import decode
 from stylegan.data.errors import BadPicture
-from stylegan.data.labels import Unlabelled
+from stylegan.data.labels import Labels, Unlabelled
 from stylegan.data.preparation import Workshop
 from stylegan.data.report import Report
 from stylegan.data.sources import open_source
@@ -26,6 +30,11 @@ class ImageFolderDataset(Dataset):
     `resize`, `transform` brings them to that size. If there is none, a prepared set keeps its own, and any other gets
     `fallback_resolution` or a square that suits it. A `dry_run` neither downloads nor writes to the cache.
     `class_order` lists the names of the classes, if they are to be numbered otherwise than the source does.
+
+    `labels`, `label_columns`, `window`, `padding`, `dedupe` and `fps` are the options of `train.py`. `attributes` are
+    the `label_attributes` of a model, whose meaning a table's labels then keep. `label_rules` is 1 for a run that was
+    started before splits, shards, numbered folders and tables were told apart. With `bits=16`, images are float32
+    levels from 0 to 255. With `bits=None`, they are if the pictures have more than 8 bits.
     """
 
     def __init__(
@@ -39,9 +48,20 @@ class ImageFolderDataset(Dataset):
         fallback_resolution: Resolution | None = None,
         dry_run: bool = False,
         class_order: Sequence[str] | None = None,
+        labels: str | os.PathLike[str] | None = None,
+        label_columns: Sequence[str] | None = None,
+        attributes: Sequence[dict[str, Any]] | None = None,
+        label_rules: int = 2,
+        window: str | Window | None = None,
+        padding: str | None = None,
+        bits: int | None = 8,
+        dedupe: bool = False,
+        fps: float | None = None,
         **super_kwargs: Any,
     ) -> None:
-        self._source = source = open_source(path, dry_run)
+        self._source = source = open_source(path, dry_run, fps)
+        source.label_rules, self._dry_run = label_rules, dry_run
+        self._labelling = Labelling(os.fspath(labels) if labels else None, label_columns, attributes)
         workshop = Workshop(source, dry_run)
         self.survey = survey = workshop.survey()
         self._is_size_chosen = not resolution
@@ -53,13 +73,27 @@ class ImageFolderDataset(Dataset):
             size = as_size(fallback_resolution or survey.sensible_side())
         if resize and transform == "center-crop-wide":
             size = _wide_strip(size)
-        self.recipe = survey.recipe(size, transform if resize else None, channels)
-        self.findings, self._prepared = workshop.prepare(survey, self.recipe)
-        self._places = np.delete(np.arange(len(source.names)), list(self.findings.skipped))
-        self._stored_labels = source.labels(self._places) if super_kwargs.get("use_labels") else None
+        edges = workshop.window(survey, window)
+        bits = bits or (16 if survey.is_deep else 8)
+        self.recipe = recipe = survey.recipe(
+            size, transform if resize else None, channels, window=edges, padding=padding, bits=bits
+        )
+        self.pixel_type = np.uint8 if bits == 8 else np.float32
+        self.findings, self._prepared = workshop.prepare(survey, recipe)
+        self._ledger_path = workshop.ledger_path(recipe)
+        self._usable = np.delete(np.arange(len(source.names)), list(self.findings.skipped))
+        self._left_out = workshop.near_duplicates(survey, recipe) if dedupe else None
+        self._rows = np.flatnonzero(~np.isin(self._usable, list(self._left_out or ())))  # Among the usable pictures.
+        if self._left_out:
+            self.findings = self.findings.only(self._rows)
+        self._stored_labels = self._read_labels() if super_kwargs.get("use_labels") else None
         if class_order and self._stored_labels:
             self._stored_labels = self._stored_labels.numbered_as(class_order, source.name)
-        super().__init__(source.name, [len(self._places), *self.recipe.shape], **super_kwargs)
+        super().__init__(source.name, [len(self._rows), *recipe.shape], **super_kwargs)
+
+    def _read_labels(self) -> Labels | None:
+        found = read_labels(self._source, self._usable, self._labelling)
+        return found and found._replace(values=found.values[self._rows])
 
     def _is_prepared_rectangle(self) -> bool:
         """Photographs from one camera are alike too, so the files must also be named as a dataset tool names them."""
@@ -73,6 +107,19 @@ class ImageFolderDataset(Dataset):
         return None if self._stored_labels is None else self._stored_labels.class_names
 
     @property
+    def label_attributes(self) -> list[dict[str, Any]] | None:
+        attributes = self._stored_labels and self._stored_labels.attributes
+        return list(attributes) if attributes else None
+
+    @property
+    def value_range(self) -> list[float] | None:
+        if self.recipe.window or not self.survey.is_deep:
+            return self.recipe.window and list(self.recipe.window)
+        ranges = self.survey.tally("value_range")
+        is_typed = 2 * ranges[None] > ranges.total()  # As uint16 is.
+        return list(map(float, arrays.RANGES["0..65535" if is_typed else self.recipe.usual_range]))
+
+    @property
     def content_id(self) -> str | None:
         """The same for datasets whose items have the same pixels, wherever they are stored."""
         chosen = hashlib.sha256(self._kept.tobytes()).hexdigest()[:16]
@@ -80,15 +127,26 @@ class ImageFolderDataset(Dataset):
 
     def name_of(self, idx: int) -> str:
         """The name of the file that an item comes from."""
-        return self._source.names[self._places[self._locate(idx)[0]]]
+        return self._source.names[self._usable[self._rows[self._locate(idx)[0]]]]
 
-    def report(self) -> Report:
-        """What was found and done. It tells of labels even if they are not in use."""
+    def report(self, thorough: bool = False) -> Report:
+        """What was found and done. It tells of labels even if they are not in use.
+
+        A `thorough` one also looks for near-duplicates, and for slips in labels that are not in use.
+        """
         try:
-            labels, fault = self._stored_labels or self._source.labels(self._places), None
+            labels, fault = self._stored_labels or self._read_labels(), None
         except InputError as error:
-            labels, fault = None, None if isinstance(error, Unlabelled) else str(error)
-        return Report(self._source, self.survey, self.recipe, self.findings, labels, fault, self._is_size_chosen)
+            labels, fault = None, None if isinstance(error, Unlabelled) and not thorough else str(error)
+        alike = self._left_out
+        if alike is None and thorough:
+            alike = Workshop(self._source, self._dry_run).near_duplicates(self.survey, self.recipe)
+        return Report(
+            *(self._source, self.survey, self.recipe, self.findings, labels, fault, self._is_size_chosen),
+            near_duplicates=alike or {},
+            is_deduped=self._left_out is not None,
+            judges_labels=thorough or self._use_labels,
+        )
 
     def close(self) -> None:
         self._source.close()
@@ -96,13 +154,17 @@ class ImageFolderDataset(Dataset):
             self._prepared.close()
 
     def _load_raw_image(self, raw_idx: int) -> np.ndarray:
-        if self._prepared:
-            return self._prepared.read(raw_idx)
-        place = int(self._places[raw_idx])
+        row = int(self._rows[raw_idx])
+        pixels = self._prepared.read(row) if self._prepared else self._decode(int(self._usable[row]))
+        return pixels if self.recipe.bits == 8 else pixels / np.float32(257)
+
+    def _decode(self, place: int) -> np.ndarray:
         name = self._source.describe(place)
         try:
             return decode(self._source.read(place), name, self.recipe)[0]
         except BadPicture as reason:
+            with contextlib.suppress(OSError):  # Damage to an archive does not show in the states of its members.
+                self._ledger_path.unlink()
             raise InputError(f"{name} now {reason}. Restore it, or start again and it will be skipped.") from reason
 
     def _load_raw_labels(self) -> np.ndarray | None:

@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageColor
 
 from stylegan._shapes import Size
+from stylegan._window import Window
 from stylegan.data.errors import BadPicture
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -21,6 +23,18 @@ class Recipe:
     transform: str | None = "center-crop"  # One of `TRANSFORMS`. With `None`, pictures must already have the size.
     resize_filter: str = "lanczos"
     usual_range: str = "0..1"  # For floats that fit more than one of `arrays.RANGES`.
+    window: Window | None = None  # The values of black and white. Without one, they follow from a picture's type.
+    padding: str | None = None  # A colour that Pillow knows.
+    bits: int = 8  # Or 16.
+
+    @property
+    def dtype(self) -> type[np.uint8 | np.uint16]:
+        return np.uint8 if self.bits == 8 else np.uint16
+
+    @property
+    def padding_colour(self) -> int | tuple[int, ...]:
+        usual = "#0000" if self.channels == 4 else "white" if self.transform == "pad" else "black"
+        return ImageColor.getcolor(self.padding or usual, MODES[self.channels])
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -46,8 +60,11 @@ class Recipe:
         left, top = (width - kept_width) // 2, (height - kept_height) // 2
         return (left, top, left + kept_width, top + kept_height), result
 
-    def frame(self, image: Image.Image, box: Box, size: Size) -> Image.Image:
-        """`box` of `image` at `size`, in the middle of the result. Pixels outside the box play no part."""
+    def frame(self, image: Image.Image, box: Box, size: Size, blank: float | None = None) -> Image.Image:
+        """`box` of `image` at `size`, in the middle of the result. Pixels outside the box play no part.
+
+        `blank` is the padding for an image that is one channel of a picture.
+        """
         left, top, right, bottom = box
         whole = (
             math.floor(left),
@@ -68,7 +85,6 @@ class Recipe:
         _, height, width = self.shape
         if image.size == (width, height):
             return image
-        blank = "#0000" if image.mode == "RGBA" else "white" if self.transform == "pad" else "black"
-        canvas = Image.new(image.mode, (width, height), blank)
+        canvas = Image.new(image.mode, (width, height), self.padding_colour if blank is None else blank)
         canvas.paste(image, ((width - image.width) // 2, (height - image.height) // 2))
         return canvas

@@ -2,14 +2,19 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from dnnlib.notices import some_of
+from stylegan import _attributes
 from stylegan._shapes import as_resolution, nearest_sizes
+from stylegan._window import window_text
+from stylegan.data._label_files import unread_tables
+from stylegan.data._slips import slips
 from stylegan.data.codecs import suffix_of
-from stylegan.data.decoding import BLACK, SCALED
+from stylegan.data.decoding import SCALED
 from stylegan.data.labels import Labels
 from stylegan.data.preparation import Findings
 from stylegan.data.recipe import Recipe
@@ -19,6 +24,8 @@ from stylegan.data.survey import Survey
 KINDS = {1: "grey", 2: "grey with transparency", 3: "RGB", 4: "RGBA"}
 
 _NOTABLE_LOSS = 0.2  # A square crop discards a quarter of a 4:3 photograph.
+_LITTLE_RANGE = 0.3
+_FAR_BELOW = 0.5  # Of the resolution.
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,9 @@ class Report:
     labels: Labels | None
     label_fault: str | None = None
     is_size_chosen: bool = False  # For the user, who gave no resolution.
+    near_duplicates: Mapping[int, int] = field(default_factory=dict)  # Each with the picture that stands for it.
+    is_deduped: bool = False  # The near-duplicates are left out.
+    judges_labels: bool = True
 
     def summary(self, most: int = 12) -> dict[str, str]:
         """Lists are cut after `most` entries."""
@@ -37,15 +47,28 @@ class Report:
         kinds = [f"{count:,} {KINDS[kind]}" for kind, count in self.survey.tally("channels").most_common()]
         names, findings = self.source.names, self.findings
         twins = [f"{names[copy]} = {names[original]}" for copy, original in findings.duplicates.items()]
+        alike = [
+            f"{names[copy]} ~ {names[original]}"
+            for copy, original in self.near_duplicates.items()
+            if copy not in findings.duplicates
+        ]
+        fate = "left out" if self.is_deduped else "kept (--dedupe leaves them out)"
+        small, blank = self._far_too_small(), [] if self._uses_little_range else findings.blank
         litter = Counter(suffix_of(name) or "other" for name in self.source.ignored).most_common()
         rows = {
             "Dataset": self.source.location,
             "Pictures": f"{', '.join(kinds)}; {self._sizes()}",
-            "Read as": f"{width}x{height} {KINDS[channels]}",
+            "Read as": f"{width}x{height} {KINDS[channels]}{', with 16 bits' * (self.recipe.bits > 8)}",
+            "Window": "{:g} is black and {:g} is white".format(*self.recipe.window) if self.recipe.window else "",
             "Converted": "; ".join(f"{count:,} {change}" for change, count in findings.changes.most_common()),
             "Labels": self._labels(most),
             "Skipped": f"{len(findings.skipped):,}, named below" if findings.skipped else "",
             "Duplicates": f"{len(twins):,}, kept: {some_of(twins, most // 4)}" if twins else "",
+            "Near-duplicates": f"{len(alike):,}, {fate}: {some_of(alike, most // 4)}" if alike else "",
+            "Blank": f"{len(blank):,}, kept: {some_of([names[i] for i in blank], most // 4)}" if blank else "",
+            "Very small": f"{len(small):,} under half the resolution, kept: {some_of(small, most // 4)}"
+            if small
+            else "",
             "Other files": some_of([f"{count:,} {suffix}" for suffix, count in litter], most),
         }
         return {label: value for label, value in rows.items() if value}
@@ -58,14 +81,11 @@ class Report:
         if self.source.unfollowed:
             links = some_of(self.source.unfollowed, max(most // 20, 1))
             notes.append(f"Note: links that lead upward, or to folders already read, were not followed: {links}.")
-        if self.label_fault:
-            notes.append(f"Note: the labels cannot be used. {self.label_fault}")
-        if self.labels and self.labels.unused:
-            notes.append(f"Note: there are labels for {some_of(self.labels.unused)}, but no such pictures are in use.")
+        notes += self._label_notes()
         if len(ranges := [change for change in self.findings.changes if change.startswith(SCALED)]) > 1:
-            notes.append(f"Warning: pictures were scaled {' and '.join(ranges)}. If one is wrong, save them as uint8.")
-        if 2 * self.findings.changes[BLACK] > self.findings.count:
-            notes.append("Warning: most pictures come out black, as their values are small for their type. Use uint8.")
+            notes.append(f"Warning: pictures were scaled {' and '.join(ranges)}. --window=LO,HI scales all alike.")
+        if self._uses_little_range:
+            notes.append(self._range_warning())
         if self.findings.changes["put over white"]:
             notes.append("Note: transparent parts were filled with white. --channels=4 keeps them.")
         if self.findings.changes["stretched"] and self.recipe.transform == "stretch":
@@ -75,6 +95,39 @@ class Report:
         if self.findings.digest is None:
             notes.append("Note: only the pictures' headers were read. A real run checks their pixels too.")
         return notes
+
+    def _label_notes(self) -> list[str]:
+        notes = [f"Note: the labels cannot be used. {self.label_fault}"] if self.label_fault else []
+        if self.labels and self.labels.unused:
+            notes.append(f"Note: there are labels for {some_of(self.labels.unused)}, but no such pictures are in use.")
+        if self.judges_labels and self.labels:
+            notes += [*self.labels.notes, *slips(self.labels)]
+        elif self.judges_labels and not notes and (tables := unread_tables(self.source)):
+            notes.append(f"Note: {some_of(tables)} may hold labels. --labels=FILE reads a table.")
+        return notes
+
+    @property
+    def _uses_little_range(self) -> bool:
+        low, high = self.findings.levels
+        return high - low < _LITTLE_RANGE * 255
+
+    def _range_warning(self) -> str:
+        low, high = self.findings.levels
+        look = "nearly black" if high < 64 else "nearly white" if low > 192 else "dull"
+        advice = f"Narrow --window={window_text(self.recipe.window)}, or give" if self.recipe.window else "Give"
+        example = ", such as --window=0,4095 for 12 bits" if self.survey.is_deep and not self.recipe.window else ""
+        return (
+            f"Warning: the pictures use only {(high - low + 1) / 256:.0%} of the range from black to white, so they "
+            f"come out {look}. {advice} --window=auto or the values of black and white{example}."
+        )
+
+    def _far_too_small(self) -> list[str]:
+        sizes = self.survey.sizes
+        shares = sizes / np.array(self.recipe.size)
+        share = shares.max(1) if self.recipe.transform == "pad" else shares.min(1)
+        places = np.flatnonzero((share > 0) & (share < _FAR_BELOW)).tolist()
+        places = [place for place in places if place not in self.findings.skipped]
+        return [f"{self.source.names[place]} ({sizes[place, 0]}x{sizes[place, 1]})" for place in places]
 
     def _crop_notes(self) -> list[str]:
         sizes = np.array(list(self.survey.tally("size").elements()))
@@ -103,8 +156,9 @@ class Report:
     def _labels(self, most: int) -> str:
         if self.labels is None:
             return ""
-        values, names, _ = self.labels
+        values, names = self.labels.values, self.labels.class_names
+        origin = f", from {self.labels.origin}" if self.labels.origin else ""
         if values.ndim == 2:
-            return f"vectors of {values.shape[1]} numbers"
+            return _attributes.describe(self.labels.attributes or _attributes.raw_attributes(values), most) + origin
         classes = [f"{names[index] if names else index} ({n:,})" for index, n in enumerate(np.bincount(values))]
-        return f"{len(classes):,} classes: {some_of(classes, most)}"
+        return f"{len(classes):,} classes: {some_of(classes, most)}{origin}"

@@ -2,15 +2,20 @@
 
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
+
+import numpy as np
+from PIL import ImageColor
 
 from dnnlib.errors import InputError, UserError
 from dnnlib.notices import some_of
 from dnnlib.parallel import ordered_map
 from stylegan._shapes import Resolution, Size, as_size, check_size, is_standard_square
+from stylegan._window import Window
 from stylegan.choices import TRANSFORMS
 from stylegan.data import arrays
+from stylegan.data._ledger import Ledger
 from stylegan.data.decoding import Header, inspect
 from stylegan.data.errors import BadPicture
 from stylegan.data.recipe import MODES, Recipe
@@ -36,25 +41,19 @@ class Survey:
     headers: Counter[Header]
     skipped: dict[int, str]  # Reasons, by the picture's place in the source.
     has_one_range: bool
+    sizes: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int), compare=False)  # 0 if it is skipped.
 
     @classmethod
     def take(cls, source: Source) -> Self:
-        def look(index: int) -> Header | str:
-            try:
-                return inspect(source.open(index), source.describe(index))
-            except BadPicture as reason:
-                return str(reason)
+        inspect_unread(source, ledger := Ledger.blank(len(source.names)))
+        return cls.of(ledger, source)
 
-        survey = cls(Counter(), {}, source.has_one_range)
-        with warnings.catch_warnings(action="ignore"):  # Pillow's do not say which file they mean.
-            for index, header in enumerate(ordered_map(look, range(len(source.names)), "Reading headers")):
-                if isinstance(header, str):
-                    survey.skipped[index] = header
-                else:
-                    survey.headers[header] += 1
-        if not survey.headers:
-            raise nothing_usable(source, survey.skipped)
-        return survey
+    @classmethod
+    def of(cls, ledger: Ledger, source: Source) -> Self:
+        if not (headers := Counter({Header(*header): count for header, count in ledger.tally().items()})):
+            raise nothing_usable(source, ledger.skipped())
+        sizes = ledger.each([(0, 0) if isinstance(header, str) else header[0] for header in ledger.outcomes], (0, 0))
+        return cls(headers, ledger.skipped(), source.has_one_range, sizes.astype(np.int32))
 
     def to_json(self) -> Any:
         return {
@@ -85,6 +84,11 @@ class Survey:
         return self.uniform is not None and is_trainable(self.uniform.size)
 
     @property
+    def is_deep(self) -> bool:
+        """Whether most of the pictures have more than 8 bits."""
+        return 2 * self.tally("is_deep")[True] > self.headers.total()
+
+    @property
     def common_size(self) -> Size:
         return self.tally("size").most_common(1)[0][0]
 
@@ -97,18 +101,29 @@ class Survey:
         return min(max(1 << (int(median * _ENLARGEMENT).bit_length() - 1), 8), _MOST_CHOSEN)
 
     def recipe(
-        self, size: Size, transform: str | None, channels: int | None = None, resize_filter: str = "lanczos"
+        self,
+        size: Size,
+        transform: str | None,
+        channels: int | None = None,
+        resize_filter: str = "lanczos",
+        *,
+        window: Window | None = None,
+        padding: str | None = None,
+        bits: int = 8,
     ) -> Recipe:
         """Unless `channels` is given, a prepared set keeps its own, and others lose their transparency."""
         if channels not in (None, *MODES):
             raise UserError(f"--channels={channels} is not possible. Choose 1 for grey, 3 for RGB or 4 for RGBA.")
         if transform not in (None, *TRANSFORMS):
             raise UserError(f"There is no transform {transform!r}. Choose from {', '.join(TRANSFORMS)}.")
+        if bits not in (8, 16):
+            raise UserError(f"bits={bits} is not possible. Choose 8 or 16.")
+        _check_padding(padding, transform)
         most = max(self.tally("channels"))
         channels = channels or (most if self.is_prepared else 1 if most < 3 else 3)
         if set(self.tally("size")) == {size} and (size[0] == size[1] or transform != "center-crop-wide"):
             transform = None
-        return Recipe(size, channels, transform, resize_filter, self._usual_range())
+        return Recipe(size, channels, transform, resize_filter, self._usual_range(), window, padding, bits)
 
     def _usual_range(self) -> str:
         """The widest range that a third of the pictures prove or, in a stack, any one."""
@@ -116,6 +131,34 @@ class Survey:
         del ranges[None]
         least = 1 if self.has_one_range else max(ranges.total() / 3, 1)
         return next((name for name in reversed(arrays.RANGES) if ranges[name] >= least), arrays.UNIT)
+
+
+def inspect_unread(source: Source, ledger: Ledger) -> None:
+    """Enter the headers of the pictures that the ledger does not know yet."""
+
+    def look(place: int) -> Header | str:
+        try:
+            return inspect(source.open(int(place)), source.describe(int(place)))
+        except BadPicture as reason:
+            return str(reason)
+
+    unread: Any = ledger.unread()
+    with warnings.catch_warnings(action="ignore"):  # Pillow's do not say which file they mean.
+        for place, header in zip(unread, ordered_map(look, unread, "Reading headers"), strict=True):
+            ledger.enter(place, header)
+
+
+def _check_padding(padding: str | None, transform: str | None) -> None:
+    if padding is None:
+        return
+    if transform not in ("pad", "center-crop-wide"):
+        raise UserError("--padding is the colour of the borders that --transform=pad adds. Give that too.")
+    try:
+        ImageColor.getrgb(padding)
+    except ValueError as error:
+        raise UserError(
+            f"--padding={padding} is no colour. Give a name such as black, or a code such as #808080."
+        ) from error
 
 
 def nothing_usable(source: Source, skipped: dict[int, str]) -> InputError:

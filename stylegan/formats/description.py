@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dnnlib._shell import quoted
+from dnnlib._shell import flag, quoted
 from dnnlib.download import find_local
 from dnnlib.notices import some_of
+from stylegan import _attributes
 from stylegan._shapes import image_size, size_text
 from stylegan.formats import _resolver, safetensors_file
 from stylegan.networks.arguments import is_standard, settings_of
@@ -32,7 +33,9 @@ def is_model(source: str) -> bool:
 
 def shape_of(network: Any) -> str:
     kind = {1: "grey", 3: "RGB", 4: "RGBA"}.get(network.img_channels, f"{network.img_channels} channels")
-    return f"{size_text(image_size(network))}, {kind}, {network.c_dim or 'no'} classes"
+    is_vector = _attributes.vector_attributes(network)
+    labels = f"labels of {network.c_dim} numbers" if is_vector else f"{network.c_dim or 'no'} classes"
+    return f"{size_text(image_size(network))}, {kind}, {labels}"
 
 
 def describe(contents: Mapping[str, Any], source: str) -> dict[str, str]:
@@ -50,14 +53,18 @@ def describe(contents: Mapping[str, Any], source: str) -> dict[str, str]:
         rows["Generator"] = "none" if G is None else f"the file's own {type(G).__name__}, {size(G)}"
     if names := getattr(G, "class_names", None):
         rows["Classes"] = some_of(names, 20)
+    if attributes := _attributes.vector_attributes(G):
+        rows["Labels"] = _attributes.describe(attributes, 20)
+    if window := getattr(G, "value_range", None):
+        rows["Values"] = "{:g} is black and {:g} is white".format(*window)
     rows["Discriminator"] = "none, so fine-tuning starts a fresh one" if D is None else size(D)
     if isinstance(data := contents["training_set_kwargs"], Mapping):
         rows["Trained on"] = f"{data.get('max_size', 'the')} pictures in {data.get('path')}"
     if G is not None:
         word = quoted(source)
-        rows["To sample"] = f"python generate.py --network={word} --seeds=0-15 --outdir=out" + " --class=0" * bool(
-            G.c_dim
-        )
+        rows["To sample"] = f"python generate.py --network={word} --seeds=0-15 --outdir=out"
+        if G.c_dim:
+            rows["To sample"] += f" {flag('class', _attributes.example(attributes) if attributes else '0')}"
         if is_standard(G):
             rows["To fine-tune"] = f"python train.py --cfg=finetune --resume={word} --data=PHOTOS"
     return rows

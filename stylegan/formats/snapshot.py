@@ -15,6 +15,7 @@ from dnnlib.errors import UserError
 from dnnlib.files import atomic_write
 from dnnlib.notices import notify
 from dnnlib.trust import trusting
+from stylegan._protocol import FROM_DATA
 from stylegan.choices import CHANNEL_ORDER_VARIABLE, CHANNEL_ORDERS
 from stylegan.formats import _resolver, onnx_file, reading, rosinality, safetensors_file
 from stylegan.formats._checksums import write_with_checksum
@@ -119,6 +120,5 @@ def _with_fp16(network: Any) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         twin = type(network)(*network.init_args, **kwargs)
     copy_params_and_buffers(network, twin, require_all=True)
-    if hasattr(network, "class_names"):
-        twin.class_names = network.class_names
+    vars(twin).update({name: getattr(network, name) for name in FROM_DATA if hasattr(network, name)})
     return twin.requires_grad_(False).eval()

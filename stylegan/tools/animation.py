@@ -14,6 +14,7 @@ from stylegan._protocol import Generator
 from stylegan._shapes import image_shape
 from stylegan.images import tile
 from stylegan.loading import load
+from stylegan.tools._labels import Label
 from stylegan.tools.sampling import batch_size, generate, map_seeds, synthesize
 
 
@@ -44,7 +45,7 @@ def interpolate(
     columns: int | None = None,
     w_frames: int = 120,
     truncation_psi: float = 1,
-    class_idx: int | str | None = None,
+    class_idx: Label | None = None,
     degree: int = 3,
     wraps: int = 2,
 ) -> Iterator[np.ndarray]:
@@ -56,7 +57,8 @@ def interpolate(
         columns: The number of images in a row of each frame. By default there are about as many rows as columns.
         w_frames: Frames from one seed to the next.
         truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
-        class_idx: The class of a conditional generator, by number or by name.
+        class_idx: For a conditional generator: a class by number or by name, attributes such as `"sex=f,age=40"`,
+            or the whole vector.
         degree: The degree of the spline through W. 1 gives straight lines.
         wraps: How often the loop is repeated on either side when the spline is fitted, so that its ends meet smoothly.
     """
@@ -90,7 +92,7 @@ def time_lapse(
     *,
     columns: int | None = None,
     truncation_psi: float = 1,
-    class_idx: int | str | None = None,
+    class_idx: Label | None = None,
     device: str | torch.device = "cpu",
 ) -> Iterator[np.ndarray]:
     """Yield a grid of the same seeds for each snapshot, as HWC uint8 frames.
@@ -100,7 +102,8 @@ def time_lapse(
         seeds: Whole numbers. A seed gives the same image as in the reference.
         columns: The number of images in a row of each frame. By default there are about as many rows as columns.
         truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
-        class_idx: The class of a conditional generator, by number or by name.
+        class_idx: For a conditional generator: a class by number or by name, attributes such as `"sex=f,age=40"`,
+            or the whole vector.
         device: Where the generators run.
     """
     seeds = _limits.listed(seeds)

@@ -9,6 +9,7 @@ from dnnlib.errors import UserError
 from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan.images import tile
+from stylegan.tools._labels import Label
 from stylegan.tools.sampling import batch_size, label, map_seeds, synthesize
 
 Pair = tuple[int, int]
@@ -18,9 +19,9 @@ _COARSE = 7
 
 
 def style_rows(G: Generator, styles: Sequence[int] | None) -> list[int]:
-    """`styles` as rows of this network's ws. By default, the first seven."""
+    """`styles` as rows of this network's ws. By default the first seven, or half of a network that has no more."""
     if styles is None:
-        return list(range(min(_COARSE, G.num_ws)))
+        return list(range(_COARSE if G.num_ws > _COARSE else max(G.num_ws // 2, 1)))
     if not all(0 <= row < G.num_ws for row in styles):
         raise UserError(f"This network has the styles 0-{G.num_ws - 1}. Choose from those.")
     return list(styles)
@@ -48,7 +49,7 @@ def mix_styles(
     styles: Sequence[int] | None = None,
     *,
     truncation_psi: float = 1,
-    class_idx: int | str | None = None,
+    class_idx: Label | None = None,
     noise_mode: str = "const",
 ) -> Iterator[tuple[Pair, np.ndarray]]:
     """Yield `((row, column), image)` for each seed alone, and for each row's seed with some styles of each column's.
@@ -57,9 +58,11 @@ def mix_styles(
         G: The generator.
         rows: The seeds that supply most styles.
         columns: The seeds that supply `styles`.
-        styles: Which styles to take from the column, counted from the coarsest. By default, the first seven.
+        styles: Which styles to take from the column, counted from the coarsest. By default the first seven, or
+            the first half if the network has no more than those.
         truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
-        class_idx: The class of a conditional generator, by number or by name.
+        class_idx: For a conditional generator: a class by number or by name, attributes such as `"sex=f,age=40"`,
+            or the whole vector.
         noise_mode: StyleGAN2's fine detail: `const`, `random` or `none`.
     """
     label(G, class_idx)  # A wrong class shows now, not at the first picture.

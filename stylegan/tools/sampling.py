@@ -4,8 +4,6 @@ import copy
 import functools
 import itertools
 import math
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -13,14 +11,16 @@ import torch
 from torch import Tensor
 
 from dnnlib.errors import UserError
-from dnnlib.notices import some_of
 from stylegan import _limits
+from stylegan._deep_images import to_units, value_range
 from stylegan._footprint import feature_map_bytes, images_at_once
 from stylegan._protocol import Generator
 from stylegan._shapes import image_shape, image_size
 from stylegan.cross_check import cross_check
 from stylegan.images import to_pixels
 from stylegan.networks.stylegan3 import SynthesisInput, SynthesisNetwork
+from stylegan.tools._labels import Label, assorted_labels
+from stylegan.tools._labels import label as label
 
 
 def latents(seeds: Iterable[int], z_dim: int) -> Tensor:
@@ -31,28 +31,12 @@ def latents(seeds: Iterable[int], z_dim: int) -> Tensor:
     return torch.tensor(np.array(draws), dtype=torch.float32)
 
 
-def label(G: Generator, class_idx: int | str | None) -> Tensor:
-    """The one-hot label [1, c_dim] of a class, given by number or by name. An unconditional network takes `None`."""
-    if G.c_dim == 0:
-        if class_idx is not None:
-            raise UserError("This network has no classes. Leave the class out.")
-        return torch.zeros(1, 0)
-    names = getattr(G, "class_names", [])
-    if isinstance(class_idx, str):
-        word = unicodedata.normalize("NFC", class_idx)
-        class_idx = names.index(word) if word in names else int(word) if re.fullmatch(r"\d{1,20}", word) else None
-    if class_idx is None or not 0 <= class_idx < G.c_dim:
-        by_name = f", or one of {some_of(names, 20)}" if names else ""
-        raise UserError(f"This network is conditional. Choose a --class from 0 to {G.c_dim - 1}{by_name}.")
-    return torch.nn.functional.one_hot(torch.tensor([class_idx]), G.c_dim).float()
-
-
 @torch.no_grad()
 def map_seeds(
     G: Generator,
     seeds: Iterable[int],
     truncation_psi: float = 1,
-    class_idx: int | str | None = None,
+    class_idx: Label | None = None,
     truncation_cutoff: int | None = None,
 ) -> Tensor:
     """The points of W for some seeds, as a tensor [N, num_ws, w_dim] on the generator's device.
@@ -61,7 +45,8 @@ def map_seeds(
         G: The generator.
         seeds: Whole numbers. A seed gives the same image as in the reference.
         truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
-        class_idx: The class of a conditional generator, by number or by name.
+        class_idx: For a conditional generator: a class by number or by name, attributes such as `"sex=f,age=40"`,
+            or the whole vector.
         truncation_cutoff: Truncate only so many of the first styles, instead of all.
     """
     seeds = _limits.listed(seeds)
@@ -74,13 +59,13 @@ def map_seeds(
 
 
 @torch.no_grad()
-def sample_w(G: Generator, count: int = 10_000, class_idx: int | str | None = None) -> Tensor:
+def sample_w(G: Generator, count: int = 10_000, class_idx: Label | None = None) -> Tensor:
     """The same [count, w_dim] points of W every time. They are of all classes, unless one is given."""
     _limits.check_memory(count * max(12 * G.z_dim, 8 * G.w_dim), f"{count:,} samples of W", "Take fewer.")
     device = next(G.parameters()).device
     z = torch.from_numpy(np.random.RandomState(123).standard_normal((count, G.z_dim))).float()
     every = class_idx is None and G.c_dim > 0
-    c = torch.eye(G.c_dim)[torch.arange(count) % G.c_dim] if every else label(G, class_idx).expand(count, -1)
+    c = assorted_labels(G, count) if every else label(G, class_idx).expand(count, -1)
     batches = zip(z.split(1000), c.split(1000), strict=True)
     return torch.cat([G.mapping(z.to(device), c.to(device))[:, 0].clone() for z, c in batches])
 
@@ -118,12 +103,13 @@ def generate(
     seeds: Iterable[int],
     *,
     truncation_psi: float = 1,
-    class_idx: int | str | None = None,
+    class_idx: Label | None = None,
     noise_mode: str = "const",
     translate: Sequence[float] = (0, 0),
     rotate: float = 0,
     batch: int | None = None,
     offset: Tensor | None = None,
+    data_units: bool = False,
 ) -> Iterator[np.ndarray]:
     """Yield one HWC uint8 image for each seed. `G` is not changed, so threads can share it.
 
@@ -132,12 +118,14 @@ def generate(
         seeds: Whole numbers, which are read a batch at a time and may be endless. A seed gives the same image as in
             the reference.
         truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
-        class_idx: The class of a conditional generator, by number or by name.
+        class_idx: For a conditional generator: a class by number or by name, attributes such as `"sex=f,age=40"`,
+            or the whole vector.
         noise_mode: StyleGAN2's fine detail: `const`, `random` or `none`.
         translate: How far to move the image right and down, in image widths. Only StyleGAN3 can.
         rotate: How far to turn it anticlockwise, in degrees. Only StyleGAN3 can.
         batch: How many images to make at once. By default that follows their size and the device.
         offset: A tensor [num_ws, w_dim] to add to every point of W. `edit_offset` makes one.
+        data_units: Yield float32 in the units of the training data, such as 0 to 4095, in place of uint8.
     """
     label(G, class_idx)  # A wrong class shows now, not at the first picture.
     remaining, size = iter(seeds), min(batch or batch_size(G), _limits.BATCH + 1)
@@ -146,7 +134,7 @@ def generate(
         _check_batch(G, len(first))
         batches = itertools.chain([first], batches)
     mapped = (map_seeds(G, part, truncation_psi, class_idx) for part in batches)
-    return _render(G, mapped, offset, noise_mode, translate, rotate)
+    return _render(G, mapped, offset, noise_mode, translate, rotate, data_units)
 
 
 def synthesize(
@@ -158,6 +146,7 @@ def synthesize(
     rotate: float = 0,
     batch: int | None = None,
     offset: Tensor | None = None,
+    data_units: bool = False,
 ) -> Iterator[np.ndarray]:
     """Yield one HWC uint8 image for each point of W. `G` is not changed, so threads can share it.
 
@@ -169,6 +158,7 @@ def synthesize(
         rotate: How far to turn it anticlockwise, in degrees. Only StyleGAN3 can.
         batch: How many images to make at once. By default that follows their size and the device.
         offset: A tensor [num_ws, w_dim] to add to every point of W. `edit_offset` makes one.
+        data_units: Yield float32 in the units of the training data, such as 0 to 4095, in place of uint8.
     """
     if tuple(ws.shape[1:]) != (G.num_ws, G.w_dim):
         raise UserError(
@@ -179,7 +169,7 @@ def synthesize(
         _check_batch(G, batch := min(batch, len(ws)))
     device = next(G.parameters()).device
     batches = torch.as_tensor(ws).float().split(batch or batch_size(G))
-    return _render(G, (part.to(device) for part in batches), offset, noise_mode, translate, rotate)
+    return _render(G, (part.to(device) for part in batches), offset, noise_mode, translate, rotate, data_units)
 
 
 def _render(
@@ -189,13 +179,14 @@ def _render(
     noise_mode: str,
     translate: Sequence[float],
     rotate: float,
+    data_units: bool,
 ) -> Iterator[np.ndarray]:
     synthesis = _moved(G, translate, rotate)
     for ws in batches:
         with torch.no_grad():
             cross_check(G, len(ws))
             images = synthesis(ws if offset is None else ws + offset.to(ws), noise_mode=noise_mode)
-        yield from to_pixels(images)
+        yield from to_units(images, value_range(G)) if data_units else to_pixels(images)
 
 
 def _moved(G: Generator, translate: Sequence[float], rotate: float) -> Callable[..., Tensor]:

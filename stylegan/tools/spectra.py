@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dnnlib.errors import InputError, UserError
-from stylegan import _limits
+from stylegan import _attributes, _limits
 from stylegan._protocol import Generator
 from stylegan._shapes import Resolution, as_size, image_size, size_text
 from stylegan.data.image_folder import ImageFolderDataset
@@ -71,7 +71,9 @@ def _read(dataset: ImageFolderDataset) -> Iterator[Tensor]:
 def _draw(G: Generator, seed: int) -> Tensor:
     random, device = np.random.RandomState(seed), next(G.parameters()).device
     z, c = torch.from_numpy(random.standard_normal((1, G.z_dim))).float(), torch.zeros(1, G.c_dim)
-    if G.c_dim:
+    if attributes := _attributes.vector_attributes(G):
+        c = torch.from_numpy(_attributes.draw(attributes, 1, random))
+    elif G.c_dim:
         c[0, random.randint(G.c_dim)] = 1
     with seeded(seed, device):
         return quantise(G(z.to(device), c.to(device), noise_mode="random"))[0]

@@ -7,6 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from dnnlib.errors import UserError
+from stylegan import _attributes
+from stylegan._protocol import Generator
 from stylegan.devices import seeded
 from stylegan.tools import inspection
 from stylegan.tools.directions import Edit, edit_offset
@@ -22,7 +24,7 @@ class Controls:
     """Each field is the value of the control of that name."""
 
     seed: int | None
-    class_idx: str | None  # Its number.
+    class_idx: str | None  # Its number, or attributes as for `--class`.
     psi: float
     cutoff: int
     noise: str
@@ -65,18 +67,21 @@ def draw(model: Model, controls: Controls, projected: Tensor | None = None) -> D
     return Drawing(ws, picture, shown, inspection.show_spectrum(planes), summary)
 
 
+def chosen_label(G: Generator, choice: str | None) -> int | str | None:
+    if attributes := _attributes.vector_attributes(G):
+        return choice or _attributes.example(attributes)
+    return int(choice) if choice and choice.isdecimal() and G.c_dim else 0 if G.c_dim else None
+
+
 def layer_names(model: Model) -> list[str]:
     with inspection.watching(model.G, IMAGE) as outputs:
-        next(synthesize(model.G, map_seeds(model.G, [0], class_idx=0 if model.G.c_dim else None)))
+        next(synthesize(model.G, map_seeds(model.G, [0], class_idx=chosen_label(model.G, None))))
     return [IMAGE, *outputs]
 
 
 def _styles(model: Model, controls: Controls, projected: Tensor | None) -> Tensor:
     G = model.G
-    seeds, class_idx = (
-        [_seed(controls.seed), _seed(controls.mix_seed)],
-        int(controls.class_idx or 0) if G.c_dim else None,
-    )
+    seeds, class_idx = [_seed(controls.seed), _seed(controls.mix_seed)], chosen_label(G, controls.class_idx)
     ws, donor = map_seeds(G, seeds, controls.psi, class_idx, int(controls.cutoff)).split(1)
     ws = mixed(ws if projected is None else projected.to(ws), donor, style_rows(G, controls.mix_styles))
     edit = Edit(controls.method, int(controls.direction), controls.amount, controls.edit_styles)

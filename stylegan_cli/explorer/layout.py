@@ -6,8 +6,10 @@ from typing import Any
 import gradio as gr
 
 from dnnlib.errors import UserError
+from stylegan import _attributes
+from stylegan._protocol import Generator
 from stylegan.choices import DIRECTION_METHODS, NOISE_MODES, PERCEPTUAL_LOSSES, SPACES
-from stylegan.tools.sampling import can_move
+from stylegan.tools.sampling import can_move, label
 from stylegan_cli.explorer.drawing import IMAGE, layer_names
 from stylegan_cli.explorer.shelf import Model
 
@@ -106,14 +108,28 @@ def _displays(ui: SimpleNamespace) -> None:
 def fitted(model: Model, class_idx: str | None, layer: str, mix_styles: list[int]) -> dict[str, Any]:
     """Updates for the components that depend on the network. What still applies is kept, to compare snapshots."""
     G, layers = model.G, layer_names(model)
-    styles, names = list(range(G.num_ws)), getattr(G, "class_names", None) or map(str, range(G.c_dim))
-    classes = [(name, str(index)) for index, name in enumerate(names)]
-    chosen = str(min(int(class_idx or 0), G.c_dim - 1)) if G.c_dim else None
+    styles = list(range(G.num_ws))
     return {
-        "class_idx": gr.update(choices=classes, value=chosen, visible=G.c_dim > 0),
+        "class_idx": _fitted_labels(G, class_idx),
         "layer": gr.update(choices=layers, value=layer if layer in layers else IMAGE),
         "mix_styles": gr.update(choices=styles, value=[row for row in mix_styles if row in styles]),
         "edit_styles": gr.update(choices=styles, value=styles),
         **{name: gr.update(interactive=not can_move(G)) for name in ("noise", "noise_seed")},
         **{name: gr.update(interactive=can_move(G)) for name in ("x", "y", "angle")},
     }
+
+
+def _fitted_labels(G: Generator, choice: str | None) -> Any:
+    """Attributes are typed, and the list only has examples of them."""
+    if attributes := _attributes.vector_attributes(G):
+        count = max(len(one.get("classes", [""])) for one in attributes)
+        examples = [_attributes.example(attributes, number) for number in range(count)]
+        try:
+            label(G, choice)
+        except UserError:
+            choice = examples[0]
+        return gr.update(choices=examples, value=choice, visible=True, allow_custom_value=True, label="Label")
+    names = getattr(G, "class_names", None) or map(str, range(G.c_dim))
+    chosen = str(min(int(choice) if choice and choice.isdecimal() else 0, G.c_dim - 1)) if G.c_dim else None
+    classes = [(name, str(index)) for index, name in enumerate(names)]
+    return gr.update(choices=classes, value=chosen, visible=G.c_dim > 0, allow_custom_value=False, label="Class")

@@ -18,7 +18,7 @@ from stylegan.runs import Run
 from stylegan.tools.projection import Schedule, project, psnr, read_target
 from stylegan.tools.sampling import synthesize
 from stylegan_cli.common import memory_advice
-from stylegan_cli.explorer.drawing import Controls, Drawing, draw
+from stylegan_cli.explorer.drawing import Controls, Drawing, chosen_label, draw
 from stylegan_cli.explorer.layout import LOOK, check_range, fitted, lay_out
 from stylegan_cli.explorer.shelf import Shelf
 from training.reports import curves
@@ -79,7 +79,7 @@ class _Actions:
             raise UserError(str(error).replace(str(upload), upload.name)) from error
         bar, done = gr.Progress(), itertools.count(1)
         options = {"space": values["space"], "loss": values["loss"]}
-        options["class_idx"] = int(values["class_idx"] or 0) if G.c_dim else None
+        options["class_idx"] = chosen_label(G, values["class_idx"])
         ws = project(G, target, Schedule(num_steps=steps), **options, progress=lambda _: bar((next(done), steps))).ws
         match = psnr(next(synthesize(G, ws)), target)
         return {

@@ -64,7 +64,9 @@ def test_arrays_that_describe_pictures_and_a_runs_own_sheets_are_no_data(tmp_pat
 
 
 def test_arrays_that_come_out_black_earn_a_warning(tmp_path):
-    assert "come out black" in succeed("info", write_files(tmp_path, {"a.npy": npy(np.full((8, 8), 255, np.uint16))}))
+    assert "come out nearly black" in succeed(
+        "info", write_files(tmp_path, {"a.npy": npy(np.full((8, 8), 255, np.uint16))})
+    )
 
 
 def test_rectangles_of_one_size_are_read_as_they_are(tmp_path):
@@ -152,7 +154,7 @@ def test_an_interrupted_preparation_leaves_nothing(cache, tmp_path, monkeypatch)
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("stylegan.data.preparation.decode", interrupt)
+    monkeypatch.setattr("stylegan.data._findings.decode", interrupt)
     with pytest.raises(KeyboardInterrupt):
         ImageFolderDataset(write_dataset(tmp_path / "a"), 8, resize=True)
     assert not [path for path in cache.rglob("*") if path.suffix in (".pixels", ".partial")]

@@ -15,7 +15,7 @@ from training.config.stored import StoredRun
 
 def reopen_data(stored: StoredRun, settings: Settings, dry_run: bool) -> TrainingData:
     run = Run(stored.path)
-    data = open_data(settings, dry_run)
+    data = open_data(settings, dry_run, attributes=stored.record.get("label_attributes"))
     before, changes = Fingerprint.load(run.fingerprint_file), []
     names = data.dataset.class_names or []
     old_names = (before.class_names if before else _names_in_snapshot(run)) if names else []

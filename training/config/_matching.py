@@ -1,6 +1,7 @@
 """Which run `--continue` means: the one that was started with the same settings, on the same pictures."""
 
 import contextlib
+import dataclasses
 import enum
 import hashlib
 import os
@@ -85,6 +86,8 @@ class Command:
         before = {name: asked.get(name, getattr(Settings, name)) for name in names}
         if self._has_same_origin(run):
             del before["resume"]
+        if _has_moved(before["labels"], self._values["labels"]):
+            del before["labels"]
         return [
             f"{_spelt(name, value)} in place of {_spelt(name, self._values[name])}"
             for name, value in before.items()
@@ -93,10 +96,9 @@ class Command:
 
     def _has_same_origin(self, run: "StoredRun") -> bool:
         """A model that is no longer in its place can only be known by its name."""
-        before, now = run.record["asked"]["resume"], self._values["resume"]
         if self._origin and run.record.get("origin_digest"):
             return self._origin == run.record["origin_digest"]
-        return bool(before and now) and Path(before).name == Path(now).name and (_is_gone(before) or not _exists(now))
+        return _has_moved(run.record["asked"]["resume"], self._values["resume"])
 
     def _has_other_path(self, run: "StoredRun") -> bool:
         return run.record["asked"]["data"] != self._values["data"]
@@ -123,11 +125,14 @@ class Command:
 
     def _fingerprint_for(self, run: "StoredRun") -> Fingerprint | None:
         """The data is read as it was for that run, where a model to start from may have set the size."""
-        fallback = run.record["settings"]["resolution"] if self._settings.resume else None
-        if fallback not in self._fingerprints:
-            with contextlib.closing(open_data(self._settings, self._dry_run, fallback).dataset) as dataset:
-                self._fingerprints[fallback] = Fingerprint.of(dataset)
-        return self._fingerprints[fallback]
+        own = run.record["settings"]
+        fallback = own["resolution"] if self._settings.resume else None
+        reading = {name: own.get(name) for name in ("window", "bits", "label_rules")}
+        if (key := (fallback, *reading.values())) not in self._fingerprints:
+            data = open_data(dataclasses.replace(self._settings, **reading), self._dry_run, fallback)
+            with contextlib.closing(data.dataset):
+                self._fingerprints[key] = Fingerprint.of(data.dataset)
+        return self._fingerprints[key]
 
     def _other_data(self, run: "StoredRun", is_compared: bool) -> str:
         before = Fingerprint.load(Run(run.path).fingerprint_file) if is_compared else None
@@ -138,6 +143,12 @@ class Command:
 
 def _spelt(name: str, value: Any) -> str:
     return f"no {spelling(name)}" if value is None else f"{spelling(name)}={value}"
+
+
+def _has_moved(before: str | None, now: str | None) -> bool:
+    if not before or not now:
+        return False
+    return Path(before).name == Path(now).name and (_is_gone(before) or not _exists(now))
 
 
 def _exists(path: str) -> bool:

@@ -1,17 +1,23 @@
 """Opening the data for a run, and what to say of it."""
 
+import os
 from typing import Any, NamedTuple
 
 from dnnlib.errors import UserError
 from stylegan._shapes import ImageShape, Resolution, as_resolution, as_size, size_text
+from stylegan._window import window_text
+from stylegan.data import labels
+from stylegan.data._label_files import unread_tables
 from stylegan.data.dataset import Dataset
 from stylegan.data.errors import NotFetched
 from stylegan.data.image_folder import ImageFolderDataset
+from stylegan.data.report import Report
 from stylegan.data.sources import name_of, resolve
 from stylegan.data.survey import check_side
 from training.config.settings import Settings
 
 _ASSUMED_SIDE = 256
+_READING = ("transform", "channels", "window", "padding", "fps", "label_columns")
 
 
 class TrainingData(NamedTuple):
@@ -22,21 +28,31 @@ class TrainingData(NamedTuple):
 
 
 def open_data(
-    s: Settings, dry_run: bool, fallback_resolution: Resolution | None = None, class_order: list[str] | None = None
+    s: Settings,
+    dry_run: bool,
+    fallback_resolution: Resolution | None = None,
+    class_order: list[str] | None = None,
+    attributes: list[dict[str, Any]] | None = None,
 ) -> TrainingData:
+    """`class_order` and `attributes` are those of a run that is carried on."""
     if not s.data:
         raise UserError("Give --data: a folder, archive or URL of pictures, or --data=demo for the built-in faces.")
     check_side(s.resolution)
     path = resolve(s.data)
     kwargs: dict[str, Any] = {"path": path, "use_labels": s.cond, "max_size": s.subset, "xflip": s.mirror}
     kwargs |= {"resolution": s.resolution, "random_seed": s.seed}
-    wishes = {name: getattr(s, name) for name in ("transform", "channels") if getattr(s, name) is not None}
-    wishes |= {"class_order": class_order} if class_order else {}
+    wishes = {name: getattr(s, name) for name in _READING if getattr(s, name) is not None}
+    optional = {"dedupe": s.dedupe, "class_order": class_order, "attributes": attributes}
+    wishes |= {name: value for name, value in optional.items() if value}
+    wishes |= {"labels": whole_path_of_table(s.labels)} if s.labels else {}
     named = {"class_name": "training.dataset.ImageFolderDataset", **kwargs, **wishes}
     try:
-        dataset = ImageFolderDataset(
-            **kwargs, **wishes, resize=True, fallback_resolution=fallback_resolution, dry_run=dry_run
-        )
+        rules: dict[str, Any] = {
+            "bits": s.bits,
+            "label_rules": s.label_rules,
+            "fallback_resolution": fallback_resolution,
+        }
+        dataset = ImageFolderDataset(**kwargs, **wishes, **rules, resize=True, dry_run=dry_run)
     except NotFetched:
         assumed = min(_ASSUMED_SIDE, 1 << (s.cbase or _ASSUMED_SIDE).bit_length() - 1)
         size = as_size(s.resolution or fallback_resolution or assumed)
@@ -48,12 +64,13 @@ def open_data(
         raise UserError(f"The discriminator needs at least 8 px, not {min(size)}. Use --resolution=8.")
     if s.subset is not None and s.subset > count:
         raise UserError(f"--subset={s.subset} is more than the {count} pictures in {path}. Lower it, or leave it out.")
-    if s.cond and not dataset.has_labels:
-        raise UserError(
-            f"--cond=1 needs labels, and {path} has none. Sort the pictures into a folder for each class, or list "
-            "their labels in a dataset.json, or leave --cond out."
-        )
     report = dataset.report()
+    if s.cond and not dataset.has_labels:
+        tables = unread_tables(report.source)
+        raise UserError(
+            f"--cond=1 needs labels, and {path} has none. Sort the pictures into a folder for each class, or give "
+            f"--labels a table{f' such as {tables[0]}' if tables else ''}, or leave --cond out."
+        )
     summary, notes = report.summary(), report.notes()
     if s.resolution is None and dataset.recipe.transform is not None:
         summary["Read as"] += " (chosen for you; --resolution sets it)"
@@ -64,7 +81,23 @@ def open_data(
         notes.append(
             "Note: the pictures are RGBA, so the network learns transparency. --channels=3 puts them over white."
         )
-    resize = {"resize": True} if dataset.recipe.transform else {}
-    return TrainingData(
-        dataset, named | {"max_size": count, "resolution": as_resolution(size)} | resize, summary, notes
-    )
+    named |= {"max_size": count, "resolution": as_resolution(size)}
+    return TrainingData(dataset, named | _decisions(dataset, report, s), summary, notes)
+
+
+def whole_path_of_table(labels: str) -> str:
+    """`labels` may also be the word `folders`, or a file within the data."""
+    return os.path.abspath(labels) if os.path.isfile(labels) else labels  # noqa: PTH100, PTH113
+
+
+def _decisions(dataset: ImageFolderDataset, report: Report, s: Settings) -> dict[str, Any]:
+    """The keywords that open the dataset again as it was opened now. A prepared set needs none."""
+    recipe, is_prepared = dataset.recipe, labels.FILE_NAME in report.source.ignored
+    decisions = {
+        "resize": recipe.transform is not None,
+        "window": recipe.window and window_text(recipe.window),
+        "bits": recipe.bits > 8 and recipe.bits,
+        "label_rules": s.cond and (s.label_rules < 2 or not is_prepared) and s.label_rules,
+        "attributes": s.cond and report.labels and report.labels.origin and dataset.label_attributes,
+    }
+    return {name: value for name, value in decisions.items() if value}

@@ -13,6 +13,7 @@ from dnnlib.errors import UserError
 from dnnlib.notices import notify
 from stylegan._families import FAMILIES
 from stylegan._shapes import as_resolution, as_size
+from stylegan._window import as_window, window_text
 from stylegan.choices import parse_names
 from training.config import gan_zoo
 from training.config.settings import RULES, Settings, check, kind_of
@@ -20,7 +21,7 @@ from training.config.settings import RULES, Settings, check, kind_of
 _INSTALLED = Path(__file__).with_name("presets")
 _FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "configs"
 
-_PATH_KEYS = ("data", "outdir", "resume", "pathDB")
+_PATH_KEYS = ("data", "outdir", "resume", "labels", "pathDB")
 _ANY_FAMILY = ("auto", "finetune")
 _OLDER_EDITION_ONLY = {"subset", "augpipe", "nhwc", "allow_tf32"}
 # A trained network needs no warm-up, and starts to overfit a new dataset at once.
@@ -66,6 +67,8 @@ def _layered(given: dict[str, Any], in_place_of_auto: str) -> Settings:
         preset["batch_gpu"] = math.gcd(preset["batch_gpu"], preset["batch"] // given.get("gpus", 1))
     if given.get("resume") == "noresume":
         del given["resume"]
+    if given.get("labels") or given.get("label_columns"):
+        preset["cond"] = True
     if (preset | given).get("diffaugment"):
         preset["aug"] = "noaug"
     return Settings(**preset | (_FINE_TUNING if "resume" in given else {}) | given, stated=given)
@@ -131,7 +134,10 @@ def _in_usual_form(name: str, value: Any) -> Any:
     if name == "resolution":
         with contextlib.suppress(UserError):  # `check` says what is wrong with it.
             return as_resolution(as_size(value))
-    if name in ("outdir", "resume") and isinstance(value, str):  # Shells leave the ~ in --outdir=~/runs.
+    if name == "window":
+        with contextlib.suppress(UserError):
+            return window_text(as_window(value))
+    if name in ("outdir", "resume", "labels") and isinstance(value, str):  # Shells leave the ~ in --outdir=~/runs.
         return os.path.expanduser(value)  # noqa: PTH111
     if kind is list and isinstance(value, str | tuple):
         return parse_names(value) if isinstance(value, str) else list(value)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnnlib.errors import UserError
-from stylegan import _limits
+from stylegan import _limits, _window
 from stylegan._families import FAMILIES
 from stylegan._shapes import as_size
 from stylegan.choices import ARCHITECTURES, PIPELINES, PRECISIONS, TRACKERS, TRANSFORMS
@@ -29,6 +29,13 @@ def _size_demand(value: Any) -> str | None:
     if not is_size:
         return "a side such as 256 or a size such as 640x384, of at least 8 pixels"
     return f"within the limit of {_limits.PIXELS:,} pixels" if math.prod(as_size(value)) > _limits.PIXELS else None
+
+
+def _window_demand(value: Any) -> str | None:
+    try:
+        return None if type(value) is str and (value == _window.AUTO or _window.as_window(value)) else _window.DEMAND
+    except UserError:
+        return _window.DEMAND
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +64,26 @@ class Data:
     channels: int | None = flag(
         None, "1 for grey, 3 for RGB, 4 to keep transparency. Follows the pictures.", role="fixed"
     )
-    cond: bool = flag(False, "Learn the labels: those in dataset.json, or the names of the folders.", role="fixed")
+    padding: str | None = flag(None, "The colour of the borders that --transform=pad adds, such as black or #808080.")
+    window: str | None = flag(
+        None,
+        "The values of black and white, such as 0,4095 for 12-bit scans, or auto.",
+        demand=_window_demand,
+        role="fixed",
+    )
+    bits: int | None = key(None, "8 or 16 bits of each value. Follows the pictures.", role="fixed")
+    fps: float | None = flag(None, "How many frames to take from each second of video.", positive=True)
+    dedupe: bool = flag(False, "Leave out pictures that repeat another, or nearly do.")
+    cond: bool = flag(
+        False, "Learn the labels: those in dataset.json or labels.csv, or the folders' names.", role="fixed"
+    )
+    labels: str | None = flag(None, "A table of labels to learn (CSV, TSV or JSON lines), or 'folders'.")
+    label_columns: list[str] | None = flag(
+        None, "The table's columns to use, such as sex,age. Add :class or :number to set a kind.", role="fixed"
+    )
+    label_rules: int = key(
+        2, "1 takes the topmost folders for classes, in the order of text.", least=1, most=2, role="fixed"
+    )
     mirror: bool = flag(False, "Add each picture's mirror image.")
     subset: int | None = flag(None, "Use only this many pictures, chosen by the seed.", least=1)
     workers: int = flag(

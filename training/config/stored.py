@@ -17,6 +17,7 @@ from stylegan.runs import Run, numbered_runs, read_records
 from training.config._constructors import STOCK_LOSS, stock_loss_keywords
 from training.config._matching import Command, digest_of
 from training.config._own_code import CLASS_SETTINGS, needs_objects, storable
+from training.config.data import whole_path_of_table
 from training.config.settings import RULES, Settings, spelling
 
 _VERSION = 1
@@ -24,13 +25,16 @@ _CIRCUMSTANCES = {name for name, rule in RULES.items() if rule.role == "circumst
 _FIXED = {name for name, rule in RULES.items() if rule.role == "fixed"}
 _CODE = (*CLASS_SETTINGS, "loss_terms")
 _NETWORKS = "G_kwargs", "D_kwargs"
+_IF_UNRECORDED = {"bits": 8, "label_rules": 1}  # How the data was read before these were settings.
 
 
 def record_of(asked: Settings, full: Settings, options: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """`asked` is what the command gave, and `full` what became of that."""
     networks = {key: {k: v for k, v in options[key].items() if k != "class_name"} for key in _NETWORKS}
     values = _values(asked)
-    settings = _values(full) | {"device": asked.device, "resolution": options["training_set_kwargs"]["resolution"]}
+    data = options["training_set_kwargs"]
+    settings = _values(full) | {"device": asked.device, "resolution": data["resolution"]}
+    settings |= {"window": data.get("window"), "bits": data.get("bits", 8)}
     return {
         "version": _VERSION,
         "asked": values,
@@ -38,6 +42,7 @@ def record_of(asked: Settings, full: Settings, options: dict[str, Any], dataset:
         "settings": settings,
         "networks": storable("networks", networks),
         "data": _shape(dataset),
+        "label_attributes": data.get("attributes"),
     }
 
 
@@ -63,7 +68,7 @@ def _values(settings: Settings) -> dict[str, Any]:
             and Path(path := resolve(values[name])).exists()
         ):
             values[name] = os.path.abspath(path)  # noqa: PTH100
-    return values
+    return values | {"labels": values["labels"] and whole_path_of_table(values["labels"])}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +105,7 @@ class StoredRun:
             raise InputError(f"{file} is damaged. Restore it, or move the run away.")
         if record["version"] > _VERSION or not record["settings"].keys() <= RULES.keys():
             raise InputError(f"{path} was made by a later release. Upgrade to carry it on.")
-        return cls(path, record)
+        return cls(path, record | {"settings": _IF_UNRECORDED | record["settings"]})
 
     def has_only_snapshots(self) -> bool:
         """Then it cannot be carried on, and starting it again would overwrite them."""
@@ -112,7 +117,7 @@ class StoredRun:
 
     def renewed(self, record: dict[str, Any], asked: Settings) -> dict[str, Any]:
         """A new `record` of this run, with what it has kept of the command that started it."""
-        moved = {} if self.uses_own_data else {"data": _values(asked)["data"]}
+        moved = {} if self.uses_own_data else {name: _values(asked)[name] for name in ("data", "labels")}
         device = asked.stated.get("device", self.record["settings"]["device"])
         return record | {
             "asked": self.record["asked"] | moved,
@@ -128,6 +133,7 @@ class StoredRun:
         else:
             stated = {name: value for name, value in stated.items() if name in _CIRCUMSTANCES}
             stated |= {} if self.uses_own_data else {"data": asked.data}
+            stated |= {"labels": asked.labels} if asked.labels and not self.uses_own_data else {}
         if (unrecorded := self._unrecorded_loss()) and self._is_given_again(
             "loss_class", unrecorded["class_name"], asked
         ):
@@ -143,6 +149,8 @@ class StoredRun:
 
         changed = {name: value for name, value in stated.items() if name not in _FIXED}
         values = own | changed | ({} if "data" in changed else {"data": self._own_data()})
+        if own.get("labels") and "labels" not in changed:
+            values["labels"] = self._own_table(values["data"])
         for name in (name for name in own if name not in changed and own[name]):
             if (name in _CODE or needs_objects(own[name])) and self._is_given_again(name, own[name], asked):
                 values[name] = getattr(asked, name)
@@ -162,6 +170,15 @@ class StoredRun:
         if relative and Path(moved := os.path.abspath(self.path / relative)).exists():  # noqa: PTH100
             return moved
         raise UserError(f"{self.path} was trained on {data}, which is no longer there. Add --data with its new place.")
+
+    def _own_table(self, data: str) -> str:
+        """Where it was, or else in the same place as seen from the data."""
+        table, old_data = (self.record["settings"][name] for name in ("labels", "data"))
+        if Path(table).is_absolute() and not Path(table).exists():
+            with contextlib.suppress(ValueError):  # On Windows, it may have been on another drive.
+                if Path(moved := os.path.abspath(Path(data, os.path.relpath(table, old_data)))).exists():  # noqa: PTH100
+                    return moved
+        return table
 
     def _is_given_again(self, name: str, stored: Any, asked: Settings) -> bool:
         """Whether the user has supplied the run's own code once more. If not, it must be code that may be imported."""

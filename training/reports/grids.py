@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from stylegan import _limits
+from stylegan._attributes import is_raw, vector_attributes
 from stylegan._protocol import Generator
 from stylegan.cross_check import cross_check
 from stylegan.data.dataset import Dataset
@@ -20,17 +21,28 @@ from stylegan.tools.sampling import batch_size
 def setup_snapshot_image_grid(
     training_set: Dataset, random_seed: int = 0, grid_size: Sequence[int] | None = None
 ) -> tuple[tuple[int, int], np.ndarray, np.ndarray]:
-    """(columns, rows), uint8 images and labels. With labels, the rows take the classes in turn."""
+    """(columns, rows), images and labels. With labels, the rows take the classes in turn.
+
+    Where labels also hold numbers, those rise along each row.
+    """
     _, height, width = training_set.image_shape
     columns, rows = grid_size or (min(max(7680 // width, 7), 32), min(max(4320 // height, 4), 32))
     _limits.check_grid(columns * rows, training_set.image_shape, "Choose a smaller grid.")
-    members = collections.defaultdict(list)
+    members, is_class = collections.defaultdict(list), _class_places(training_set)
     for index in range(len(training_set)):
-        members[tuple(training_set.get_details(index).raw_label.ravel()[::-1])].append(index)
+        members[tuple(training_set.get_details(index).raw_label.ravel()[is_class][::-1])].append(index)
     random = np.random.RandomState(random_seed)
     classes = [itertools.cycle(random.permutation(members[label]).tolist()) for label in sorted(members)]
-    items = [training_set[next(classes[row % len(classes)])] for row in range(rows) for _ in range(columns)]
+    chosen = ([training_set[next(classes[row % len(classes)])] for _ in range(columns)] for row in range(rows))
+    items = [item for row in chosen for item in sorted(row, key=lambda item: item[1].tolist())]
     return (columns, rows), np.stack([image for image, _ in items]), np.stack([label for _, label in items])
+
+
+def _class_places(dataset: Dataset) -> np.ndarray | slice:
+    """The places of a label that are not those of a table's numbers."""
+    if not (attributes := vector_attributes(dataset)) or is_raw(attributes):
+        return slice(None)
+    return np.flatnonzero(["classes" in one for one in attributes for _ in one.get("classes", [""])])
 
 
 def to_sheet(images: Any, drange: Sequence[float], columns: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from torch import nn
 from dnnlib.errors import UserError
 from dnnlib.notices import some_of
 from stylegan import adaptation
+from stylegan._attributes import place_names
 from stylegan._protocol import Generator
 from stylegan.adaptation import imitation
 from stylegan.formats.assembly import skeleton
@@ -23,8 +24,8 @@ def transfer_weights(snapshot: dict[str, Any], G: Generator, D: Any, G_ema: Gene
     for key, network in {"G": G, "D": D, "G_ema": G_ema}.items():
         if snapshot[key] is not None:
             check_fit(snapshot[key], network, key)
-            if key == "D" and hasattr(G, "class_names") and hasattr(snapshot["G_ema"], "class_names"):
-                snapshot[key].class_names, D.class_names = snapshot["G_ema"].class_names, G.class_names
+            if key == "D" and place_names(G) and place_names(snapshot["G_ema"]):
+                snapshot[key].class_names, D.class_names = place_names(snapshot["G_ema"]), place_names(G)
             adaptation.adapt(snapshot[key], network)
     if snapshot["D"] is None and has_tensors_for(D, snapshot.get("D_state")):
         D.load_state_dict(snapshot["D_state"])

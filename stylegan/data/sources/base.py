@@ -1,7 +1,9 @@
 """What every source of pictures offers."""
 
 import abc
-from collections.abc import Sequence
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ class Source(abc.ABC):
     ignored: Sequence[str] = ()  # The files that are no pictures.
     unfollowed: Sequence[str] = ()  # The links to folders that are read under another name, or that lie above.
     has_one_range: bool = False  # Whether what one picture proves about its values holds for all.
+    label_rules: int = 2  # Those of `labels.from_folders`.
 
     @abc.abstractmethod
     def open(self, index: int) -> Stored:
@@ -27,6 +30,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def state(self) -> object:
         """Something whose `repr` changes when the pictures do."""
+
+    def picture_states(self) -> np.ndarray:
+        """For each picture, a uint64 that changes when it does. Here all change together."""
+        return hashed([repr(self.state())]) + np.arange(len(self.names), dtype=np.uint64)
 
     def read(self, index: int) -> Stored:
         """A picture that is about to be decoded."""
@@ -59,7 +66,12 @@ class Numbered(Sequence[str]):
         return f"picture {self._numbers[index]}"
 
 
-def file_state(path: Path) -> tuple[int, int, int]:
+def hashed(texts: Iterable[str]) -> np.ndarray:
+    digests = (hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8).digest() for text in texts)
+    return np.fromiter(map(int.from_bytes, digests), np.uint64)
+
+
+def file_state(path: Path | str) -> tuple[int, int, int]:
     """Copying tools can restore the time of modification, but not that of change."""
-    status = path.stat()
+    status = os.stat(path)  # noqa: PTH116
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns

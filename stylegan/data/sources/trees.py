@@ -17,9 +17,9 @@ import numpy as np
 
 from dnnlib.errors import InputError
 from stylegan.data import codecs, labels, limits
-from stylegan.data.errors import BadPicture
+from stylegan.data.errors import DAMAGED_IN_ARCHIVE, BadPicture
 from stylegan.data.handles import Reopening
-from stylegan.data.sources.base import Source, file_state
+from stylegan.data.sources.base import Source, file_state, hashed
 from stylegan.runs import OPTIONS
 
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -68,16 +68,20 @@ class Tree(Source):
 
     def labels(self, kept: np.ndarray) -> labels.Labels | None:
         names = [self.names[index] for index in kept]
+        if not (file := self.json_file(names)):
+            return labels.from_folders(names, self.location, self.label_rules)
+        folder, where = file.removesuffix(labels.FILE_NAME), f"{self.location}/{file}"
+        try:
+            with self.open_file(file) as stream:
+                return labels.from_json(stream.read(), names, where, folder, self.label_rules)
+        except (BadPicture, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(f"Cannot read {where}: {error}. Restore it.") from error
+
+    def json_file(self, names: Sequence[str]) -> str | None:
+        """The topmost `dataset.json` that lies above all these pictures."""
         files = [file for file in self.ignored if file.rpartition("/")[2] == labels.FILE_NAME and not is_hidden(file)]
-        for file in sorted(files, key=len):
-            folder, where = file.removesuffix(labels.FILE_NAME), f"{self.location}/{file}"
-            if not folder or labels.common_folder(names).startswith(folder):
-                try:
-                    with self.open_file(file) as stream:
-                        return labels.from_json(stream.read(), names, where, folder)
-                except (BadPicture, zipfile.BadZipFile, zlib.error) as error:
-                    raise InputError(f"Cannot read {where}: {error}. Restore it.") from error
-        return labels.from_folders(names, self.location)
+        common = labels.common_folder(names)
+        return min((f for f in files if common.startswith(f.removesuffix(labels.FILE_NAME))), key=len, default=None)
 
     def _is_picture(self, file: str) -> bool:
         known = False if is_hidden(file) else codecs.is_picture(file)
@@ -112,12 +116,18 @@ class Folder(Tree):
         return file
 
     def state(self) -> str:
-        total = hashlib.sha256()
-        for name in self.names:
-            with contextlib.suppress(OSError):
-                total.update(os.fsencode(name))
-                total.update(repr(file_state(self.root / name)).encode())
-        return total.hexdigest()
+        return hashlib.sha256(self.picture_states().data).hexdigest()
+
+    def picture_states(self) -> np.ndarray:
+        root = f"{self.root}{os.sep}"
+
+        def describe(name: str) -> str:
+            try:
+                return f"{name} {file_state(root + name)}"
+            except OSError:
+                return name
+
+        return hashed(map(describe, self.names))
 
     def export_order(self) -> Sequence[int]:
         """The reference's tool sorts a folder's paths part by part, though its loader sorts them whole."""
@@ -201,6 +211,11 @@ class Zip(Tree):
     def state(self) -> object:
         return file_state(self._origin)
 
+    def picture_states(self) -> np.ndarray:
+        with self._archive.held() as archive:
+            members = (archive.getinfo(self._stored_as.get(name, name)) for name in self.names)
+            return hashed(f"{member.filename} {member.file_size} {member.CRC}" for member in members)
+
     def close(self) -> None:
         self._archive.close()
 
@@ -217,7 +232,7 @@ class Zip(Tree):
                         limits.check_file(member.file_size, f"{self.location}/{name}")
                         data += file.read(member.file_size)  # Reading to the end checks the member's sum.
             except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-                raise BadPicture(f"is damaged in the archive ({error})") from error
+                raise BadPicture(f"{DAMAGED_IN_ARCHIVE} ({error})") from error
         return io.BytesIO(data)
 
 

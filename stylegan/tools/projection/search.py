@@ -15,6 +15,7 @@ from dnnlib.errors import UserError
 from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan.choices import SPACES
+from stylegan.tools._labels import Label
 from stylegan.tools.projection.target import Distance
 from stylegan.tools.sampling import sample_w
 
@@ -64,7 +65,7 @@ def project(
     *,
     space: str = "w",
     loss: str = "lpips",
-    class_idx: int | str | None = None,
+    class_idx: Label | None = None,
     fit_noise: bool = False,
     seed: int = 303,
     progress: Callable[[float], object] = lambda distance: None,

@@ -1,0 +1,97 @@
+"""From what a user asks for to the label that a conditional generator takes."""
+
+import contextlib
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dnnlib.errors import UserError
+from dnnlib.notices import some_of
+from stylegan import _attributes
+from stylegan._attributes import Attribute, vector_attributes
+from stylegan._protocol import Generator
+
+Label = int | str | Mapping[str, Any] | Sequence[float] | np.ndarray | Tensor
+"""A class by number or name, attributes as `"sex=f,age=40"` or as a dict, or the whole vector."""
+
+
+def label(G: Generator, class_idx: Label | None) -> Tensor:
+    """The label [1, c_dim] that the generator takes.
+
+    Args:
+        G: The generator.
+        class_idx: A class by number or by name, attributes as `"sex=f,age=40"` or as a dict, or the whole vector as
+            numbers or as `"0.5,1"`. An unconditional network takes `None`.
+    """
+    if G.c_dim == 0:
+        if class_idx is not None:
+            raise UserError("This network has no classes. Leave the class out.")
+        return torch.zeros(1, 0)
+    return torch.from_numpy(_vector(G, class_idx).astype(np.float32)).reshape(1, G.c_dim)
+
+
+def assorted_labels(G: Generator, count: int) -> Tensor:
+    """The same [count, c_dim] labels every time: the classes in turn, or attributes like those of the data."""
+    if attributes := vector_attributes(G):
+        return torch.from_numpy(_attributes.draw(attributes, count, np.random.RandomState(0)))
+    return torch.eye(G.c_dim)[torch.arange(count) % G.c_dim]
+
+
+def _vector(G: Generator, wish: Any) -> np.ndarray:
+    names, attributes = getattr(G, "class_names", []), getattr(G, "label_attributes", [])
+    named = [] if not attributes or _attributes.is_raw(attributes) else attributes
+    if isinstance(wish, Tensor | np.ndarray | np.generic):
+        wish = wish.tolist()
+    if isinstance(wish, str) and (word := unicodedata.normalize("NFC", wish)) in names:
+        wish = names.index(word)
+    elif named and (isinstance(wish, Mapping) or "=" in str(wish)):
+        return _attributes.vector_for(named, wish)
+    if isinstance(wish, Sequence) and (numbers := _numbers(G, wish)) is not None:
+        return numbers
+    if named and not names:
+        return _attributes.vector_for(named, _for_the_only_attribute(named, wish))
+    number = int(wish) if isinstance(wish, str) and re.fullmatch(r"\d{1,20}", wish) else wish
+    if isinstance(number, int) and 0 <= number < G.c_dim and not (G.c_dim == 1 and vector_attributes(G)):
+        return np.arange(G.c_dim) == number
+    if vector_attributes(G):
+        if (numbers := _numbers(G, [wish])) is not None:
+            return numbers
+        raise UserError(f"This network takes {_attributes.describe(attributes)}, such as {_example(attributes)}.")
+    by_name = f", or one of {some_of(names, 20)}" if names else ""
+    raise UserError(f"This network is conditional. Choose a --class from 0 to {G.c_dim - 1}{by_name}.")
+
+
+def _numbers(G: Generator, wish: Sequence[Any]) -> np.ndarray | None:
+    """A whole vector, if that is what `wish` is. A whole number alone is a class."""
+    if isinstance(wish, str) and wish.isdecimal():
+        return None
+    try:
+        numbers = np.array(wish.strip("[] ").split(",") if isinstance(wish, str) else wish, float).ravel()
+    except (ValueError, TypeError, OverflowError):
+        return None
+    if len(numbers) == G.c_dim and (np.abs(numbers) < np.finfo(np.float32).max).all():
+        return numbers
+    if len(numbers) > 1:
+        raise UserError(
+            f"This network's label is a vector of {G.c_dim} finite numbers, not {wish!r:.60}. Give so many."
+        )
+    return None
+
+
+def _for_the_only_attribute(attributes: Sequence[Attribute], wish: Any) -> dict[str, Any]:
+    """A value needs no name if only one attribute needs a value."""
+    needed = [one for one in attributes if "classes" in one] or attributes
+    if wish is not None and len(needed) == 1:
+        with contextlib.suppress(UserError):
+            _attributes.vector_for(needed, {needed[0]["name"]: wish})
+            return {needed[0]["name"]: wish}
+    raise UserError(f"This network takes {_attributes.describe(attributes)}. Give them as in {_example(attributes)}.")
+
+
+def _example(attributes: Any) -> str:
+    return f"--class={_attributes.example(attributes)}"
