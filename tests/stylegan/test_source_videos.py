@@ -68,10 +68,16 @@ def test_lossless_frames_stay_exact(frames, pixels, tmp_path):
     assert pictures(write_video(tmp_path / "a.avi", frames, codec="ffv1", pixels=pixels), fps=10) == frames.tolist()
 
 
-@pytest.mark.parametrize("colorspace", ["bt709", "smpte170m"])
-def test_colours_follow_the_videos_own_matrix(colorspace, tmp_path):
+@pytest.mark.parametrize(
+    ("colorspace", "pixels"), [("bt709", "yuv420p"), ("smpte170m", "yuv420p"), ("smpte170m", "yuvj420p")]
+)
+def test_colours_follow_the_videos_own_matrix_and_range(colorspace, pixels, tmp_path):
     path = write_video(
-        tmp_path / "a.mp4", [np.full((16, 16, 3), (30, 200, 60), np.uint8)], colorspace=colorspace, qp="0"
+        tmp_path / "a.mp4",
+        [np.full((16, 16, 3), (30, 200, 60), np.uint8)],
+        pixels=pixels,
+        colorspace=colorspace,
+        qp="0",
     )
     assert np.abs(np.array(pictures(path)) - (30, 200, 60)).max() <= 3
 
