@@ -31,10 +31,14 @@ class Table(NamedTuple):
     delimiter: str
 
 
-def read_table(data: bytes, names: Sequence[str], where: str) -> Table:
-    """`names` are those of the pictures, by which the column of files is known."""
+def check_is_text(data: bytes, where: str) -> None:
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{where} is a spreadsheet in its own format. Save it as CSV UTF-8.")
+
+
+def read_table(data: bytes, names: Sequence[str], where: str) -> Table:
+    """`names` are those of the pictures, by which the column of files is known."""
+    check_is_text(data, where)
     contents, stems = text.decode(data, where), set(map(stem, names))
     if suffix_of(where) in (".jsonl", ".ndjson"):
         delimiter, rows = "", _json_rows(contents, where)
@@ -42,9 +46,11 @@ def read_table(data: bytes, names: Sequence[str], where: str) -> Table:
         samples = {delimiter: _csv_rows(contents[: 2**18], delimiter, None) for delimiter in _DELIMITERS}
         delimiter = max(samples, key=lambda delimiter: _fit(samples[delimiter], stems))
         rows = _csv_rows(contents, delimiter, where)
+    if not rows or not rows[0][1]:
+        raise Unlabelled(f"{where} is empty. Give it a row for each picture.")
     scores = _file_scores(rows, stems)
     if not any(scores):
-        first = some_of([repr(delimiter.join(cells) or cells) for _, cells in rows[:3]]) or "with nothing"
+        first = some_of([repr(delimiter.join(cells) or cells) for _, cells in rows[:3]])
         raise Unlabelled(
             f"No column of {where} names the pictures, such as {names[0]}. It begins {first}. "
             "Add a column of file names."
@@ -81,12 +87,12 @@ def _csv_rows(contents: str, delimiter: str, where: str | None) -> Rows:
 def _json_rows(contents: str, where: str) -> Rows:
     """The first row is the header. A list of numbers takes a column for each."""
     records: list[tuple[int, dict[str, Any]]] = []
-    for line, written in enumerate(contents.split("\n"), 1):
+    for line, written in enumerate(io.StringIO(contents, newline=None), 1):
         if written.strip():
             record = text.parse(written.encode(), "JSON", f"Line {line} of {where}")
             if not isinstance(record, dict):
                 raise InputError(
-                    f'Line {line} of {where} is {written[:80]}. Write {{"file": "a.png", "label": "cat"}}.'
+                    f'Line {line} of {where} is {written.strip()[:80]}. Write {{"file": "a.png", "label": "cat"}}.'
                 )
             records.append((line, dict(pair for name, value in record.items() for pair in _flat(name.strip(), value))))
     headings = list({name: None for _, record in records for name in record})

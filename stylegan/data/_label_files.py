@@ -1,19 +1,20 @@
-"""Where a set's labels come from: the table that the user names, a file beside the pictures, or the folders."""
+"""Where a set's labels come from: the table that the user names, a file beside the pictures, or the source itself."""
 
 import contextlib
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from dnnlib import text
 from dnnlib.errors import InputError
 from dnnlib.notices import some_of
-from stylegan._attributes import Attribute, raw_attributes
+from stylegan._attributes import Attribute, folded, raw_attributes
 from stylegan.data import _tables, labels
-from stylegan.data._cells import SUFFIXES
+from stylegan.data._cells import SUFFIXES, check_is_text
 from stylegan.data.codecs import suffix_of
 from stylegan.data.errors import BadPicture
 from stylegan.data.labels import Labels, Unlabelled
@@ -34,12 +35,16 @@ class Labelling(NamedTuple):
 
 def read_labels(source: Source, kept: np.ndarray, wish: Labelling) -> Labels | None:
     """Those of the pictures in the places `kept`."""
-    found = _from_a_table(source, kept, wish) if wish.table != FOLDERS else None
-    if found is None and wish.columns:
+    table = None if wish.table else _table_beside(source, kept, wish)
+    if wish.columns and (wish.table == FOLDERS or not (wish.table or table)):
         raise InputError(f"--label-columns needs a table, and {source.location} has no labels.csv. Give --labels=FILE.")
+    found: Labels | None
     if wish.table == FOLDERS:
-        found = labels.from_topmost_folders([source.names[place] for place in kept], source.location)
-    found = found or source.labels(kept)
+        found = _by_file(source, kept, lambda files: labels.from_topmost_folders(files, source.location))
+    elif wish.table:
+        found = _from_file(source, kept, *_named_table(source, wish.table), "", wish)
+    else:
+        found = _from_table_beside(source, kept, table, wish) if table else source.labels(kept)
     if found and found.values.ndim == 2 and not found.attributes:
         return found._replace(attributes=raw_attributes(found.values))
     return found
@@ -50,49 +55,70 @@ def unread_tables(source: Source) -> list[str]:
     return [file for file in source.ignored if suffix_of(file) in (*SUFFIXES, ".xlsx", ".ods") and not is_hidden(file)]
 
 
-def _from_a_table(source: Source, kept: np.ndarray, wish: Labelling) -> Labels | None:
-    is_numbered = isinstance(source.names, Numbered)  # A table then names the pictures by their places.
-    if wish.table:
-        names = [str(place) if is_numbered else source.names[place] for place in kept]
-        data, where = _named_table(source, wish.table)
-        if suffix_of(where) == ".json":
-            return labels.from_json(data, names, where)
-        return _tables.from_table(data, names, where, "", wish.columns, wish.attributes)
-    if not isinstance(source, Tree) or source.label_rules < 2:
+def _table_beside(source: Source, kept: np.ndarray, wish: Labelling) -> str | None:
+    beside = [file for file in unread_tables(source) if file.rpartition("/")[2].lower() in _tables.FILE_NAMES]
+    if not beside or source.label_rules < 2 or not (isinstance(source, Tree) or source.root):
         return None
-    beside = [file for file in source.ignored if file.rpartition("/")[2].lower() in _tables.FILE_NAMES]
-    if not (beside := [file for file in beside if not is_hidden(file)]):
+    files = [source.file_of(place) for place in kept.tolist()]
+    if not wish.columns and isinstance(source, Tree) and source.json_file(files):
         return None
-    names = [source.names[place] for place in kept]
-    if not wish.columns and source.json_file(names):
-        return None
-    common = labels.common_folder(names)
-    whole = [file for file in beside if common.startswith(file[: file.rfind("/") + 1])]
-    if len(whole) != 1:
+    common = labels.common_folder(files)
+    if len(whole := [file for file in beside if common.startswith(_folder_of(file))]) != 1:
         raise InputError(
             f"{source.location} has {some_of(beside)}, and not one table for all its pictures. Name one with "
             f"--labels, or give --labels={FOLDERS}."
         )
-    folder, where = whole[0][: whole[0].rfind("/") + 1], f"{source.location}/{whole[0]}"
-    by_folder = None
-    with contextlib.suppress(Unlabelled):
-        by_folder = None if wish.columns else labels.from_folders(names, source.location)
+    return whole[0]
+
+
+def _from_table_beside(source: Source, kept: np.ndarray, table: str, wish: Labelling) -> Labels:
+    """The user has not named it, so the set's other labels are pointed out, or stand in for a table of captions."""
+    others = None
+    with contextlib.suppress(InputError):
+        others = None if wish.columns else source.labels(kept)
     try:
-        found = _tables.from_table(_member(source, whole[0]), names, where, folder, wish.columns, wish.attributes)
+        found = _from_file(source, kept, _member(source, table), f"{source.location}/{table}", _folder_of(table), wish)
     except InputError as error:
-        if not by_folder:
+        if not others:
             raise
-        if not isinstance(error, Unlabelled):  # As a table of captions is.
+        if not isinstance(error, Unlabelled):
             raise InputError(f"{error} Or take the folders as classes, with --labels={FOLDERS}.") from error
-        return by_folder._replace(notes=[*by_folder.notes, f"Note: the folders are the classes. {error}"])
-    note = f"Note: the labels are those of {whole[0]}. --labels={FOLDERS} takes the folders as classes instead."
-    return found._replace(notes=[*found.notes, note]) if by_folder else found
+        return others._replace(notes=[*others.notes, f"Note: {table} is passed over for the set's own labels. {error}"])
+    note = f"Note: the labels are those of {table}. --labels={FOLDERS} takes the folders as classes instead."
+    return found._replace(notes=[*found.notes, note]) if others else found
+
+
+def _from_file(source: Source, kept: np.ndarray, data: bytes, where: str, folder: str, wish: Labelling) -> Labels:
+    """Where a file holds many pictures, entries may name the files, or else the frames or the places in a stack."""
+
+    def read(names: Sequence[str]) -> Labels:
+        if suffix_of(where) != ".json":
+            return _tables.from_table(data, names, where, folder, wish.columns, wish.attributes)
+        if not (found := labels.from_json(data, names, where)):
+            raise Unlabelled(f"{where} holds no labels. Give --labels a file that does.")
+        return found
+
+    check_is_text(data, where)
+    contents, file = folded(text.decode(data, where)), folded(source.file_of(int(kept[0])).rpartition("/")[2])
+    if isinstance(source.names, Numbered) and file not in contents:
+        return read(list(map(str, kept.tolist())))
+    if f"{file}#" in contents:
+        return read([source.names[place] for place in kept.tolist()])
+    return _by_file(source, kept, read)
+
+
+def _by_file(source: Source, kept: np.ndarray, read: Callable[[Sequence[str]], Labels]) -> Labels:
+    """A file's label is that of all its pictures."""
+    numbers: dict[str, int] = {}
+    owners = [numbers.setdefault(source.file_of(place), len(numbers)) for place in kept.tolist()]
+    found = read(list(numbers))
+    return found._replace(values=found.values[owners])
 
 
 def _named_table(source: Source, table: str) -> tuple[bytes, str]:
     """It is looked for from the working directory, and then in the set."""
     path = Path(table).expanduser()
-    if not path.exists() and isinstance(source, Tree) and table in source.ignored:
+    if not path.exists() and table in source.ignored:
         return _member(source, table), f"{source.location}/{table}"
     try:
         return path.read_bytes(), table
@@ -100,9 +126,13 @@ def _named_table(source: Source, table: str) -> tuple[bytes, str]:
         raise InputError(f"Cannot read {table}: {error.strerror}. Give --labels the path of a table.") from error
 
 
-def _member(source: Tree, file: str) -> bytes:
+def _member(source: Source, file: str) -> bytes:
     try:
-        with source.open_file(file) as stream:
+        with source.open_file(file) if isinstance(source, Tree) else Path(source.root or "", file).open("rb") as stream:
             return stream.read()
-    except (BadPicture, zipfile.BadZipFile, zlib.error) as error:
+    except (BadPicture, OSError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {source.location}/{file}: {error}. Restore it.") from error
+
+
+def _folder_of(file: str) -> str:
+    return file[: file.rfind("/") + 1]

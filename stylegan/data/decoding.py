@@ -114,6 +114,13 @@ def read_picture(path: str | os.PathLike[str], recipe: Recipe) -> np.ndarray:
         raise InputError(f"Cannot use {path}: it {reason}.") from reason
 
 
+def has_deep_values(path: str | os.PathLike[str]) -> bool:
+    """False also for a file that is no picture."""
+    with contextlib.suppress(BadPicture):
+        return inspect(Path(path).open("rb"), Path(path).as_posix()).is_deep
+    return False
+
+
 @contextlib.contextmanager
 def _opened(stored: Stored, name: str) -> Iterator[Image.Image | np.ndarray]:
     try:

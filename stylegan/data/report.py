@@ -78,6 +78,7 @@ class Report:
         notes = [f"Warning: skipped {self.source.names[index]}, which {reason}." for index, reason in skipped[:most]]
         if len(skipped) > most:
             notes.append(f"Warning: skipped {len(skipped) - most:,} more. `stylegan info --all DATA` names them.")
+        notes += self.source.notes
         if self.source.unfollowed:
             links = some_of(self.source.unfollowed, max(most // 20, 1))
             notes.append(f"Note: links that lead upward, or to folders already read, were not followed: {links}.")

@@ -163,6 +163,8 @@ def _check_padding(padding: str | None, transform: str | None) -> None:
 
 def nothing_usable(source: Source, skipped: dict[int, str]) -> InputError:
     reasons = [f"{source.names[index]} {reason}" for index, reason in skipped.items()]
+    if reasons and all("--window" in reason for reason in reasons):
+        return InputError(f"{source.location} needs a window: {reasons[0]}.")
     if reasons:
         return InputError(f"{source.location} holds no picture that can be used: {some_of(reasons)}.")
     others = f", only {some_of(source.ignored)}" if source.ignored else ""

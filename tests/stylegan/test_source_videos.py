@@ -10,6 +10,7 @@ from source_checks import PIXELS, cached_files, labels, pictures
 
 from dnnlib.errors import UserError
 from stylegan.data.sources import open_source
+from training.dataset import ImageFolderDataset
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -108,6 +109,16 @@ def test_a_folder_of_videos_has_classes_and_each_is_decoded_once(tmp_path, cache
     assert np.isin(source.picture_states(), before).tolist() == [False, True, True]
     assert copies.items() < cached_files(cache).items()
     assert not np.isin(open_source(tmp_path / "set", fps=1).picture_states(), before).any()
+
+
+@pytest.mark.parametrize(("table", "last"), [("a.mkv,oak\nb.mkv,elm", 0), ("a.mkv#0,oak\nb.mkv#0,elm\nb.mkv#1,oak", 1)])
+def test_a_table_labels_videos_or_their_frames(table, last, tmp_path):
+    write_video(tmp_path / "clips/a.mkv", counting(3))
+    write_video(tmp_path / "clips/b.mkv", counting(8))
+    (tmp_path / "clips/labels.csv").write_text(table)
+    dataset = ImageFolderDataset(tmp_path / "clips", use_labels=True)
+    assert [label.argmax() for _, label in dataset] == [1, 0, last]
+    assert "2 frames are taken from each second" in succeed("info", tmp_path / "clips")
 
 
 def test_beside_pictures_videos_are_read_only_on_request(tmp_path):

@@ -5,7 +5,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from helpers import encode, fail, succeed, write_files
+from helpers import encode, fail, npy, succeed, write_files
 
 from dnnlib.errors import InputError
 from stylegan.data._tables import from_table
@@ -118,12 +118,19 @@ def test_captions_leave_the_folders_as_classes_and_other_tables_are_named(tmp_pa
     names = [f"{kind}/{number}.png" for kind in ("cat", "dog") for number in (1, 2)]
     path = pictures(tmp_path / "a", names, metadata_csv="file_name,text\n" + "".join(f"{n},a {n}!\n" for n in names))
     assert ImageFolderDataset(path, use_labels=True).class_names == ["cat", "dog"]
-    assert "the folders are the classes" in succeed("info", path)
+    assert "metadata.csv is passed over" in succeed("info", path)
     path = pictures(tmp_path / "b", patients_csv=CLEAN)
     assert "a table such as patients.csv" in fail("train", f"--data={path}", "--cond=1", "--dry-run")
     output = succeed("train", f"--data={path}", "--labels=patients.csv", "--metrics=none", "--dry-run")
     assert '"use_labels": true' in output
     assert "sex (f, m), age (from 20.5 to 49.5)" in output
+
+
+@pytest.mark.parametrize("table", ["file,kind\na.npy,oak\nb.npy,elm\n", "0,oak\n1,oak\n2,elm\n3,elm\n4,elm\n"])
+def test_a_table_names_the_files_of_stacks_or_the_places_in_them(table, tmp_path):
+    stacks = {"a.npy": npy(np.zeros((2, 8, 8, 1), np.uint8)), "b.npy": npy(np.ones((3, 8, 8, 1), np.uint8))}
+    dataset = ImageFolderDataset(write_files(tmp_path / "a", stacks | {"labels.csv": table.encode()}), use_labels=True)
+    assert [dataset.class_names[label.argmax()] for _, label in dataset] == ["oak"] * 2 + ["elm"] * 3
 
 
 def classes(tmp_path, names, **options):

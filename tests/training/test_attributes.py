@@ -112,6 +112,11 @@ def test_pictures_are_written_in_the_units_of_the_data(G, project, tmp_path):
     np.testing.assert_allclose(pixels_of(tmp_path / "grid.png")[:, :, 0], values * 255 / 4100, atol=0.51)
 
 
+def test_a_deep_target_is_read_in_the_units_of_the_model(G, project):
+    scan = project / "scans/0.png"
+    np.testing.assert_allclose(stylegan.read_target(G, scan), pixels_of(scan) / 4100 * 255, atol=0.501)
+
+
 def test_units_that_a_png_cannot_hold_are_stretched(tmp_path):
     save_png16(np.array([[[-1000, 0, 1000, 0.25]]]), (-1000, 1000), tmp_path / "a.png")
     assert list(next(png.Reader(bytes=(tmp_path / "a.png").read_bytes()).read()[2])) == [0, 32768, 65535, 16384]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dnnlib._shell import flag
+from stylegan.data.sources import is_here
 from stylegan.runs import Run
 from training.config._fingerprint import Fingerprint
 from training.config.data import open_data
@@ -148,13 +149,9 @@ def _spelt(name: str, value: Any) -> str:
 def _has_moved(before: str | None, now: str | None) -> bool:
     if not before or not now:
         return False
-    return Path(before).name == Path(now).name and (_is_gone(before) or not _exists(now))
-
-
-def _exists(path: str) -> bool:
-    return os.path.exists(path)  # noqa: PTH110
+    return Path(before).name == Path(now).name and (_is_gone(before) or not is_here(now))
 
 
 def _is_gone(path: str) -> bool:
     """A URL or a name such as `demo` never is."""
-    return os.path.isabs(path) and not _exists(path)  # noqa: PTH117
+    return os.path.isabs(path) and not is_here(path)  # noqa: PTH117

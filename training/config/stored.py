@@ -11,7 +11,7 @@ from dnnlib import text, trust
 from dnnlib._shell import flag
 from dnnlib.errors import InputError, UserError
 from stylegan.data.dataset import Dataset
-from stylegan.data.sources import resolve
+from stylegan.data.sources import absolute, is_here
 from stylegan.formats.published import PUBLISHED
 from stylegan.runs import Run, numbered_runs, read_records
 from training.config._constructors import STOCK_LOSS, stock_loss_keywords
@@ -62,12 +62,8 @@ def _values(settings: Settings) -> dict[str, Any]:
     """Paths are made whole, so that the run can be carried on from any folder."""
     values = {name: storable(name, getattr(settings, name)) for name in RULES}
     for name in ("data", "resume"):
-        if (
-            values[name]
-            and values[name] not in ("demo", *(PUBLISHED if name == "resume" else ()))
-            and Path(path := resolve(values[name])).exists()
-        ):
-            values[name] = os.path.abspath(path)  # noqa: PTH100
+        if values[name] and values[name] not in ("demo", *(PUBLISHED if name == "resume" else ())):
+            values[name] = absolute(values[name])
     return values | {"labels": values["labels"] and whole_path_of_table(values["labels"])}
 
 
@@ -164,10 +160,10 @@ class StoredRun:
 
     def _own_data(self) -> str:
         """Where it was, or else in the same place as seen from the run."""
-        if not Path(data := self.record["settings"]["data"]).is_absolute() or Path(data).exists():
+        if not Path(data := self.record["settings"]["data"]).is_absolute() or is_here(data):
             return data
         relative = self.record.get("data_from_run")
-        if relative and Path(moved := os.path.abspath(self.path / relative)).exists():  # noqa: PTH100
+        if relative and is_here(moved := os.path.abspath(self.path / relative)):  # noqa: PTH100
             return moved
         raise UserError(f"{self.path} was trained on {data}, which is no longer there. Add --data with its new place.")
 

@@ -66,9 +66,13 @@ def resolve(data: str | os.PathLike[str]) -> str:
 def absolute(data: str) -> str:
     """`data` as it can be opened from any working directory. What names nothing on this machine stays as it is."""
     base, choice = split_choice(resolve(data))
-    path = os.path.expanduser(base)  # noqa: PTH111
-    is_here = os.path.exists(next(iter(expand_range(path)), path))  # noqa: PTH110
-    return f"{os.path.abspath(path)}{choice}" if is_here else data  # noqa: PTH100
+    return f"{os.path.abspath(os.path.expanduser(base))}{choice}" if is_here(data) else data  # noqa: PTH100, PTH111
+
+
+def is_here(data: str) -> bool:
+    """Whether `data` names something on this machine's disks."""
+    path = os.path.expanduser(split_choice(resolve(data))[0])  # noqa: PTH111
+    return os.path.exists(next(iter(expand_range(path)), path))  # noqa: PTH110
 
 
 def name_of(data: str) -> str:
@@ -153,6 +157,8 @@ def _open_tree(request: _Request, folder: Folder) -> Source:
     if only_arrays and any(stacks.is_stack(root / file) for file in folder.names[:4]):
         files = {file: root / file for file in folder.names if stacks.holds_pictures(root / file)}
         return _open_bundles(request, _kinds.STACKS, files, folder)
+    if folder.names and (videos := _kinds.find(folder, wants_video=True)[1]):
+        folder.notes = [f"Note: the pictures are read, and not {some_of(videos)}. --fps=2 reads the videos instead."]
     return folder
 
 
@@ -169,7 +175,7 @@ def _open_bundles(request: _Request, kind: str, files: dict[str, Path], folder: 
     else:
         source = stacks.Stacks(name, location, files, (), choice, dry_run)
     if folder:
-        source.unfollowed = folder.unfollowed
+        source.root, source.unfollowed = folder.root, folder.unfollowed
         if isinstance(source, Bundles):
             source.ignored = sorted({*folder.ignored, *folder.names} - {*files})
     return source
@@ -178,7 +184,7 @@ def _open_bundles(request: _Request, kind: str, files: dict[str, Path], folder: 
 def _noting_splits(source: Source, held_out: list[str]) -> Source:
     if held_out:
         note = f"Note: only the training split is read, and not {some_of(held_out)}. Name a split's files to read it."
-        vars(source)["notes"] = [*getattr(source, "notes", ()), note]
+        source.notes = [*source.notes, note]
     return source
 
 

@@ -59,8 +59,6 @@ class Bundles(Source):
     `reading` is whatever else decides which pictures a file gives, such as a frame rate.
     """
 
-    notes: Sequence[str] = ()
-
     def __init__(self, name: str, location: str, files: dict[str, Path], counts: Sequence[int], reading: str) -> None:
         self.name, self.location = name, location
         self._files, self._paths, self._reading = list(files), list(files.values()), reading
@@ -68,7 +66,6 @@ class Bundles(Source):
         self.names = Numbered(len(self._runs))
 
     def file_of(self, index: int) -> str:
-        """The name of the file that holds a picture."""
         return self._files[self._runs.locate(index)[0]]
 
     def state(self) -> object:

@@ -54,7 +54,6 @@ class Dicom(Tree):
         self.has_one_range = len(self._dicom) == len(self._tree.names)
 
     def file_of(self, index: int) -> str:
-        """The name of the file that holds a picture."""
         return self._tree.names[self._runs.locate(index)[0]]
 
     def open_file(self, name: str) -> IO[bytes]:

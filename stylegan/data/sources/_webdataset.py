@@ -4,7 +4,7 @@ import bisect
 import functools
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -24,8 +24,6 @@ _CLASS_SUFFIX = ".cls"
 
 class _Samples(Tree):
     """Labels come from `dataset.json`, or else from the `.cls` files, or else from folders."""
-
-    notes: Sequence[str] = ()
 
     def labels(self, kept: np.ndarray) -> labels.Labels | None:
         names = [self.names[place] for place in kept]

@@ -20,6 +20,8 @@ class Source(abc.ABC):
     names: Sequence[str]
     ignored: Sequence[str] = ()  # The files that are no pictures.
     unfollowed: Sequence[str] = ()  # The links to folders that are read under another name, or that lie above.
+    notes: Sequence[str] = ()  # On how it is read, for the user.
+    root: Path | None = None  # The folder that holds the `ignored` files, unless an archive does.
     has_one_range: bool = False  # Whether what one picture proves about its values holds for all.
     label_rules: int = 2  # Those of `labels.from_folders`.
 
@@ -42,6 +44,10 @@ class Source(abc.ABC):
     def labels(self, kept: np.ndarray) -> Labels | None:
         """Those of the pictures in the places `kept`."""
         return None
+
+    def file_of(self, index: int) -> str:
+        """The name of the file that holds a picture, which may hold others too."""
+        return self.names[index]
 
     def export_order(self) -> Sequence[int]:
         return range(len(self.names))

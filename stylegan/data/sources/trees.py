@@ -92,6 +92,8 @@ class Tree(Source):
 
 
 class Folder(Tree):
+    root: Path
+
     def __init__(self, name: str, root: Path) -> None:
         self.root = root
         files, self.unfollowed = _walk(root)

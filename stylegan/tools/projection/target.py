@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dnnlib.errors import UserError
+from stylegan._deep_images import value_range
 from stylegan._protocol import Generator
 from stylegan._shapes import image_shape, image_size
 from stylegan.choices import PERCEPTUAL_LOSSES
-from stylegan.data.decoding import read_picture
+from stylegan.data.decoding import has_deep_values, read_picture
 from stylegan.data.recipe import MODES, Recipe
 from stylegan.perception import detectors
 from stylegan.perception.weights import Unavailable
@@ -25,9 +26,11 @@ def read_target(G: Generator, path: str | os.PathLike[str]) -> np.ndarray:
 
     Args:
         G: The generator.
-        path: Any image file that a dataset may hold.
+        path: Any image file that a dataset may hold. If it has more than 8 bits, it is in the units of the
+            generator's training data.
     """
-    return read_picture(path, Recipe(image_size(G), _channels(G))).transpose(1, 2, 0)
+    window = value_range(G) if hasattr(G, "value_range") and has_deep_values(path) else None
+    return read_picture(path, Recipe(image_size(G), _channels(G), window=window)).transpose(1, 2, 0)
 
 
 def _channels(G: Generator) -> int:
