@@ -91,6 +91,8 @@ def of_images(generated: str, names: Sequence[str], data: str | None, held_out: 
 def _keywords(shape: ImageShape, data: str, stored: Mapping[str, Any], is_own: bool = False) -> dict[str, Any]:
     """Those that read `data` as the model's training set was read."""
     kept = {key: stored[key] for key in _READING_KEYS + _OWN_KEYS * is_own if key in stored}
+    if is_own:
+        kept.setdefault("label_rules", 1)  # A snapshot that names none is older than the choice, or its set needs none.
     if kept.get("labels") is not None and not _is_on_this_machine(kept["labels"]):
         notify(f"Note: the snapshot's labels, {kept.pop('labels')!r}, are not on this machine. Those of {data} count.")
     sizing = {"resolution": as_resolution(shape.size), "resize": True, "channels": shape.channels}

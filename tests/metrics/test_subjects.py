@@ -72,3 +72,12 @@ def test_other_data_is_read_as_the_training_set_was_but_not_chosen_as_it_was(tmp
     assert carried("demo") == reading
     with MetricOptions(dataset_kwargs=FACES | {"bits": 16}).dataset() as dataset:
         assert dataset[0][0].dtype == "uint8"
+
+
+def test_a_released_snapshot_finds_its_classes_numbered_as_then(tmp_path):
+    for name in ("2", "10"):
+        photographs(tmp_path / "data" / name, 1)
+    stored = {"class_name": "training.dataset.ImageFolderDataset", "path": str(tmp_path / "data")}
+    (file := tmp_path / "a.pkl").write_bytes(pickle.dumps(snapshot("sg2_rgb") | {"training_set_kwargs": stored}))
+    with MetricOptions(**_subjects.of_model(str(file), [], None, None).options).dataset(use_labels=True) as dataset:
+        assert dataset.class_names == ["10", "2"]
