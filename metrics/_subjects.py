@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,15 @@ from dnnlib.notices import notify
 from dnnlib.trust import is_trusted
 from metrics.metric_main import check_metrics, look_up
 from metrics.options import MetricOptions
+from stylegan._attributes import is_raw, vector_attributes
+from stylegan._deep_images import own_window
 from stylegan._protocol import Generator
 from stylegan._shapes import ImageShape, as_resolution, image_shape
+from stylegan._window import Window, as_window
 from stylegan.data.image_folder import ImageFolderDataset
 from stylegan.data.preparation import Workshop
-from stylegan.data.sources import open_source, resolve
+from stylegan.data.sources import is_here, open_source, resolve
+from stylegan.data.survey import Survey
 from stylegan.formats.snapshot import read_snapshot
 from stylegan.runs import Run
 from stylegan.tools.sampling import can_move
@@ -69,9 +72,11 @@ def of_model(file: str, names: Sequence[str], data: str | None, held_out: str | 
 
 def of_generator(G: Generator, names: Sequence[str], data: str | None, held_out: str | None) -> Subjects:
     check_metrics(names, can_move(G))
-    shape = image_shape(G)
-    reals = {} if data is None else _keywords(shape, data, {})
-    return Subjects({"G": G, "dataset_kwargs": reals, "held_out_kwargs": _held_out(shape, held_out, {}, names)})
+    shape, known = image_shape(G), {"window": own_window(G)}
+    known["attributes"] = None if (attributes := vector_attributes(G)) and is_raw(attributes) else attributes
+    stored = {key: value for key, value in known.items() if value}
+    reals = {} if data is None else _keywords(shape, data, stored)
+    return Subjects({"G": G, "dataset_kwargs": reals, "held_out_kwargs": _held_out(shape, held_out, stored, names)})
 
 
 def of_images(generated: str, names: Sequence[str], data: str | None, held_out: str | None) -> Subjects:
@@ -79,11 +84,15 @@ def of_images(generated: str, names: Sequence[str], data: str | None, held_out: 
     for name in names:
         if not look_up(name).takes_images:
             raise UserError(f"{name} needs the generator itself, not its images. Give a model, or leave it out.")
-    with contextlib.closing(open_source(generated)) as pictures:
-        size = Workshop(pictures).survey().common_size
+    size = _survey(generated).common_size
     with contextlib.closing(ImageFolderDataset(generated, resize=True, resolution=size)) as images:
         shape = ImageShape(*images.image_shape)
     reals = {} if data is None else _keywords(shape, data, {})
+    if deep := [path for path in (generated, data, held_out) if path and _has_sixteen_bits(path)]:
+        notify(
+            f"Note: {' and '.join(deep)} are read from 0 to 65535. For another window, prepare them with the dataset "
+            "tool and --window."
+        )
     options = {"generated_kwargs": _keywords(shape, generated, {}), "dataset_kwargs": reals}
     return Subjects(options | {"held_out_kwargs": _held_out(shape, held_out, {}, names)})
 
@@ -93,7 +102,9 @@ def _keywords(shape: ImageShape, data: str, stored: Mapping[str, Any], is_own: b
     kept = {key: stored[key] for key in _READING_KEYS + _OWN_KEYS * is_own if key in stored}
     if is_own:
         kept.setdefault("label_rules", 1)  # A snapshot that names none is older than the choice, or its set needs none.
-    if kept.get("labels") is not None and not _is_on_this_machine(kept["labels"]):
+    elif "window" in kept and not _fits_bytes(as_window(kept["window"])) and not _survey(data).is_deep:
+        del kept["window"]  # These have been through one already.
+    if os.path.isabs(str(kept.get("labels"))) and not _is_on_this_machine(kept["labels"]):  # noqa: PTH117
         notify(f"Note: the snapshot's labels, {kept.pop('labels')!r}, are not on this machine. Those of {data} count.")
     sizing = {"resolution": as_resolution(shape.size), "resize": True, "channels": shape.channels}
     return {"class_name": _DATASET, "path": resolve(data), **kept, **sizing}
@@ -150,4 +161,18 @@ def _holds_pictures_of(run: Run | None, keywords: Mapping[str, Any]) -> bool | N
 
 
 def _is_on_this_machine(path: object) -> bool:
-    return isinstance(path, str) and Path(path).exists()
+    return isinstance(path, str) and is_here(path)
+
+
+def _survey(data: str) -> Survey:
+    with contextlib.closing(open_source(data)) as pictures:
+        return Workshop(pictures).survey()
+
+
+def _has_sixteen_bits(data: str) -> bool:
+    return any(header.is_deep and header.value_range in (None, "0..65535") for header in _survey(data).headers)
+
+
+def _fits_bytes(window: Window) -> bool:
+    """Whether it can be in the units of 8-bit pictures, as opposed to those of 16 bits or of floats."""
+    return window[0] >= 0 and 1 < window[1] <= 255

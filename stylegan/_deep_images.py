@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dnnlib.files import atomic_write
 from stylegan._window import Window
+from stylegan.data.arrays import RANGES
 
 _MOST = 2**16 - 1
 
@@ -16,6 +17,11 @@ def value_range(G: Any) -> Window:
     """The values that black and white had in the data."""
     low, high = getattr(G, "value_range", None) or (0, 255)
     return low, high
+
+
+def own_window(G: Any) -> Window | None:
+    """The generator's range, unless it is one of those that any picture is scaled from by its own values."""
+    return None if (window := value_range(G)) in RANGES.values() else window
 
 
 def to_units(images: Tensor, window: Window) -> np.ndarray:

@@ -59,7 +59,7 @@ def test_two_folders_are_compared(tmp_path):
 
 def test_other_data_is_read_as_the_training_set_was_but_not_chosen_as_it_was(tmp_path):
     (table := tmp_path / "table.csv").touch()
-    reading = {"transform": "pad", "window": [0, 4095], "padding": "white", "label_columns": ["age"]}
+    reading = {"transform": "pad", "window": [10, 200], "padding": "white", "label_columns": ["age"]}
     own = {"labels": str(table), "dedupe": True, "fps": 2, "max_size": 5}
     stored = {"class_name": "training.dataset.ImageFolderDataset", "path": str(tmp_path), "bits": 16, **reading, **own}
     (file := tmp_path / "a.pkl").write_bytes(pickle.dumps(snapshot("sg2_rgb") | {"training_set_kwargs": stored}))

@@ -12,6 +12,8 @@ from runs import flags, last_state, only_run
 
 import stylegan
 from dnnlib.errors import UserError
+from metrics import _subjects
+from metrics.options import MetricOptions
 from stylegan._deep_images import save_png16
 from stylegan.tools.sampling import label, sample_w
 from training import batches, training_loop
@@ -115,6 +117,17 @@ def test_pictures_are_written_in_the_units_of_the_data(G, project, tmp_path):
 def test_a_deep_target_is_read_in_the_units_of_the_model(G, project):
     scan = project / "scans/0.png"
     np.testing.assert_allclose(stylegan.read_target(G, scan), pixels_of(scan) / 4100 * 255, atol=0.501)
+
+
+def test_metrics_read_other_scans_through_the_window_and_other_pictures_as_they_are(G, project, tmp_path):
+    scan = pixels_of(write_files(tmp_path / "deep", scans(7, 8)) / "7.png")[:, :, 0]
+    expected = (scan / 4100 * 255).round().astype(np.uint8)
+    write_files(tmp_path / "plain", {"a.png": encode(expected)})
+    snapshot = str(stylegan.Run(only_run(project)).latest)
+    for data in (str(tmp_path / "deep"), str(tmp_path / "plain")):
+        for subjects in (_subjects.of_generator(G, [], data, None), _subjects.of_model(snapshot, [], data, None)):
+            with MetricOptions.opened(subjects.options["dataset_kwargs"]) as dataset:
+                np.testing.assert_allclose(dataset[0][0][0].astype(int), expected, atol=1)
 
 
 def test_units_that_a_png_cannot_hold_are_stretched(tmp_path):

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dnnlib.errors import UserError
-from stylegan._deep_images import value_range
+from stylegan._deep_images import own_window
 from stylegan._protocol import Generator
 from stylegan._shapes import image_shape, image_size
 from stylegan.choices import PERCEPTUAL_LOSSES
@@ -29,7 +29,7 @@ def read_target(G: Generator, path: str | os.PathLike[str]) -> np.ndarray:
         path: Any image file that a dataset may hold. If it has more than 8 bits, it is in the units of the
             generator's training data.
     """
-    window = value_range(G) if hasattr(G, "value_range") and has_deep_values(path) else None
+    window = own_window(G) if own_window(G) and has_deep_values(path) else None
     return read_picture(path, Recipe(image_size(G), _channels(G), window=window)).transpose(1, 2, 0)
 
 
