@@ -16,7 +16,7 @@ def runs_in(source: str) -> list[Run]:
 
 
 def _is_run(run: Run) -> bool:
-    return run.options_file.exists() or bool(run.snapshots)
+    return run.options_file.exists() or bool(run.snapshots or run.checkpoints)
 
 
 def describe_run(run: Run) -> dict[str, str]:

@@ -104,7 +104,8 @@ class Run(os.PathLike[str]):
         return text.read_json(self.settings_file)["settings"]
 
     def _check(self) -> None:
-        if not (self.options_file.exists() or self.stats_file.exists() or self.reals_file.exists() or self.snapshots):
+        has_records = self.options_file.exists() or self.stats_file.exists() or self.reals_file.exists()
+        if not (has_records or self.snapshots or self.checkpoints):
             inside = f", such as {runs[-1].path}" if (runs := numbered_runs(self.path)) else ""
             raise InputError(f"{self.path} is not the folder of a training run. Give one that is{inside}.")
 

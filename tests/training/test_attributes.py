@@ -7,7 +7,7 @@ import numpy as np
 import png
 import pytest
 import torch
-from helpers import encode, fail, pixels_of, succeed, write_files
+from helpers import ROOT, encode, fail, pixels_of, succeed, write_files
 from runs import flags, last_state, only_run
 
 import stylegan
@@ -170,6 +170,18 @@ def test_fine_tuning_follows_the_names_of_attributes(G, project, tmp_path):
     tuned = stylegan.load(only_run(tmp_path))
     assert [one["name"] for one in tuned.label_attributes] == ["age", "sex"]
     torch.testing.assert_close(*(stylegan.map_seeds(net, [0], class_idx="sex=m,age=30") for net in (tuned, G)))
+
+
+def test_stored_files_with_attributes_checksums_and_a_fingerprint_still_open(tmp_path):
+    """Never make the files in tests/released anew: add others."""
+    project = shutil.copytree(ROOT / "tests/released/run-2", tmp_path / "project")
+    for model in (project / "export.safetensors", project / "run"):
+        (values,) = stylegan.generate(stylegan.load(model), [0], class_idx="sex=m,age=50", data_units=True)
+        np.testing.assert_allclose(values.ravel()[::8], json.loads((project / "expected.json").read_text()), atol=0.2)
+    write_files(project / "scans", {"3.png": scans(9)["9.png"]})
+    output = succeed("train", f"--resume={project / 'run'}", f"--data={project / 'scans'}", "--kimg=0.012")
+    assert "1 picture was added; 1 picture was removed." in output
+    assert last_state(project / "run")["trainer"]["nimg"] == 12
 
 
 def test_a_released_run_keeps_its_numbering_and_its_eight_bits(tmp_path):
