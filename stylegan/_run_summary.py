@@ -22,27 +22,32 @@ def _is_run(run: Run) -> bool:
 def describe_run(run: Run) -> dict[str, str]:
     """It may be one of the reference's, which has no settings."""
     options = text.read_json(run.options_file) if run.options_file.exists() else {}
-    ticks, settings = run.statistics, run.settings
-    kimg, total = ticks[-1].get("Progress/kimg", 0) if ticks else 0, options.get("total_kimg")
-    hours = ticks[-1].get("Timing/total_hours") if ticks else None
-    progress = f"{kimg:g} of {total:g} kimg" if total else f"{kimg:g} kimg" if ticks else ""
+    tick, total = (run.statistics or [{}])[-1], options.get("total_kimg")
+    kimg = tick.get("Progress/kimg", 0)
     rows = {
         "Run": str(run),
-        "Preset": settings.get("cfg", ""),
-        "Progress": progress + (f", in {hours:.1f} hours" if hours >= 1 else f", in {60 * hours:.0f} min")
-        if hours
-        else progress,
+        "Preset": run.settings.get("cfg", ""),
+        "Progress": _progress(kimg, total, tick.get("Timing/total_hours")) if tick or total else "",
         "Snapshots": f"{len(run.snapshots)}, the newest {run.snapshots[-1].name}" if run.snapshots else "none yet",
         "Best": run.best_file.name if run.best else "",
     }
-    for metric, values in run.scores.items():
-        last, least = max(values), min(values, key=values.__getitem__)
-        rows[metric] = f"{values[last]:.4g} at {last:g} kimg" + f" (lowest: {values[least]:.4g} at {least:g})" * (
-            least != last
-        )
+    rows |= {metric: _score(values) for metric, values in run.scores.items()}
     if run.grids:
         rows["Samples"] = str(run.grids[-1])
     if run.checkpoints and run.settings_file.exists():
         longer = f" --kimg={2 * total:g}" if total and kimg >= total else ""
         rows["To carry on"] = f"python train.py {flag('resume', run.path)}{longer}"
     return {name: value for name, value in rows.items() if value}
+
+
+def _progress(kimg: float, total: float | None, hours: float | None) -> str:
+    done = f"{kimg:g} of {total:g} kimg" if total else f"{kimg:g} kimg"
+    if not hours:
+        return done
+    return f"{done}, in {hours:.1f} hours" if hours >= 1 else f"{done}, in {60 * hours:.0f} minutes"
+
+
+def _score(by_kimg: dict[float, float]) -> str:
+    last, lowest = max(by_kimg), min(by_kimg, key=by_kimg.__getitem__)
+    newest = f"{by_kimg[last]:.4g} at {last:g} kimg"
+    return newest if lowest == last else f"{newest}; its lowest was {by_kimg[lowest]:.4g} at {lowest:g}"

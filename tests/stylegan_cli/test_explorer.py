@@ -9,7 +9,7 @@ import pytest
 import torch
 from browser import Page, chromium, chromium_path, explorer
 from conformance import snapshot
-from helpers import encode, fail, model_file, pixels_of
+from helpers import ROOT, encode, fail, model_file, pixels_of
 
 import stylegan
 from dnnlib.errors import UserError
@@ -20,6 +20,7 @@ pytest.importorskip("gradio")
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 STYLEGAN2, STYLEGAN3 = "00001-run/network-snapshot-000004.pkl", f"00000-{MARKUP}/g.pkl"
+ATTRIBUTES = "00000-scans/g.pkl"
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,8 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     named = snapshot("sg3t_cond_gray")["G_ema"]
     named.class_names = [MARKUP, *map(str, range(1, named.c_dim))]
-    for name, G in ((STYLEGAN2, snapshot("sg2_rgb")["G_ema"]), (STYLEGAN3, named)):
+    scans = stylegan.load(ROOT / "tests/released/run-2/export.safetensors")
+    for name, G in ((STYLEGAN2, snapshot("sg2_rgb")["G_ema"]), (STYLEGAN3, named), (ATTRIBUTES, scans)):
         (folder / name).parent.mkdir()
         stylegan.export(folder / name, G)
     ticks = [{"Progress/kimg": {"mean": kimg}, "Loss/G/loss": {"mean": 1 / (1 + kimg)}} for kimg in range(5)]
@@ -115,6 +117,16 @@ class TestInABrowser:
         page.choose("Model", "0-damaged.pkl")
         page.wait_until(lambda: "0-damaged.pkl" in page.message())
         assert page.tab.locator("img[src=x], b").count() == 0
+
+    def test_attributes_are_typed(self, page, runs):
+        page.pixels()
+        page.choose("Model", ATTRIBUTES)
+        shows(page, stylegan.generate(G := stylegan.load(runs / ATTRIBUTES), [0], class_idx="sex=f,age=38.8"))
+        page.tab.get_by_label("Label", exact=True).fill("sex=m,age=60")
+        page.tab.keyboard.press("Enter")
+        shows(page, stylegan.generate(G, [0], class_idx="sex=m,age=60"))
+        page.choose("Model", STYLEGAN3)
+        shows(page, stylegan.generate(stylegan.load(runs / STYLEGAN3), [0], class_idx=0))
 
     def test_a_number_past_its_range_gets_a_message(self, page):
         before = page.pixels()
