@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,13 +12,14 @@ from dnnlib.errors import InputError
 from dnnlib.notices import some_of
 from stylegan._attributes import folded
 from stylegan.data._entries import stem
+from stylegan.data._numbers import is_number
 from stylegan.data.codecs import is_picture, suffix_of
 from stylegan.data.labels import Unlabelled
 
 SUFFIXES = (".csv", ".tsv", ".jsonl")
 
 _DELIMITERS = ",;\t|"
-_FILE_HEADINGS = {"file", "filename", "file_name", "file name", "path", "image", "img", "picture", "name", "id"}
+_FILE_HEADING = re.compile(r"(file|path|image|img|picture|photo)([ _-]?(name|path|file|id))?")
 _SAMPLE_ROWS = 2000
 
 Rows = list[tuple[int, list[str]]]
@@ -55,11 +57,9 @@ def read_table(data: bytes, names: Sequence[str], where: str) -> Table:
             f"No column of {where} names the pictures, such as {names[0]}. It begins {first}. "
             "Add a column of file names."
         )
-    tied = [column for column, score in enumerate(scores) if score == max(scores)]
-    headed = [c for c in tied if any(folded(_cell(cells, c)) in _FILE_HEADINGS for _, cells in rows[:20])]
-    column = (headed or tied)[0]
-    rows = [(line, cells) for line, cells in rows if _cell(cells, column)]
+    column = _file_column(rows, scores, stems, where)
     headings, rows = _split_header(rows, column, stems) if delimiter else (rows[0][1], rows[1:])
+    rows = [(line, cells) for line, cells in rows if _cell(cells, column)]
     for line, cells in rows:
         if any(cells[len(headings) :]):
             raise InputError(
@@ -121,23 +121,51 @@ def _file_scores(rows: Rows, stems: set[str]) -> list[int]:
     return scores
 
 
+def _file_column(rows: Rows, scores: list[int], stems: set[str], where: str) -> int:
+    """Where pictures are named by numbers, a column that only counts the rows fits as well as the right one."""
+    likely = [column for column, score in enumerate(scores) if 2 * score > max(scores)]
+    likely = [c for c in likely if any(_is_file_heading(_cell(cells, c)) for _, cells in rows[:20])] or likely
+    best = max(scores[column] for column in likely)
+    tied = [column for column in likely if scores[column] == best]
+    for line, cells in rows if len(tied) > 1 else ():
+        if len({stem(_cell(cells, column)) for column in tied} & stems) > 1:
+            raise InputError(
+                f"In {where}, the columns {some_of([str(column + 1) for column in tied])} could each name the "
+                f"pictures, and they differ on line {line}. Give only the right one the heading 'file'."
+            )
+    return tied[0]
+
+
 def _split_header(rows: Rows, column: int, stems: set[str]) -> tuple[list[str], Rows]:
     """The header is the fullest row above the first picture, other than one of a picture that is not in the set."""
-    first = next(place for place, (_, cells) in enumerate(rows) if stem(cells[column]) in stems)
-    example = rows[first][1][column]
+    named = [place for place, (_, cells) in enumerate(rows) if stem(_cell(cells, column)) in stems]
+    first = next((place for place in named if not _is_file_heading(rows[place][1][column])), named[0])
+    example, below = rows[first][1], [cells for _, cells in rows[first : first + _SAMPLE_ROWS]]
 
-    def is_entry(cell: str) -> bool:
-        if is_picture(example):
-            return bool(is_picture(cell))
-        return any(map(str.isdigit, example)) and any(map(str.isdigit, cell))
+    def can_be_header(cells: list[str]) -> bool:
+        if not (file := _cell(cells, column)):  # pandas and R leave the heading of their index empty.
+            return all(_cell(cells, c) for c, value in enumerate(example) if value and c != column)
+        if is_picture(example[column]):
+            return not is_picture(file)
+        if any(map(str.isdigit, example[column])) and any(map(str.isdigit, file)):
+            return False
+        words = [(c, folded(cell)) for c, cell in enumerate(cells) if cell and not is_number(cell)]
+        return not any(folded(_cell(row, c)) == word for row in below if row != cells for c, word in words)
 
-    above = [
-        (sum(map(bool, cells)), place) for place, (_, cells) in enumerate(rows[:first]) if not is_entry(cells[column])
-    ]
-    if above and max(above)[0] > 1:
-        return rows[max(above)[1]][1], rows[max(above)[1] + 1 :]
-    width = len(rows[first][1])
-    return ["label" if width == 2 and c != column else f"column{c + 1}" for c in range(width)], rows[len(above) :]
+    def likeness(place: int) -> tuple[int, bool, bool, int]:
+        cells = rows[place][1]
+        others = [cell for c, cell in enumerate(cells) if cell and c != column]
+        return len(others), _is_file_heading(_cell(cells, column)), not any(map(is_number, others)), place
+
+    above = [place for place in range(first) if can_be_header(rows[place][1])]
+    if above and likeness(header := max(above, key=likeness))[0]:
+        return rows[header][1] + [""] * (column + 1 - len(rows[header][1])), rows[header + 1 :]
+    headings = ["label" if len(example) == 2 and c != column else f"column{c + 1}" for c in range(len(example))]
+    return headings, rows[max(above, default=-1) + 1 :]
+
+
+def _is_file_heading(cell: str) -> bool:
+    return bool(_FILE_HEADING.fullmatch(folded(cell)))
 
 
 def _cell(cells: list[str], column: int) -> str:

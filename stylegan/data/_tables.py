@@ -20,7 +20,7 @@ FILE_NAMES = [f"{name}{suffix}" for name in ("labels", "metadata") for suffix in
 
 _CLASS_HEADING = re.compile(r"(label|class|category|target)s?([ _-]?(id|idx|index))?")
 _IDENTIFIER_HEADING = re.compile(r"(.*[ _-])?(id|uid|index)|split|unnamed: \d+|#|no\.?")
-_MISSING = {"", "n/a", "#n/a", "nan", "null", "-", "?"}
+_MISSING = {"", "na", "<na>", "n/a", "#n/a", "nan", "null", "-", "?"}
 _FEW_VALUES = 10
 
 
@@ -113,9 +113,10 @@ class _Columns:
         column, file = places[0], self._table.file_column
         for (line, cells), *repeats in self._rows if is_checked else ():
             if folded(cells[column]) in _MISSING:
+                mark = f" If {cells[column]!r} is a class, give it another name." if cells[column] else ""
                 raise InputError(
                     f"In {self._where}, line {line} has no {heading} for {cells[file]}. Fill it in, or leave the "
-                    "column out with --label-columns."
+                    f"column out with --label-columns.{mark}"
                 )
             if other := next((at for at, again in repeats if folded(again[column]) != folded(cells[column])), None):
                 raise InputError(

@@ -48,8 +48,11 @@ def pictures(path, names=NAMES, **files):
         CLEAN.replace("\n", ",,\n"),
         "".join(f"{number - 1 if number else ''},{line}\n" for number, line in enumerate(CLEAN.split())),
         "".join(sorted(CLEAN.splitlines(True), key=lambda line: (line[0] != "f", line[-3]))) + "gone.png,f,90\n",
+        CLEAN.removeprefix("file"),
+        CLEAN.replace(".png", "").replace("file,sex,age", "subject,sex,age\ngone,f,90"),
+        CLEAN.replace(".png", "").replace("file,sex,age", "subject,sex,age\ngone,x,90"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_a_table_as_people_save_it_gives_the_clean_result(table):
     labels = read(table)
@@ -68,6 +71,7 @@ def test_json_lines():
     ("table", "message"),
     [
         (CLEAN.replace("30", ""), "line 3 has no age for b.png"),
+        (CLEAN.replace("b.png,m", "b.png,NA"), "line 3 has no sex for b.png.* If 'NA' is a class"),
         (CLEAN.replace("30", "3o"), "'3o' on line 3 is no number"),
         (CLEAN.replace("20.5", "20,5"), "Line 2 of t.csv has more cells than the header"),
         (EUROPEAN.replace("49,5", "49.5"), "has another decimal mark"),
@@ -82,6 +86,22 @@ def test_json_lines():
 def test_what_is_ambiguous_or_wrong_is_named(table, message):
     with pytest.raises(InputError, match=message):
         read(table)
+
+
+def test_a_counter_of_rows_is_not_taken_for_the_numbers_of_the_pictures():
+    names, rows = [f"{number}.png" for number in range(4)], "0,2,dog\n1,3,dog\n2,0,cat\n3,1,cat\n"
+    for header in (",image_id,label\n", "id,photo,label\n", "row,File name,label\n"):
+        assert read(header + rows, names=names, columns=["label"]).values.tolist() == [0, 0, 1, 1]
+    with pytest.raises(InputError, match=r"no label for 1\.png"):
+        read(",image_id,label\n" + rows.replace("3,1,", "3,9,"), names=names)
+    with pytest.raises(InputError, match=r"could each name the pictures, and they differ on line 2"):
+        read("id,subject,label\n" + rows, names=names)
+
+
+def test_a_picture_may_have_the_name_of_its_heading():
+    table = CLEAN.replace("file", "image").replace("a.png", "image.png")
+    for written in (table, table.replace(".png", "")):
+        np.testing.assert_allclose(read(written, names=["image.png", *NAMES[1:]]).values, VECTORS, rtol=1e-6)
 
 
 def test_columns_and_their_kinds_can_be_chosen():
