@@ -22,6 +22,7 @@ from stylegan.data.sources.base import Source
 from stylegan.data.survey import nothing_usable
 
 _BLANK_SPREAD = 6  # Levels of 255, which leaves room for the noise in a black frame of a video.
+_DARK_LEVEL = 64  # Where 14 bits end in a file of 16.
 _SAMPLE_SIDE = 64
 
 
@@ -37,6 +38,7 @@ class Findings:
     hashes: bytes = b""  # For each usable picture, eight bytes that stand for its file and eight for its pixels.
     blank: Sequence[int] = ()
     levels: tuple[int, int] = (0, 255)  # Between which nearly all pictures lie.
+    dark_count: int = 0  # Of the pictures that have nothing brighter than a quarter of white.
 
     @classmethod
     def of(cls, ledger: Ledger, source: Source, places: Sequence[int] | None = None) -> Self:
@@ -60,6 +62,7 @@ class Findings:
             hashes.tobytes(),
             kept[levels[:, 2] <= _BLANK_SPREAD].tolist(),
             (int(np.quantile(levels[:, 0], 0.05)), int(np.quantile(levels[:, 1], 0.95))),
+            int((levels[:, 1] < _DARK_LEVEL).sum()),
         )
 
     def only(self, rows: np.ndarray) -> Self:
@@ -73,13 +76,14 @@ class Findings:
 
     def to_json(self) -> Any:
         skipped, duplicates = list(self.skipped.items()), list(self.duplicates.items())
-        return [self.count, skipped, self.changes, duplicates, self.digest, self.hashes.hex(), self.blank, self.levels]
+        brightness = self.blank, self.levels, self.dark_count
+        return [self.count, skipped, self.changes, duplicates, self.digest, self.hashes.hex(), *brightness]
 
     @classmethod
     def from_json(cls, record: Any) -> Self:
-        count, skipped, changes, duplicates, pixels, hashes, blank, levels = record
+        count, skipped, changes, duplicates, pixels, hashes, blank, levels, dark_count = record
         found = dict(skipped), Counter(changes), dict(duplicates)
-        return cls(count, *found, pixels, bytes.fromhex(hashes), blank, tuple(levels))
+        return cls(count, *found, pixels, bytes.fromhex(hashes), blank, tuple(levels), dark_count)
 
 
 def _digest(hashes: np.ndarray) -> str:

@@ -87,6 +87,8 @@ class Report:
             notes.append(f"Warning: pictures were scaled {' and '.join(ranges)}. --window=LO,HI scales all alike.")
         if self._uses_little_range:
             notes.append(self._range_warning())
+        else:
+            notes += self._darkness_notes()
         if self.findings.changes["put over white"]:
             notes.append("Note: transparent parts were filled with white. --channels=4 keeps them.")
         if self.findings.changes["stretched"] and self.recipe.transform == "stretch":
@@ -121,6 +123,19 @@ class Report:
             f"Warning: the pictures use only {(high - low + 1) / 256:.0%} of the range from black to white, so they "
             f"come out {look}. {advice} --window=auto or the values of black and white{example}."
         )
+
+    def _darkness_notes(self) -> list[str]:
+        """For a set in which only some of the pictures use the whole range."""
+        dark, depths = self.findings.dark_count, self.survey.tally("is_deep")
+        start = f"Warning: {dark:,} of the pictures come out nearly black."
+        if len(depths) > 1 and any(count / 2 < dark < 2 * count for count in depths.values()):
+            return [
+                f"{start} The set has {depths[True]:,} with more than 8 bits and {depths[False]:,} without, and no "
+                "one window suits both. Convert each kind with the dataset tool and its own --window, or remove one."
+            ]
+        if 2 * dark > self.findings.count:
+            return [f"{start} If they should be brighter, give --window the values of black and white."]
+        return []
 
     def _far_too_small(self) -> list[str]:
         sizes = self.survey.sizes

@@ -74,6 +74,21 @@ def test_without_a_window_the_type_gives_the_range_and_a_warning_says_so(tmp_pat
     assert "Warning" not in succeed("info", path, "--window=auto")
 
 
+@pytest.mark.parametrize(
+    ("bright", "window", "warning"),
+    [
+        (encode((SCAN[..., 0] >> 4).astype(np.uint8)), None, "4 of the pictures come out nearly black. The set has 4"),
+        (encode((SCAN[..., 0] >> 4).astype(np.uint8)), "0,4095", "1 of the pictures come out nearly black. The set"),
+        (png16(SCAN[..., :1] << 4), None, "4 of the pictures come out nearly black. If they should be brighter"),
+    ],
+    ids=range(3),
+)
+def test_a_few_bright_pictures_do_not_hide_the_black_ones(bright, window, warning, tmp_path):
+    scans = {f"{number}.png": png16(SCAN[..., number : number + 1]) for number in range(4)}
+    dataset = ImageFolderDataset(write_files(tmp_path / "a", scans | {"bright.png": bright}), window=window)
+    assert warning in " ".join(dataset.report().notes())
+
+
 def test_an_automatic_window_ignores_hot_pixels_and_takes_any_units(tmp_path):
     stack = np.random.RandomState(0).uniform(-1000, 2000, (20, 32, 32)).astype(np.int16)
     stack[0, 0, 0] = 30000
