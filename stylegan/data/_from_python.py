@@ -122,8 +122,13 @@ def _image_and_label(item: Any) -> tuple[Any, Any]:
 def _encoded(image: Any, index: int) -> tuple[str, bytes]:
     buffer = io.BytesIO()
     if isinstance(image, Image.Image):
-        # TIFF holds every mode, and the colour profile.
-        ImageOps.exif_transpose(image).save(buffer, "TIFF", compression="raw")
+        upright = ImageOps.exif_transpose(image)
+        if "transparency" in upright.info:  # Only PNG holds a transparent colour, or a palette with several.
+            upright.save(buffer, "PNG", compress_level=1)
+            return ".png", buffer.getvalue()
+        if upright.mode == "P" and upright.has_transparency_data:
+            upright = upright.convert("RGBA")
+        upright.save(buffer, "TIFF", compression="raw")  # It holds every mode, and the colour profile.
         return ".tif", buffer.getvalue()
     if not isinstance(image, np.ndarray | torch.Tensor) or not arrays.is_picture(image.shape):
         shape = f" of shape {list(image.shape)}" if hasattr(image, "shape") else ""

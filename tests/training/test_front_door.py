@@ -14,6 +14,7 @@ from runs import SMALL, assert_same_state, flags, last_state, only_run
 import stylegan
 from dnnlib.errors import UserError
 from stylegan import events
+from stylegan.data._from_python import as_path
 from stylegan.data.image_folder import ImageFolderDataset
 from training.config._constructors import configure
 from training.config.derived import complete
@@ -135,6 +136,15 @@ def test_images_in_memory_arrive_unchanged(form, tmp_path):
     if has_labels:
         assert [label.argmax() for _, label in dataset] == [0, 1] * 3
     assert getattr(stylegan.load(run), "class_names", None) == (["even", "odd"] if form == "dataset" else None)
+
+
+@pytest.mark.parametrize("mode", ["P", "L", "RGB"])
+def test_a_transparent_colour_counts_in_memory_as_in_a_file(mode, tmp_path):
+    (image := PIL.Image.new("RGB", (8, 8))).putpixel((1, 1), (102, 102, 102))
+    image.convert(mode).save(tmp_path / "a.png", transparency=(0, 0, 0) if mode == "RGB" else 0)
+    with PIL.Image.open(tmp_path / "a.png") as opened:
+        pixels, _ = ImageFolderDataset(as_path([opened]), channels=3)[0]
+    assert pixels[0, :2, :2].tolist() == [[255, 255], [255, 102]]
 
 
 def test_a_run_on_images_in_memory_is_found_again_by_their_content(tmp_path):
