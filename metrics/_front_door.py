@@ -21,7 +21,7 @@ from stylegan.formats.snapshot import file_of
 from stylegan.networks.precision import use_precision
 from stylegan.runs import holds_runs
 
-_KEYWORDS = {name: name for name in ("data", "metrics", "device", "precision", "sheet")}
+_KEYWORDS = {name: name for name in ("data", "metrics", "device", "precision", "sheet", "labels")}
 _KEYWORDS |= {"metric-samples": "samples", "held-out": "held_out"}
 
 
@@ -32,6 +32,7 @@ def evaluate(
     *,
     samples: int | None = None,
     seed: int = 0,
+    labels: str | os.PathLike[str] | None = None,
     held_out: Any = None,
     sheet: str | os.PathLike[str] | None = None,
     device: str | torch.device | None = None,
@@ -47,6 +48,7 @@ def evaluate(
         metrics: Names such as `"fid50k_full"` or `"kd_dinov2"`. docs/metrics.md lists them.
         samples: How many generated images to use, if not each metric's own count.
         seed: Chooses those images.
+        labels: The table that labels the real images, for a conditional generator, if it is not found by itself.
         held_out: Real images that were not trained on, as the baseline of `memorisation`.
         sheet: A picture file in which `memorisation` shows the samples that are most like copies. A JSON file of the
             same name then lists every copy with the training file that it repeats.
@@ -66,7 +68,7 @@ def evaluate(
         _copy_report.check_destination(sheet, names)
         own_device = next(G.parameters()).device if isinstance(G, torch.nn.Module) else "auto"
         options: dict[str, Any] = {"device": pick_device(device or own_device), "num_samples": samples, "seed": seed}
-        options |= _subjects_of(G, names, data, held_out).options | {"picture": sheet}
+        options |= _subjects_of(G, names, data, held_out).with_labels(labels).options | {"picture": sheet}
         for name in names:
             fetch_detectors(name, MetricOptions(**options))
         values: dict[str, float] = {}

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from stylegan._deep_images import own_window
 from stylegan._protocol import Generator
 from stylegan._shapes import ImageShape, as_resolution, image_shape
 from stylegan._window import Window, as_window
+from stylegan.data._label_files import find_table_again
 from stylegan.data.image_folder import ImageFolderDataset
 from stylegan.data.preparation import Workshop
 from stylegan.data.sources import is_here, open_source, resolve
@@ -43,6 +44,14 @@ class Subjects:
     run: Run | None = None
     is_other_data: bool = False  # Whether the user has named other pictures than the model's own.
 
+    def with_labels(self, table: str | os.PathLike[str] | None) -> "Subjects":
+        """The real pictures take their labels from this table, if there is one."""
+        if table is None:
+            return self
+        if not (keywords := self.options["dataset_kwargs"]):
+            raise UserError("--labels are those of the real pictures. Give these too, with --data.")
+        return replace(self, options=self.options | {"dataset_kwargs": keywords | {"labels": os.fspath(table)}})
+
     def is_on_own_data(self, result: Mapping[str, Any]) -> bool:
         """Whether a result is about the pictures that the run was trained on, and no others."""
         if self.is_other_data or result.get("held_out"):
@@ -63,11 +72,12 @@ def of_model(file: str, names: Sequence[str], data: str | None, held_out: str | 
     run = Run(path.parent) if path and path.is_file() and Run(path.parent).options_file.exists() else None
     stored = stored if isinstance(stored, Mapping) else {}
     options = {"G": G, "held_out_kwargs": _held_out(shape, held_out, stored, names)}
-    if data is None:
-        return Subjects(options | {"dataset_kwargs": _training_set(shape, stored)}, run)
-    if _is_training_set(shape, data, stored, run):
-        return Subjects(options | {"dataset_kwargs": _keywords(shape, data, stored, is_own=True)}, run)
-    return Subjects(options | {"dataset_kwargs": _keywords(shape, data, stored)}, run, is_other_data=True)
+    if data is not None and not _is_training_set(shape, data, stored, run):
+        return Subjects(options | {"dataset_kwargs": _keywords(shape, data, stored)}, run, is_other_data=True)
+    reals = _training_set(shape, stored) if data is None else _keywords(shape, data, stored, is_own=True)
+    if "memorisation" in names and reals.get("class_name") == _DATASET and not _holds_pictures_of(run, reals):
+        reals.pop("max_size", None)  # From a set that has grown, it would choose other pictures than were trained on.
+    return Subjects(options | {"dataset_kwargs": reals}, run)
 
 
 def of_generator(G: Generator, names: Sequence[str], data: str | None, held_out: str | None) -> Subjects:
@@ -104,8 +114,10 @@ def _keywords(shape: ImageShape, data: str, stored: Mapping[str, Any], is_own: b
         kept.setdefault("label_rules", 1)  # A snapshot that names none is older than the choice, or its set needs none.
     elif "window" in kept and not _fits_bytes(as_window(kept["window"])) and not _survey(data).is_deep:
         del kept["window"]  # These have been through one already.
-    if os.path.isabs(str(kept.get("labels"))) and not _is_on_this_machine(kept["labels"]):  # noqa: PTH117
-        notify(f"Note: the snapshot's labels, {kept.pop('labels')!r}, are not on this machine. Those of {data} count.")
+    if os.path.isabs(table := str(kept.get("labels"))):  # noqa: PTH117
+        kept["labels"] = find_table_again(table, str(stored.get("path")), resolve(data))
+        if not _is_on_this_machine(kept["labels"]):
+            notify(f"Note: the snapshot's labels, {kept.pop('labels')!r}, are not on this machine. Give --labels.")
     sizing = {"resolution": as_resolution(shape.size), "resize": True, "channels": shape.channels}
     return {"class_name": _DATASET, "path": resolve(data), **kept, **sizing}
 

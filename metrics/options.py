@@ -86,6 +86,10 @@ class MetricOptions:
             if dataset.label_dim != self.G.c_dim:
                 raise UserError(
                     f"The network has {self.G.c_dim} classes and the data {dataset.label_dim or 'none'}. "
-                    "Give the --data that it was trained on."
+                    "Give the --data that it was trained on and, if they came from a table, the --labels."
                 )
+        own, found = (list(getattr(owner, "class_names", None) or ()) for owner in (self.G, dataset))
+        if own == found or sorted(own) != sorted(found):
             return dataset
+        with self.dataset(use_labels=True, class_order=own) as renumbered:
+            return renumbered

@@ -33,6 +33,7 @@ def score(
     precision: str = "auto",
     verbose: bool = True,
     generated: str | None = None,
+    labels: str | None = None,
     held_out: str | None = None,
     sheet: str | os.PathLike[str] | None = None,
     **options: Any,
@@ -40,7 +41,7 @@ def score(
     """Print each result and, if `network` lies in a run's directory, keep it there. All ranks of a job call this.
 
     Without `data`, the pictures are those that the file says it was trained on. `generated` pictures can take the place
-    of `network`. `held_out` and `sheet` are those of `stylegan.evaluate`. `options` go to `MetricOptions`.
+    of `network`. `labels`, `held_out` and `sheet` are as in `stylegan.evaluate`. `options` go to `MetricOptions`.
     """
     for name in metrics:
         look_up(name)
@@ -53,6 +54,7 @@ def score(
         sheet = sheet or Run("").memorisation_file(name_of(generated))
     else:
         raise UserError("Give one thing to score: a model with --network, or its pictures with --generated.")
+    subjects = subjects.with_labels(labels)
     if subjects.options["dataset_kwargs"] and mirror is not None:
         subjects.options["dataset_kwargs"]["xflip"] = mirror
     options |= {"num_gpus": distributed.world_size(), "rank": distributed.rank()}

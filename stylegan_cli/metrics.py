@@ -16,6 +16,7 @@ from stylegan_cli.common import HELP, Command, Count, parse_path
 @click.option("--generated", metavar="PATH", help="Pictures to score, in place of a network.")
 @click.option("--metrics", "names", metavar="NAMES", default="fid50k_full", help="Comma-separated.")
 @click.option("--data", metavar="PATH", help="The real pictures, if not where the snapshot says.")
+@click.option("--labels", metavar="FILE", help="Their table of labels, if it is not where the snapshot says.")
 @click.option("--held-out", metavar="PATH", help="Real pictures that were not trained on: memorisation's baseline.")
 @click.option("--sheet", type=parse_path, metavar="FILE", help="Where memorisation shows the closest samples.")
 @click.option("--mirror", type=bool, metavar="BOOL", help="Add their mirror images, for the metrics that allow it.")

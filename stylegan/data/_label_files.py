@@ -1,6 +1,7 @@
 """Where a set's labels come from: the table that the user names, a file beside the pictures, or the source itself."""
 
 import contextlib
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
@@ -53,6 +54,15 @@ def read_labels(source: Source, kept: np.ndarray, wish: Labelling) -> Labels | N
 def unread_tables(source: Source) -> list[str]:
     """Files that may hold labels, but are not read unless the user names them."""
     return [file for file in source.ignored if suffix_of(file) in (*SUFFIXES, ".xlsx", ".ods") and not is_hidden(file)]
+
+
+def find_table_again(table: str, old_data: str, data: str) -> str:
+    """Where it was, or else in the same place as seen from the data, which may have moved."""
+    if Path(table).is_absolute() and not Path(table).exists():
+        with contextlib.suppress(ValueError):  # On Windows, it may have been on another drive.
+            if Path(moved := os.path.abspath(Path(data, os.path.relpath(table, old_data)))).exists():  # noqa: PTH100
+                return moved
+    return table
 
 
 def _table_beside(source: Source, kept: np.ndarray, wish: Labelling) -> str | None:

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import types
 
 import pytest
 from conformance import snapshot
@@ -81,3 +82,26 @@ def test_a_released_snapshot_finds_its_classes_numbered_as_then(tmp_path):
     (file := tmp_path / "a.pkl").write_bytes(pickle.dumps(snapshot("sg2_rgb") | {"training_set_kwargs": stored}))
     with MetricOptions(**_subjects.of_model(str(file), [], None, None).options).dataset(use_labels=True) as dataset:
         assert dataset.class_names == ["10", "2"]
+
+
+def test_classes_are_numbered_as_the_model_numbers_them(tmp_path):
+    for name, count in (("ant", 1), ("zebra", 9)):
+        photographs(tmp_path / name, count)
+    G = types.SimpleNamespace(c_dim=2, class_names=["zebra", "ant"])
+    keywords = {"class_name": "training.dataset.ImageFolderDataset", "path": str(tmp_path), "resize": True}
+    shares = MetricOptions(G, dataset_kwargs=keywords, device="cpu").draw_labels(1000).mean(0)
+    assert shares.tolist() == pytest.approx([0.9, 0.1], abs=0.04)
+
+
+def test_copies_are_sought_in_all_of_a_set_that_may_have_grown(tmp_path):
+    data = photographs(tmp_path / "data", 8)
+    succeed("train", *flags(tmp_path, data=str(data), kimg=0.004, subset=4))
+
+    def compared():
+        subjects = _subjects.of_model(str(stylegan.Run(only_run(tmp_path)).latest), ["memorisation"], None, None)
+        with MetricOptions(**subjects.options).dataset() as dataset:
+            return len(dataset)
+
+    assert compared() == 4
+    photographs(data / "more", 4)
+    assert compared() == 12

@@ -163,6 +163,25 @@ def test_a_run_keeps_its_window_and_scales_when_its_project_moves_and_grows(by_n
     assert "cannot change" in fail("train", f"--resume={only_run(moved)}", "--window=0,9000")
 
 
+def test_a_table_is_followed_when_it_is_copied_or_moved_with_the_pictures(G, project, tmp_path):
+    shutil.copytree(project / "scans", tmp_path / "home/scans")
+    shutil.copy(project / "table.csv", tmp_path / "home")
+    succeed(*command(tmp_path / "home", f"--outdir={tmp_path}/runs"))
+    scratch = shutil.copytree(tmp_path / "home", tmp_path / "scratch")
+    succeed(*command(scratch, f"--outdir={tmp_path}/runs", "--continue", "--kimg=0.012"))
+    run = only_run(tmp_path)
+    assert last_state(run)["trainer"]["nimg"] == 12
+
+    moved, snapshot = scratch.rename(tmp_path / "moved"), str(stylegan.Run(run).latest)
+    data, expected = str(moved / "scans"), torch.cat([label(G, f"sex={'fm'[i % 2]},age={AGES[i]}") for i in range(6)])
+    bare = _subjects.of_generator(G, [], data, None)
+    for subjects in (_subjects.of_model(snapshot, [], data, None), bare.with_labels(moved / "table.csv")):
+        drawn = MetricOptions(**subjects.options, device="cpu").draw_labels(100)
+        torch.testing.assert_close(drawn.unique(dim=0), expected.unique(dim=0))
+    with pytest.raises(UserError, match="if they came from a table, the --labels"):
+        MetricOptions(**bare.options, device="cpu").draw_labels(1)
+
+
 def test_fine_tuning_follows_the_names_of_attributes(G, project, tmp_path):
     (tmp_path / "table.csv").write_text("".join(f"{a};{c};{b}\n" for a, b, c in (r.split(";") for r in TABLE.split())))
     more = f"--labels={tmp_path}/table.csv", f"--outdir={tmp_path}/runs", "--glr=0", "--kimg=0.004"

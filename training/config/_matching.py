@@ -39,7 +39,7 @@ class Match(NamedTuple):
 
 
 def digest_of(path: str | None) -> str | None:
-    """Of the model that a run starts from, if that is a file here."""
+    """Of a table of labels, or of the model that a run starts from, if that is a file here."""
     if not path or not os.path.isfile(path):  # noqa: PTH113
         return None
     with Path(path).open("rb") as file:
@@ -87,7 +87,8 @@ class Command:
         before = {name: asked.get(name, getattr(Settings, name)) for name in names}
         if self._has_same_origin(run):
             del before["resume"]
-        if _has_moved(before["labels"], self._values["labels"]):
+        tables = before["labels"], self._values["labels"]
+        if _has_moved(*tables) or (digest_of(tables[0]) or "") == digest_of(tables[1]):
             del before["labels"]
         return [
             f"{_spelt(name, value)} in place of {_spelt(name, self._values[name])}"
@@ -139,7 +140,8 @@ class Command:
         before = Fingerprint.load(Run(run.path).fingerprint_file) if is_compared else None
         now = before and self._fingerprint_for(run)
         changes = f" (since then, {', '.join(now.changes_since(before))})" if before and now else ""
-        return f"other data, from {run.record['asked']['data']}{changes}"
+        path = run.record["asked"]["data"]
+        return f"other data, from {path}{changes}" if is_compared else f"its data at {path}"
 
 
 def _spelt(name: str, value: Any) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from dnnlib import text, trust
 from dnnlib._shell import flag
 from dnnlib.errors import InputError, UserError
+from stylegan.data._label_files import find_table_again
 from stylegan.data.dataset import Dataset
 from stylegan.data.sources import absolute, is_here
 from stylegan.formats.published import PUBLISHED
@@ -146,7 +147,7 @@ class StoredRun:
         changed = {name: value for name, value in stated.items() if name not in _FIXED}
         values = own | changed | ({} if "data" in changed else {"data": self._own_data()})
         if own.get("labels") and "labels" not in changed:
-            values["labels"] = self._own_table(values["data"])
+            values["labels"] = find_table_again(own["labels"], self.record["settings"]["data"], values["data"])
         for name in (name for name in own if name not in changed and own[name]):
             if (name in _CODE or needs_objects(own[name])) and self._is_given_again(name, own[name], asked):
                 values[name] = getattr(asked, name)
@@ -166,15 +167,6 @@ class StoredRun:
         if relative and is_here(moved := os.path.abspath(self.path / relative)):  # noqa: PTH100
             return moved
         raise UserError(f"{self.path} was trained on {data}, which is no longer there. Add --data with its new place.")
-
-    def _own_table(self, data: str) -> str:
-        """Where it was, or else in the same place as seen from the data."""
-        table, old_data = (self.record["settings"][name] for name in ("labels", "data"))
-        if Path(table).is_absolute() and not Path(table).exists():
-            with contextlib.suppress(ValueError):  # On Windows, it may have been on another drive.
-                if Path(moved := os.path.abspath(Path(data, os.path.relpath(table, old_data)))).exists():  # noqa: PTH100
-                    return moved
-        return table
 
     def _is_given_again(self, name: str, stored: Any, asked: Settings) -> bool:
         """Whether the user has supplied the run's own code once more. If not, it must be code that may be imported."""

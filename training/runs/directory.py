@@ -161,9 +161,7 @@ class RunDirectory(Reporter):
         is_scored = any(record.get("snapshot_pkl") == name for _, record in self.run.dated_scores())
         if self.trainer.nimg not in (self._first_nimg, self._snapshot_nimg) and not is_scored:
             self.save_networks()
-            self._writer.unwritten.pop(
-                "the snapshot", None
-            )  # It was not due, and the checkpoint has the networks.
+            self._writer.unwritten.pop("the snapshot", None)  # It was not due, and the checkpoint has the networks.
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         if "the snapshot" in self._writer.unwritten and self.trainer.is_done:
