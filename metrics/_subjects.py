@@ -82,7 +82,8 @@ def of_model(file: str, names: Sequence[str], data: str | None, held_out: str | 
 
 def of_generator(G: Generator, names: Sequence[str], data: str | None, held_out: str | None) -> Subjects:
     check_metrics(names, can_move(G))
-    shape, known = image_shape(G), {"window": own_window(G)}
+    shape = image_shape(G)
+    known: dict[str, object] = {"window": own_window(G)}
     known["attributes"] = None if (attributes := vector_attributes(G)) and is_raw(attributes) else attributes
     stored = {key: value for key, value in known.items() if value}
     reals = {} if data is None else _keywords(shape, data, stored)
