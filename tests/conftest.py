@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -25,6 +26,13 @@ def pytest_configure(config):
     os.environ.setdefault("DNNLIB_CACHE_DIR", str(config.rootpath / ".pytest_cache/dnnlib"))
     if not hasattr(config, "workerinput"):
         shutil.rmtree(config.rootpath / ".pytest_cache/dnnlib/datasets", ignore_errors=True)
+
+
+def pytest_sessionstart():
+    """The tests may have been started under nohup or in the background, and children inherit ignored signals."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_runtest_setup(item):

@@ -13,6 +13,7 @@ from helpers import ROOT, encode, fail, model_file, pixels_of
 
 import stylegan
 from dnnlib.errors import UserError
+from stylegan.perception import weights
 from stylegan.tools import inspection
 from stylegan_cli.explorer.shelf import Shelf
 
@@ -41,6 +42,7 @@ def runs(tmp_path_factory):
 @pytest.fixture(scope="module")
 def served(runs):
     chromium_path()
+    weights.fetch("resnet18")  # With its detector in the cache, even a projection gives it no reason to go online.
     with explorer(runs, f"--capture-dir={runs / 'captures'}") as process, chromium() as browser:
         yield process, browser
 

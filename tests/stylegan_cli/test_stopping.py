@@ -14,20 +14,11 @@ import numpy as np
 import pytest
 from helpers import ROOT, encode, write_files
 
-from dnnlib._signals import Terminated, exiting_on_signals, handling
+from dnnlib._signals import Terminated, exiting_on_signals
 
 PICTURE = encode(np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8))
 
 pytestmark = [pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals"), pytest.mark.usefixtures("cache")]
-
-
-@pytest.fixture(autouse=True)
-def _signals_as_in_a_terminal():
-    """The tests may have been started under nohup or in the background, and children inherit ignored signals."""
-    hang_up = signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    with handling([signal.SIGINT], signal.default_int_handler):
-        yield
-    signal.signal(signal.SIGHUP, hang_up)
 
 
 @pytest.fixture

@@ -54,7 +54,8 @@ def test_trials_grow_as_far_as_the_smaller_ones_promise(room, expected, trials):
 
 def test_a_run_keeps_the_number_that_it_fitted_until_told_otherwise(tmp_path, monkeypatch):
     def train(name, available, *more):
-        monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=available))
+        memory = types.SimpleNamespace(total=2**40, available=available)
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
         output = succeed("train", *flags(tmp_path / name, batch=16, mbstd_group=4, tick=0.016), "--continue", *more)
         return last_state(only_run(tmp_path / name))["ranks"][0]["micro_batch"], output
 

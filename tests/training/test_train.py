@@ -47,7 +47,7 @@ def test_a_run_writes_the_references_directory(tiny, tmp_path):
     assert run.name == "00042-auto-shapes-gpus1-batch100-gamma0.0016"
     assert sorted(path.name for path in run.iterdir() if "tfevents" not in path.name and path.name[0] != ".") == [
         *("checkpoint-0000000100.safetensors", "checkpoint-0000001100.safetensors"),
-        *("curves.png", "fakes000000.png", "fakes000001.png", "fakes_init.png", "log.txt"),
+        *("curves.png", "data-fingerprint.npz", "fakes000000.png", "fakes000001.png", "fakes_init.png", "log.txt"),
         *("network-snapshot-000000.pkl", "network-snapshot-000001.pkl", "reals.png", "settings.json", "stats.jsonl"),
         "training_options.json",
     ]
