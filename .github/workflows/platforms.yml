@@ -1,4 +1,4 @@
-# What `.ci/run` does not cover: tomorrow's PyTorch, older ones, and other operating systems.
+# What `.ci/run` does not cover: the slow tests, tomorrow's PyTorch, older ones, and other operating systems.
 name: Platforms
 
 on:
@@ -10,6 +10,13 @@ permissions:
   contents: read
 
 jobs:
+  slow:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: make test-slow
+
   systems:
     name: ${{ matrix.os }}, ${{ matrix.pytorch }}
     runs-on: ${{ matrix.os }}
