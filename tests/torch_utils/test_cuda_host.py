@@ -1,7 +1,9 @@
 """The CUDA kernels and their launcher, run on the CPU by `cuda_host`. Shared memory starts every block as NaN."""
 
 import ctypes
+import os
 import subprocess
+import sys
 import threading
 import types
 
@@ -240,7 +242,8 @@ def test_address_sanitiser_finds_nothing_but_a_planted_overrun(host):
     paths = [subprocess.getoutput(f"g++ -print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
     require(all("/" in path for path in paths), "libasan")
     environment = {"LD_PRELOAD": " ".join(paths), "ASAN_OPTIONS": "detect_leaks=0"}
-    script = "import sys; sys.path.insert(0, 'tests'); import test_cuda_host as t; t.run_under_sanitiser({})"
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    script = "import test_cuda_host as t; t.run_under_sanitiser({})"
     python("-c", script.format(None), **environment)
     for edit, report in (
         ({"within(row + i, height)": "within(row + i, height + 1)"}, "heap-buffer-overflow"),

@@ -23,7 +23,7 @@ from stylegan.networks import stylegan2, stylegan3
 from stylegan.networks.discriminator import Discriminator
 from stylegan.tools import sampling
 from torch_utils.kernels.layout import is_channels_last
-from training.config.translation import options_for_shape
+from training.config.translation import _as_config, options_for_shape
 from training.hardware._fitting import SPARE, fit_micro_batch
 from training.hardware.device import prepared_device
 from training.reports.ticks import Ticks
@@ -39,7 +39,7 @@ def training(preset, side, fit=False, **flags):
     """A trainer, and a function that takes some steps."""
     options, dataset = options_for_shape(side, cfg=preset, device="cuda", **flags), Dataset("noise", [1, 3, side, side])
     with prepared_device(options) as device:
-        micro_batch = fit_micro_batch(options, dataset, device) if fit else options.batch_gpu
+        micro_batch = fit_micro_batch(_as_config(options), dataset, device) if fit else options.batch_gpu
         trainer = Trainer(options, dataset, device)
         trainer.micro_batch, batch = micro_batch, options.batch_size
         reals = torch.empty(batch, 3, side, side, device=device), torch.empty(batch, 0, device=device)
