@@ -53,7 +53,7 @@ def main() -> None:
         click.echo(
             f"Peak memory: {few:.0f} MB for 20,000 pictures and {many:.0f} for 200,000; {per_picture:.0f} bytes each"
         )
-    # A picture's pixels take 3072 bytes, and its entry in the zip's index about 700.
+    # A picture's pixels take 3072 bytes, and its entries in the indexes of the zip and the cache under 1000.
     if plain / ours < 4 or min(margins) < 10 or per_picture > 1024:
         raise click.ClickException("The targets are 4x, 10x, and no memory beyond the index.")
 
