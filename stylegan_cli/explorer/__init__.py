@@ -34,6 +34,8 @@ def serve(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stylegan-explorer-")))
         stack.enter_context(environment("GRADIO_TEMP_DIR", str(folder)))
         stack.enter_context(environment("GRADIO_ANALYTICS_ENABLED", "False"))
+        # For its statistics, Hugging Face's client goes online even when the detector is in the cache.
+        stack.enter_context(environment("HF_HUB_DISABLE_TELEMETRY", "1"))
         stack.enter_context(use_precision(precision))
         from stylegan_cli.explorer.page import LOOK, build_page
 
