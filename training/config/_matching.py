@@ -51,7 +51,7 @@ class Command:
 
     def __init__(self, settings: Settings, values: Mapping[str, Any], dry_run: bool) -> None:
         self._settings, self._values, self._dry_run = settings, values, dry_run
-        self._origin = digest_of(values["resume"])
+        self._origin, self._table = digest_of(values["resume"]), digest_of(values["labels"])
         self._fingerprints: dict[Any, Fingerprint | None] = {}
 
     def match(self, newest_first: Iterable["StoredRun"]) -> Match:
@@ -87,8 +87,7 @@ class Command:
         before = {name: asked.get(name, getattr(Settings, name)) for name in names}
         if self._has_same_origin(run):
             del before["resume"]
-        tables = before["labels"], self._values["labels"]
-        if _has_moved(*tables) or (digest_of(tables[0]) or "") == digest_of(tables[1]):
+        if self._is_same_table(before["labels"]):
             del before["labels"]
         return [
             f"{_spelt(name, value)} in place of {_spelt(name, self._values[name])}"
@@ -101,6 +100,13 @@ class Command:
         if self._origin and run.record.get("origin_digest"):
             return self._origin == run.record["origin_digest"]
         return _has_moved(run.record["asked"]["resume"], self._values["resume"])
+
+    def _is_same_table(self, before: str | None) -> bool:
+        """The table of labels may have been moved, or copied."""
+        now = self._values["labels"]
+        if before == now or _has_moved(before, now):
+            return True
+        return self._table is not None and self._table == digest_of(before)
 
     def _has_other_path(self, run: "StoredRun") -> bool:
         return run.record["asked"]["data"] != self._values["data"]
