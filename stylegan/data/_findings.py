@@ -81,9 +81,13 @@ class Findings:
 
     @classmethod
     def from_json(cls, record: Any) -> Self:
-        count, skipped, changes, duplicates, pixels, hashes, blank, levels, dark_count = record
-        found = dict(skipped), Counter(changes), dict(duplicates)
-        return cls(count, *found, pixels, bytes.fromhex(hashes), blank, tuple(levels), dark_count)
+        """A record may end after the digest, as those of the first release do."""
+        count, skipped, changes, duplicates, pixels, *more = record
+        findings = cls(count, dict(skipped), Counter(changes), dict(duplicates), pixels)
+        if more:
+            hashes, findings.blank, levels, findings.dark_count = more
+            findings.hashes, findings.levels = bytes.fromhex(hashes), tuple(levels)
+        return findings
 
 
 def _digest(hashes: np.ndarray) -> str:

@@ -1,5 +1,6 @@
 """The look at a set before training, and the work that a change to it takes."""
 
+import json
 import shutil
 import zipfile
 
@@ -9,6 +10,7 @@ from helpers import ROOT, encode, fail, pixels_of, succeed, write_files
 from PIL import Image, ImageEnhance
 
 from stylegan.data import codecs
+from stylegan.data.preparation import Findings
 from training.dataset import ImageFolderDataset
 
 
@@ -148,3 +150,10 @@ def test_a_stop_while_adding_leaves_the_cache_as_it_was(cache, tmp_path, monkeyp
             items(path)
     assert [file.stat().st_size for file in cache.rglob("*.pixels")] == [2 * 3 * 16 * 16]
     assert items(path).items() > before.items()
+
+
+def test_findings_survive_json_and_a_released_record_still_opens(tmp_path):
+    findings = ImageFolderDataset(write_files(tmp_path / "a", scenes(0, 1))).findings
+    assert Findings.from_json(json.loads(json.dumps(findings.to_json()))) == findings
+    released = [3, [[1, "is empty"]], {"cropped": 2}, [[2, 0]], "7a27e3c7"]
+    assert Findings.from_json(released) == Findings(3, {1: "is empty"}, {"cropped": 2}, {2: 0}, "7a27e3c7")
