@@ -6,7 +6,7 @@ BIN := .venv/bin
 
 demo: .venv/.base
 	$(BIN)/python train.py --cfg=demo --outdir=training-runs/demo
-	$(BIN)/python generate.py --seeds=0-63 --trunc=0.7 --grid --outdir=out/demo --network=training-runs/demo
+	$(BIN)/python generate.py --seeds=0-63 --grid --outdir=out/demo --network=training-runs/demo
 
 # Most tests are too small to fill two cores, so they run side by side. Idle threads must then sleep, not spin.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist=worksteal

@@ -23,7 +23,8 @@ def describe_run(run: Run) -> dict[str, str]:
     """It may be one of the reference's, which has no settings."""
     options = text.read_json(run.options_file) if run.options_file.exists() else {}
     tick, total = (run.statistics or [{}])[-1], options.get("total_kimg")
-    kimg = tick.get("Progress/kimg", 0)
+    kimg, minutes = tick.get("Progress/kimg", 0), run.settings.get("minutes")
+    total = None if minutes else total
     rows = {
         "Run": str(run),
         "Preset": run.settings.get("cfg", ""),
@@ -36,6 +37,8 @@ def describe_run(run: Run) -> dict[str, str]:
         rows["Samples"] = str(run.grids[-1])
     if run.checkpoints and run.settings_file.exists():
         longer = f" --kimg={2 * total:g}" if total and kimg >= total else ""
+        if minutes and tick.get("Progress/share_of_time") == 1:
+            longer = f" --minutes={2 * minutes:g}"
         rows["To carry on"] = f"python train.py {flag('resume', run.path)}{longer}"
     return {name: value for name, value in rows.items() if value}
 

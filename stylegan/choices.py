@@ -5,6 +5,7 @@ from dnnlib.errors import UserError
 ARCHITECTURES = ("orig", "skip", "resnet")
 CHANNEL_ORDERS = ("auto", "rgb", "bgr")
 CHANNEL_ORDER_VARIABLE = "STYLEGAN_CHANNEL_ORDER"
+CRITICS = ("none", "resnet18", "dinov2")
 DETECTORS = ("inception", "vgg16", "lpips", "resnet18", "dinov2")
 DIFFAUGMENT_STEPS = ("color", "translation", "cutout")
 DIRECTION_METHODS = ("pca", "sefa")

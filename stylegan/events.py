@@ -35,11 +35,15 @@ class Start(Event):
 
     total_kimg: float
     is_resumed: bool
+    minutes: float | None = None  # If the run is timed. It ends at whichever limit comes first.
+    progress: float = 0  # The share of the run that is done.
 
 
 @dataclass(frozen=True)
 class Step(Event):
     """One iteration is done. Only callbacks with the attribute `wants_steps = True` are told."""
+
+    progress: float = 0  # The share of the run that is done.
 
 
 @dataclass(frozen=True)

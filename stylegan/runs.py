@@ -34,6 +34,7 @@ class Run(os.PathLike[str]):
         self.options_file, self.settings_file = path / OPTIONS, path / "settings.json"
         self.log_file, self.stats_file, self.curves_file = path / "log.txt", path / STATS, path / "curves.png"
         self.reals_file, self.best_file = path / "reals.png", path / "network-best.pkl"
+        self.samples_file, self.morph_file = path / "samples.png", path / "morph.gif"
         self.lock_file, self.trackers_file = path / ".lock", path / "trackers.json"
         self.fingerprint_file, self.other_scores_file = path / "data-fingerprint.npz", path / "other-scores.jsonl"
 

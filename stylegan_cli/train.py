@@ -73,6 +73,7 @@ def train(config: str | None, dry_run: bool, carry_on: bool, **flags: Any) -> No
 
     \b
     python train.py --cfg=demo
+    python train.py --cfg=quick --data=photos/ --minutes=10
     python train.py --data=photos/ --resolution=256 --mirror=1
     python train.py --data=photos.zip --cfg=stylegan3-t --gpus=2 --batch=32 --gamma=2
     """
@@ -84,3 +85,5 @@ def train(config: str | None, dry_run: bool, carry_on: bool, **flags: Any) -> No
     run_dir = run(settings, dry_run, carry_on)
     if run_dir and not dry_run:
         click.echo(f"\nDone. The last snapshot is {Run(run_dir).latest or 'gone'}")
+        if shown := [str(file) for file in (Run(run_dir).samples_file, Run(run_dir).morph_file) if file.exists()]:
+            click.echo(f"Have a look at {' and '.join(shown)}")

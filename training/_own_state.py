@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from training._parts import Accessors
+from training.players import _Moments
 
 if TYPE_CHECKING:
     from training.trainer import Trainer
@@ -24,6 +25,9 @@ def add_own_parts(trainer: "Trainer") -> None:
 
     add("iteration", attrgetter("iteration"), functools.partial(_load_count, "iteration"), True)
     add("nimg", attrgetter("nimg"), functools.partial(_load_count, "nimg"), True)
+    config = trainer.config
+    if config.schedule.minutes or config.methods.follow_the_clock:
+        trainer.parts.add("clock", trainer.clock, is_shared=True, is_optional=True)
     add("rounds", _rounds, _follow_rounds, True)
     add("buffers", _running_buffers, _load_buffers)
     add("pl_mean", _path_length, _load_path_length)
@@ -40,8 +44,9 @@ def _rounds(trainer: "Trainer") -> int:
 
 def _follow_rounds(trainer: "Trainer", before: int) -> None:
     """The gradients of a step's rounds are summed, so their number scales what the optimisers have gathered."""
-    for name in trainer.players:
-        trainer.parts[f"{name}_opt"].rescale(_rounds(trainer) / before)
+    for part in trainer.parts.values():
+        if isinstance(part, _Moments):
+            part.rescale(_rounds(trainer) / before)
 
 
 def _running_buffers(trainer: "Trainer") -> dict[str, Tensor]:

@@ -16,7 +16,8 @@ class Average:
 
     Args:
         source: The network that learns.
-        half_life_kimg: After so many thousand images, old weights count half as much.
+        half_life_kimg: After so many thousand images, old weights count half as much. In a timed run, it is at
+            most a twentieth of the run.
         rampup: The half-life is at most this share of the images seen so far. 0 sets no limit.
     """
 
@@ -26,7 +27,7 @@ class Average:
         self._parameters = list(self.network.parameters()), list(source.parameters())
 
     def after_step(self, trainer: "Trainer") -> None:
-        batch, half_life = trainer.config.schedule.batch, 1000 * self.half_life_kimg
+        batch, half_life = trainer.config.schedule.batch, 1000 * trainer.clock.shortened(self.half_life_kimg, 0.05)
         if self.rampup:
             half_life = min(half_life, (trainer.nimg - batch) * self.rampup)
         get_ema_multi_avg_fn(0.5 ** (batch / half_life) if half_life else 0.0)(*self._parameters, None)

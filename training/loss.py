@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +19,10 @@ from torch_utils.ops.upfirdn2d import filter2d
 from torch_utils.training_stats import report
 from training.losses import Batch, Loss, LossPhase, LossResult
 
+if TYPE_CHECKING:
+    from training._clock import Clock
+    from training.trainer import Trainer
+
 __all__ = ["Loss", "StyleGAN2Loss"]
 
 
@@ -30,6 +34,7 @@ class StyleGAN2Loss(Loss):
     """
 
     supports_cuda_graphs = True
+    _clock: "Clock | None" = None
 
     def __init__(
         self,
@@ -56,6 +61,9 @@ class StyleGAN2Loss(Loss):
         self.blur_init_sigma, self.blur_fade_kimg, self.diffaugment = blur_init_sigma, blur_fade_kimg, diffaugment
         self._held_taps: dict[float, Tensor] = {}  # At most one entry, under its sigma.
 
+    def setup(self, trainer: "Trainer") -> None:
+        self._clock = trainer.clock
+
     def compute(self, phase: LossPhase, batch: Batch) -> Iterator[LossResult]:
         """Each result gets a backward pass of its own, so that only one graph is in memory at a time."""
         if phase.player not in ("G", "D"):
@@ -64,7 +72,7 @@ class StyleGAN2Loss(Loss):
 
     def _generator_losses(self, phase: LossPhase, batch: Batch) -> Iterator[LossResult]:
         if phase.main:
-            fakes, _ = self.run_G(batch.gen_z, batch.gen_c)
+            fakes, _ = self.run_G(batch.gen_z, batch.gen_c, **{"update_emas": True} if batch._shares_fakes else {})
             scores = self._score("fake", fakes, batch.gen_c, self.blur_sigma(batch.cur_nimg))
             yield LossResult(report("Loss/G/loss", F.softplus(-scores)), fakes=fakes)
         if phase.regularize and self.pl_weight:
@@ -78,7 +86,9 @@ class StyleGAN2Loss(Loss):
         sigma, reals = self.blur_sigma(batch.cur_nimg), batch.real_img.detach()
         if phase.main:
             with torch.no_grad():
-                fakes, _ = self.run_G(batch.gen_z, batch.gen_c, update_emas=True)
+                fakes = (
+                    batch.fakes if batch._shares_fakes else self.run_G(batch.gen_z, batch.gen_c, update_emas=True)[0]
+                )
             if not phase.regularize and (group := self._common_group(len(fakes), len(reals))):
                 on_fakes, on_reals = self._score_together(fakes, batch.gen_c, reals, batch.real_c, sigma, group)
                 yield LossResult(report("Loss/D/loss", F.softplus(on_fakes) + F.softplus(-on_reals)), on_reals, fakes)
@@ -102,8 +112,9 @@ class StyleGAN2Loss(Loss):
         return self.hold_blur(cur_nimg)
 
     def blur_sigma(self, cur_nimg: int) -> float:
-        """How much D's input is blurred, in pixels. It fades linearly."""
-        return self.blur_init_sigma * max(1 - cur_nimg / 1000 / self.blur_fade_kimg, 0) if self.blur_fade_kimg else 0
+        """How much D's input is blurred, in pixels. It fades linearly, in at most a tenth of a timed run."""
+        kimg = self._clock.shortened(self.blur_fade_kimg, 0.1) if self._clock else self.blur_fade_kimg
+        return self.blur_init_sigma * max(1 - cur_nimg / 1000 / kimg, 0) if kimg else 0
 
     def hold_blur(self, cur_nimg: int) -> bool:
         """Put the blur's present filter in a tensor of fixed size and address, where a CUDA graph finds each new one.

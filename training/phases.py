@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dnnlib.names import construct_class_by_name
 from training.config._config import Keywords
-from training.losses import LossPhase
+from training.losses import Batch, LossPhase
 
 
 class Stopwatch:
@@ -67,6 +67,8 @@ class Phase:
     optimizer: torch.optim.Optimizer
     stopwatch: Stopwatch
     skips: Skips
+    own_loss: Callable[[Batch], Tensor] | None = field(default=None, repr=False)  # In place of the run's loss.
+    is_active: bool = True  # A part may switch it off for a stage of the run, in its `before_step`.
 
     @functools.cached_property
     def kind(self) -> LossPhase:
@@ -91,6 +93,12 @@ class Phase:
                 parameter.requires_grad_(False).grad = None
 
 
+def set_rate(optimizer: torch.optim.Optimizer, share: float) -> None:
+    """Make the learning rate this share of the one that the optimiser was built with."""
+    for group in optimizer.param_groups:
+        group["lr"] = share * optimizer.defaults["lr"]
+
+
 def plan_phases(
     prefix: str, parameters: list[nn.Parameter], opt_kwargs: Keywords, reg_interval: int | None
 ) -> list[Phase]:
@@ -102,7 +110,7 @@ def plan_phases(
         settings["lr"] *= slowdown
     if "betas" in settings:
         settings["betas"] = tuple(beta**slowdown for beta in settings["betas"])
-    is_adam = settings.get("class_name") == "torch.optim.Adam"
+    is_adam = settings.get("class_name") in ("torch.optim.Adam", "training._muon.Muon")
     if is_adam and device.type in ("cpu", "cuda") and "foreach" not in settings:
         settings.setdefault("fused", True)
     optimizer = construct_class_by_name(parameters, **settings)

@@ -19,6 +19,7 @@ from torch_utils import distributed
 from torch_utils.kernels import registry
 from torch_utils.misc import params_and_buffers
 from torch_utils.ops import conv2d_gradfix
+from training._clock import Clock
 from training._own_state import add_own_parts
 from training._parts import Accessors, Part, Parts, RandomState
 from training.ada import AdaController
@@ -28,16 +29,20 @@ from training.config._own_code import imported
 from training.config.options import TrainingOptions
 from training.config.translation import _as_config, _options_of
 from training.hardware._replay import choose_graphs, prepare_graphs
-from training.losses import _adapter
+from training.losses import Batch, LossResult, _adapter
+from training.losses._handover import Handover
 from training.losses._objective import Objective, Outcome
 from training.losses._terms import build_terms
-from training.phases import Phase, plan_phases
+from training.methods._labels import phased_in
+from training.methods._terms import terms_of
+from training.phases import Phase, plan_phases, set_rate
 from training.players import Player, _Moments, build_networks
 from training.runs.transfer import learning_parameters, transfer_weights
 
 Network = TypeVar("Network", bound=nn.Module)
 
-_AUGMENTATION_PARTS = "augment_pipe", "ada"  # A run can be resumed with another --aug.
+_DISPENSABLE_PARTS = "augment_pipe", "ada", "clock"  # A run can be resumed with another --aug, or without --minutes.
+_LEAST_RATE = 0.02  # The share of G's learning rate that `lr_decay` leaves.
 
 
 class OutOfMemory(UserError):
@@ -70,6 +75,7 @@ class Trainer:
         self.players: dict[str, Player] = {}
         self.phases: list[Phase] = []
         self.parts, self._random = Parts(), RandomState(device)
+        self.clock = Clock(self)
         self._last_shortage = ""  # cuDNN has the same words for other faults, so the user may need to see them.
         self._has_real_scores = False
 
@@ -98,7 +104,7 @@ class Trainer:
         return network
 
     def add_part(self, name: str, part: Part, *, is_shared: bool = False) -> None:
-        """Keep something in the checkpoints. If it has a method `after_step(trainer)`, that is called after each step.
+        """Keep something in the checkpoints. Its `before_step(trainer)` and `after_step(trainer)` are called, if any.
 
         Args:
             name: Its key in `parts` and in the checkpoint.
@@ -111,18 +117,22 @@ class Trainer:
         """One iteration on this rank's share of a batch: images in [-1, 1] and their labels, on the device."""
         if len(real_img) != self.config.batch_per_rank:
             raise ValueError(f"a step takes {self.config.batch_per_rank} images, not {len(real_img)}")
+        self._follow_schedules()
+        if self.config.methods.phase_in_labels:
+            real_c = phased_in(self, real_c)
         if self.graphs:
             prepare_graphs(self, self.graphs, real_img, real_c)
+        shared = self.draw_inputs(len(real_img)) if self._objective.has_shared_fakes else None
         for phase in self.phases:
-            if self.iteration % phase.interval == 0:
-                self._run(phase, real_img, real_c)
+            if phase.is_active and self.iteration % phase.interval == 0:
+                drawn = shared if shared and phase.kind.main else self.draw_inputs(len(real_img))
+                self._run(phase, (real_img, real_c, *drawn))
         self.iteration += 1
         self.nimg += self.config.schedule.batch
+        self.clock.advance()
         if self.iteration % self.config.augmentation.ada_interval == 0:
             self._adjust_augmentation()
-        for part in self.parts.values():
-            if hasattr(part, "after_step"):
-                part.after_step(self)
+        self._tell_parts("after_step")
 
     def draw_inputs(self, count: int) -> tuple[Tensor, Tensor]:
         """Latents, and the labels of random dataset items."""
@@ -177,7 +187,7 @@ class Trainer:
 
     @property
     def is_done(self) -> bool:
-        return self.nimg >= round(1000 * self.config.schedule.kimg)
+        return self.nimg >= round(1000 * self.config.schedule.kimg) or self.clock.share_of_time == 1
 
     @property
     def augment_p(self) -> float:
@@ -202,7 +212,7 @@ class Trainer:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The configuration stays this trainer's own, so a run can go on with other rates or another augmentation."""
-        self.parts.load({"micro_batch": self.micro_batch, **state}, may_be_dropped=_AUGMENTATION_PARTS)
+        self.parts.load({"micro_batch": self.micro_batch, **state}, may_be_dropped=_DISPENSABLE_PARTS)
         self.release_memory()
 
     def _set_up_networks(self, will_be_restored: bool) -> None:
@@ -216,8 +226,12 @@ class Trainer:
         distributed.from_all(None, "all ranks to have their data and networks", patiently=True)
 
         constructors, intervals = config.constructors, config.optimizer
-        self._add_player("G", self.G, G_parameters, constructors.G_opt_kwargs, intervals.g_reg_interval)
-        self._add_player("D", self.D, list(self.D.parameters()), constructors.D_opt_kwargs, intervals.d_reg_interval)
+        if config.methods.critic_only:
+            self._add_player("G", self.G, G_parameters, constructors.G_opt_kwargs, None)
+            self.add_part("D", self.D.requires_grad_(False), is_shared=True)  # Snapshots have one all the same.
+        else:
+            self._add_player("G", self.G, G_parameters, constructors.G_opt_kwargs, intervals.g_reg_interval)
+            self._add_player("D", self.D, [*self.D.parameters()], constructors.D_opt_kwargs, intervals.d_reg_interval)
         distributed.broadcast_(params_and_buffers(average.network))
         self.add_part("G_ema", average, is_shared=True)
 
@@ -237,15 +251,14 @@ class Trainer:
         settings, keywords = self.config.augmentation, self.config.constructors.augment_kwargs
         self.augment_pipe: Any = None
         self.ada: AdaController | None = None
-        if keywords is None or not (settings.p or settings.target is not None):
+        if keywords is None or "D" not in self.players or not (settings.p or settings.target is not None):
             return
         self.augment_pipe = pipe = construct_class_by_name(**keywords).requires_grad_(False).to(self.device)
         pipe.p.fill_(settings.p or 0)
         part = Accessors(pipe.state_dict, self._load_strength)
         self.parts.add("augment_pipe", part, is_shared=True, is_optional=True)
         if settings.target is not None:
-            step = self.config.schedule.batch * settings.ada_interval / (1000 * settings.ada_kimg)
-            self.ada = AdaController(settings.target, step).to(self.device)
+            self.ada = AdaController(settings.target, self._ada_step()).to(self.device)
             self.parts.add("ada", self.ada, is_optional=True)
 
     def _load_strength(self, state: Mapping[str, Tensor]) -> None:
@@ -256,9 +269,13 @@ class Trainer:
         keywords = dict(self.config.constructors.loss_kwargs)
         loss_class = imported(keywords.pop("class_name"), "loss_class")
         loss = loss_class(device=self.device, G=self.G, D=self.D, augment_pipe=self.augment_pipe, **keywords)
-        self._objective = objective = Objective(loss, build_terms(self.config.loss.loss_terms or ()), self.G)
+        methods = self.config.methods
+        terms = build_terms(self.config.loss.loss_terms or (), after=terms_of(methods))
+        self._objective = objective = Objective(loss, terms, self.G)
+        if methods.share_fakes or methods.critic_only:
+            objective.shared_fakes = Handover(self.config.batch_per_rank)
         self._plug_in("loss", loss)
-        known_to_the_loss = set(self.players)
+        known_to_the_loss = set() if methods.critic_only else set(self.players)
         for term in objective.terms:
             self._plug_in(f"term {term.name}", term.owner)
         objective.players_of_terms = self.players.keys() - known_to_the_loss
@@ -271,8 +288,19 @@ class Trainer:
         if hasattr(owner, "state_dict"):
             self.parts.add(name, owner, is_optional=name == "loss")  # Older checkpoints have none for the loss.
 
-    def _run(self, phase: Phase, real_img: Tensor, real_c: Tensor) -> None:
-        inputs = real_img, real_c, *self.draw_inputs(len(real_img))
+    def _tell_parts(self, moment: str) -> None:
+        for part in self.parts.values():
+            if hasattr(part, moment):
+                getattr(part, moment)(self)
+
+    def _follow_schedules(self) -> None:
+        self._tell_parts("before_step")
+        generator = self.players["G"]
+        self._objective.has_shared_fakes = bool(self._objective.shared_fakes and generator.phases[0].is_active)
+        if decay := self.config.optimizer.lr_decay:
+            set_rate(generator.optimizer, min((1 - self.clock.progress) / decay + _LEAST_RATE, 1))
+
+    def _run(self, phase: Phase, inputs: tuple[Tensor, ...]) -> None:
         with phase.learning():
             while (outcome := self._accumulate(phase, inputs)) is None:
                 self._halve_micro_batch(phase)
@@ -302,9 +330,16 @@ class Trainer:
             registry.direct_calls() if objective.is_stock else contextlib.nullcontext(),
             torch.autograd.set_multithreading_enabled(False),  # With one device, a second thread only adds handovers.
         ):
-            for part in zip(*(tensor.split(self.micro_batch) for tensor in inputs), strict=True):
+            for start in range(0, len(inputs[0]), self.micro_batch):
+                rows = slice(start, start + self.micro_batch)
+                part = tuple(tensor[rows] for tensor in inputs)
                 gain = phase.interval * len(part[0]) / self.config.schedule.batch_gpu  # Whole rounds count in full.
-                results += objective.accumulate(phase.kind, part, self.nimg, gain)
+                if phase.own_loss:
+                    value = phase.own_loss(Batch(*part, self.nimg))  # type: ignore[call-arg, arg-type]
+                    (gain * value).backward()
+                    results.append(LossResult(value.detach()))
+                else:
+                    results += objective.accumulate(phase.kind, part, rows, self.nimg, gain)
         return Outcome.of(results, inputs[0])
 
     def _halve_micro_batch(self, phase: Phase) -> None:
@@ -321,11 +356,18 @@ class Trainer:
         notify(f"Warning: out of memory in {phase.name}. Going on with {self.micro_batch} images at a time.")
 
     def _adjust_augmentation(self) -> None:
-        if self.ada is None:
+        if self.ada is None or not self.players["D"].phases[0].is_active:
             return
         if not self._has_real_scores:
             problem = f"{type(self.loss).__name__} gives no scores of real images, so --aug=ada cannot adapt"
             if not _adapter.is_in_reference_style(self.loss):
                 raise UserError(f"{problem}. Put D's logits in LossResult.real_scores, or use --aug=fixed.")
             notify_once(f"Warning: {problem}. Report their signs as {_adapter.REAL_SIGNS}, or use --aug=fixed.")
+        if self.config.schedule.minutes:
+            self.ada.step = self._ada_step()
         self.ada.adjust(self.augment_pipe.p)
+
+    def _ada_step(self) -> float:
+        settings = self.config.augmentation
+        kimg = self.clock.shortened(settings.ada_kimg, 0.5)
+        return self.config.schedule.batch * settings.ada_interval / (1000 * kimg)

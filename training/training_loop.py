@@ -79,7 +79,8 @@ class _Loop:
     def run(self, batches: Iterator[Any]) -> None:
         trainer, ticks, reporter = self.trainer, self.ticks, self.reporter
         if done := trainer.is_done and trainer.iteration > 0:
-            reporter.say(f"The run is already at {trainer.nimg / 1000:g} kimg. A higher --kimg takes it further.")
+            limit = "--minutes" if trainer.clock.share_of_time == 1 else "--kimg"
+            reporter.say(f"The run is already at {trainer.nimg / 1000:g} kimg. A higher {limit} takes it further.")
             self._save(is_tick=True, is_last=True, request=Request.NONE)  # Whatever a stop has left undone.
         self._begin_tick()
         batch = () if done else next(batches)
@@ -137,6 +138,8 @@ class _Loop:
             if request == Request.STOP:  # After the checkpoint, which matters more if time or space runs out.
                 self.reporter.save_unsaved_networks()
             checkpoint.check_replicas(self.trainer)
+        if is_last and reporting.showcase and request != Request.STOP:
+            self.reporter.save_showcase()
         if is_snapshot and request != Request.STOP and self.evaluation.pending():
             self.trainer.release_memory()
             self.evaluation.run()

@@ -11,6 +11,7 @@ import pytest
 import torch
 from helpers import photographs
 from on_null_gpu import on_null_gpu, run, succeed
+from test_methods import EVERYTHING, Blocks, trainer_for
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import stylegan
@@ -271,3 +272,21 @@ def test_a_whole_run_stops_and_carries_on(preset, cards, tmp_path):
     if cards == 1:
         succeed("generate.py", f"--network={folder}", "--seeds=0-69", f"--outdir={tmp_path / 'out'}")
         assert len(list((tmp_path / "out").glob("seed*.png"))) == 70
+
+
+@pytest.mark.parametrize("critic", ["dinov2", pytest.param("resnet18", marks=pytest.mark.slow)])
+@on_null_gpu()
+def test_the_methods_are_replayed_and_never_wait(critic):
+    with notes() as said:
+        settings = EVERYTHING | {"critic": critic, "phase_in_labels": True, "fit_first": 0.1, "kimg": 0.24}
+        trainer = trainer_for(Blocks(classes=2), torch.device("cuda"), **settings)
+        reals = torch.empty(4, 3, 16, 16, device="cuda"), torch.empty(4, 2, device="cuda")
+        for start, phases in ((0, {"fitmain"}), (200, {"Gmain", "Greg", "Dmain", "Dreg", "criticboth"})):
+            trainer.nimg, trainer.iteration = start, start
+            trainer.step(*reals)
+            assert {phase.name for phase in trainer.phases if phase.is_active} == phases
+            before = Counts.now()
+            trainer.step(*reals)
+            assert (before.since().waits, before.since().recordings) == (0, 0)
+            assert before.since().replays == len([name for name in phases if "reg" not in name])
+    assert said() == []

@@ -173,7 +173,7 @@ def test_the_loop_can_be_called_watched_and_stopped(tmp_path):
 
 
 def test_a_run_of_days_says_so_and_names_a_smaller_preset():
-    assert re.search(r"roughly 12 days \(CPU\).*--cfg=demo", forecast(12 * 86400, 25000, "CPU"), re.DOTALL)
+    assert re.search(r"roughly 12 days \(CPU\).*--cfg=quick", forecast(12 * 86400, 25000, "CPU"), re.DOTALL)
     assert forecast(200, 30, "CPU") == "Training for 30 kimg should take roughly 3m 20s (CPU)."
 
 

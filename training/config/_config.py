@@ -39,6 +39,7 @@ class Config:
     generator: sections.Generator
     discriminator: sections.Discriminator
     loss: sections.Loss
+    methods: sections.Methods
     augmentation: sections.Augmentation
     optimizer: sections.Optimizer
     schedule: sections.Schedule

@@ -35,10 +35,12 @@ def configure(s: Settings, training_set_kwargs: Keywords) -> Config:
         data_loader_kwargs={"pin_memory": True, "prefetch_factor": 2, "num_workers": s.workers},
         G_kwargs=G_kwargs | (s.g_args or {}),
         D_kwargs=D_kwargs | (s.d_args or {}),
-        G_opt_kwargs=_adam(s.glr),
+        G_opt_kwargs=_adam(s.glr) | ({"class_name": "training._muon.Muon"} if s.g_optimizer == "muon" else {}),
         D_opt_kwargs=_adam(s.dlr),
         loss_kwargs=loss_keywords(s),
-        augment_kwargs=None if s.aug == "noaug" else {"class_name": "training.augment.AugmentPipe", **transforms},
+        augment_kwargs=None
+        if s.aug == "noaug" or s.critic_only
+        else {"class_name": "training.augment.AugmentPipe", **transforms},
     )
     # In a `Config`, the strength starts at `p`, and follows `target` if there is one.
     in_effect = {
@@ -67,7 +69,9 @@ def _generator(s: Settings) -> dict[str, Any]:
         "class_name": family.class_name,
         "z_dim": s.z_dim,
         "w_dim": s.w_dim,
-        "mapping_kwargs": _given(num_layers=s.map_depth, w_avg_beta=0.995 if s.edition == "stylegan2-ada" else None),
+        "mapping_kwargs": _given(
+            num_layers=s.map_depth, lr_multiplier=s.map_lr, w_avg_beta=0.995 if s.edition == "stylegan2-ada" else None
+        ),
         "channel_base": s.cbase * family.widening,
         "channel_max": s.cmax * family.widening,
         **(FULL_PRECISION if s.fp32 else {}),

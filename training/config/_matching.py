@@ -132,11 +132,12 @@ class Command:
         return is_second and now.groups_differently_from(before)
 
     def _fingerprint_for(self, run: "StoredRun") -> Fingerprint | None:
-        """The data is read as it was for that run, where a model to start from may have set the size."""
+        """The data is read as it was for that run, where a model to start from or the preset may have set the size."""
         own = run.record["settings"]
-        fallback = own["resolution"] if self._settings.resume else None
+        fallback = own["resolution"] if self._settings.resume or self._settings.cfg == "quick" else None
         reading = {name: own.get(name) for name in ("window", "bits", "label_rules")}
         if (key := (fallback, *reading.values())) not in self._fingerprints:
+            reading |= {"resolution": fallback} if self._settings.cfg == "quick" else {}
             data = open_data(dataclasses.replace(self._settings, **reading), self._dry_run, fallback)
             with contextlib.closing(data.dataset):
                 self._fingerprints[key] = Fingerprint.of(data.dataset)

@@ -1,5 +1,6 @@
 """Opening the data for a run, and what to say of it."""
 
+import contextlib
 import os
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ from stylegan._shapes import ImageShape, Resolution, as_resolution, as_size, siz
 from stylegan._window import window_text
 from stylegan.data import labels
 from stylegan.data._label_files import unread_tables
+from stylegan.data._workshop import Workshop
 from stylegan.data.dataset import Dataset
 from stylegan.data.errors import NotFetched
 from stylegan.data.image_folder import ImageFolderDataset
 from stylegan.data.report import Report
-from stylegan.data.sources import name_of, resolve
+from stylegan.data.sources import name_of, open_source, resolve
 from stylegan.data.survey import check_side
 from training.config.settings import Settings
 
@@ -33,8 +35,12 @@ def open_data(
     fallback_resolution: Resolution | None = None,
     class_order: list[str] | None = None,
     attributes: list[dict[str, Any]] | None = None,
+    largest_side: int | None = None,
 ) -> TrainingData:
-    """`class_order` and `attributes` are those of a run that is carried on."""
+    """`class_order` and `attributes` are those of a run that is carried on.
+
+    Unless a resolution is given, pictures are made no larger than a square of `largest_side`.
+    """
     if not s.data:
         raise UserError("Give --data: a folder, archive or URL of pictures, or --data=demo for the built-in faces.")
     check_side(s.resolution)
@@ -52,6 +58,8 @@ def open_data(
             "label_rules": s.label_rules,
             "fallback_resolution": fallback_resolution,
         }
+        if largest_side and not (s.resolution or fallback_resolution):
+            kwargs["resolution"] = _at_most(largest_side, path, s, dry_run)
         dataset = ImageFolderDataset(**kwargs, **wishes, **rules, resize=True, dry_run=dry_run)
     except NotFetched:
         assumed = min(_ASSUMED_SIDE, 1 << (s.cbase or _ASSUMED_SIDE).bit_length() - 1)
@@ -83,6 +91,13 @@ def open_data(
         )
     named |= {"max_size": count, "resolution": as_resolution(size)}
     return TrainingData(dataset, named | _decisions(dataset, report, s), summary, notes)
+
+
+def _at_most(side: int, path: str, s: Settings, dry_run: bool) -> int | None:
+    """`None` if the pictures are small enough as they are."""
+    with contextlib.closing(open_source(path, dry_run, s.fps)) as source:
+        survey = Workshop(source, dry_run).survey()
+    return side if survey.sensible_side() > side else None
 
 
 def whole_path_of_table(labels: str) -> str:

@@ -84,6 +84,15 @@ class Origin:
             options["D_kwargs"] = _like(self.D, run, s) | parts | (s.d_args or {})
         return options
 
+    def _has_untrained_discriminator(self) -> bool:
+        """As after `--critic-only`, or after fitting alone. Biases start at zero."""
+
+        def has_learned(network: Any) -> bool:
+            biases = (value for name, value in network.named_parameters() if name.endswith("bias"))
+            return any(bias.any() for bias in biases)
+
+        return is_standard(self.G) and has_learned(self.G.mapping) and not has_learned(self.D)
+
     def _base_for(self, size: Size) -> tuple[int, int] | None:
         """The base with which images of this size keep the file's nominal resolution, and so all of its layers.
 
@@ -105,7 +114,8 @@ class Origin:
                 summary[f"Weights of {key}"] = f"kept {len(ledger.kept)} tensors{''.join(changes)}"
         if imitation.is_needed(self.G, G):
             summary["Weights of G"] += "; then fitted to the file's pictures"
-        if self.D is None and not has_tensors_for(D, self.D_state):
+        is_missing = not has_tensors_for(D, self.D_state) if self.D is None else self._has_untrained_discriminator()
+        if is_missing and not s.critic_only:
             notes.append(
                 f"Warning: {self.name} has no discriminator for this run. A fresh one spoils pictures at first."
             )

@@ -16,10 +16,12 @@ from stylegan.choices import PIPELINES
 from stylegan.devices import check_gpus, parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
 from stylegan.runs import Run, numbered_runs
+from training.config import _quick
 from training.config._carried_data import reopen_data
 from training.config._config import Config, Constructors
 from training.config._constructors import STOCK_LOSS, configure
 from training.config._fingerprint import Fingerprint
+from training.config._methods import check_methods, methods_summary
 from training.config._own_code import TermSpec, name_of
 from training.config._room import check_room
 from training.config._try_out import check_loss, try_networks
@@ -84,14 +86,20 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
             f"--cuda-graphs needs an NVIDIA GPU, and the device is {settings.device}. Give --cuda-graphs=0."
         )
 
+    is_quick, choices = settings.cfg == "quick" and not stored, {}
+    largest_side = _quick.largest_side(settings) if is_quick else None
     dataset, dataset_kwargs, data_summary, data_notes = (
         reopen_data(stored, settings, dry_run)
         if stored
-        else open_data(settings, dry_run, image_size(origin.G) if origin else None)
+        else open_data(settings, dry_run, image_size(origin.G) if origin else None, largest_side=largest_side)
     )
     notes += data_notes
     with contextlib.closing(dataset):
         size = ImageShape(*dataset.image_shape).size
+        if is_quick:
+            settings, choices, quick_notes = _quick.choose(settings, dataset, dry_run)
+            notes += quick_notes
+        notes += check_methods(settings, dry_run)
         full = complete(settings, size, on_cuda=settings.device.startswith("cuda"))
         config = configure(full, dataset_kwargs)
         keywords = vars(config.constructors)
@@ -119,11 +127,13 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         **data_summary,
         "Generator": name_of(full.g_class or full.generator),
         **_loss_summary(config),
+        **methods_summary(full),
+        **choices,
         **origin_summary,
         "Device": full.device if full.gpus == 1 else f"{full.device}, {full.gpus} processes",
         "Batch size": f"{full.batch}{chosen('batch')}",
-        "R1 gamma": f"{full.gamma:g}{chosen('gamma')}",
-        "Training duration": f"{full.kimg:g} kimg",
+        **({} if full.critic_only or full.fit_first == 1 else {"R1 gamma": f"{full.gamma:g}{chosen('gamma')}"}),
+        "Training duration": _duration(full),
     }
     record = record_of(asked, full, keywords, dataset)
     record = stored.renewed(record, asked) if stored else record
@@ -142,6 +152,12 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         fingerprint=Fingerprint.of(dataset),
         known_runs=known_runs,
     )
+
+
+def _duration(full: Settings) -> str:
+    if not full.minutes:
+        return f"{full.kimg:g} kimg"
+    return f"{full.minutes:g} minutes" + f", or {full.kimg:g} kimg if that is sooner" * (full.kimg != Settings.kimg)
 
 
 def _description(full: Settings, data_name: str) -> str:

@@ -5,6 +5,7 @@ import math
 import numbers
 import os
 from collections.abc import Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from stylegan._families import FAMILIES
 from stylegan._shapes import as_resolution, as_size
 from stylegan._window import as_window, window_text
 from stylegan.choices import parse_names
-from training.config import gan_zoo
+from training.config import gan_zoo, sections
 from training.config.settings import RULES, Settings, check, kind_of
 
 _INSTALLED = Path(__file__).with_name("presets")
@@ -23,6 +24,11 @@ _FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "co
 
 _PATH_KEYS = ("data", "outdir", "resume", "labels", "pathDB")
 _ANY_FAMILY = ("auto", "finetune")
+# The demo has no discriminator, and suits only its own faces. With any of these, the plain preset `tiny` runs instead.
+_BEYOND_THE_DEMO = {
+    *("resume", "generator", "g_class", "g_args", "freezeg", "freezem", "dlr", "g_reg_interval", "d_reg_interval"),
+    *(f.name for part in (sections.Loss, sections.Discriminator, sections.Augmentation) for f in fields(part)),
+}
 _OLDER_EDITION_ONLY = {"subset", "augpipe", "nhwc", "allow_tf32"}
 # A trained network needs no warm-up, and starts to overfit a new dataset at once.
 _FINE_TUNING: dict[str, Any] = {"ada_kimg": 100, "ema_rampup": 0, "blur_init_sigma": 0}
@@ -45,6 +51,8 @@ def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) ->
 
 def for_family(settings: Settings, generator: str) -> Settings:
     """If their preset names no kind of generator, `settings` over the preset that suits this kind."""
+    if settings.cfg == "quick" and "generator" not in settings.stated:
+        return replace(settings, generator=generator)
     if not FAMILIES[generator].is_alias_free or settings.cfg not in _ANY_FAMILY:
         return settings
     return _layered(dict(settings.stated), generator)
@@ -60,7 +68,12 @@ def _layered(given: dict[str, Any], in_place_of_auto: str) -> Settings:
     name = given.get("cfg", Settings.cfg)
     if name == "stylegan2" and (not {"gpus", "batch", "gamma"} <= given.keys() or _OLDER_EDITION_ONLY & given.keys()):
         name = "stylegan2-ada"  # Both editions have a preset of this name, and only the newer demands those flags.
+    if name == "demo" and (_BEYOND_THE_DEMO & given.keys() or given.get("data", "demo") != "demo"):
+        name = "tiny"
     preset = _read_preset(name, in_place_of_auto)
+    for limit, other in (("kimg", "minutes"), ("minutes", "kimg")):
+        if limit in given:
+            preset.pop(other, None)
     if "batch" in given:
         preset.pop("batch_gpu", None)
     elif "batch_gpu" in preset:

@@ -13,7 +13,7 @@ from dnnlib.errors import UserError
 from stylegan import _limits, _window
 from stylegan._families import FAMILIES
 from stylegan._shapes import as_size
-from stylegan.choices import ARCHITECTURES, PIPELINES, PRECISIONS, TRACKERS, TRANSFORMS
+from stylegan.choices import ARCHITECTURES, CRITICS, PIPELINES, PRECISIONS, TRACKERS, TRANSFORMS
 from training.config._own_code import Code, class_demand, terms_demand
 from training.config._rules import flag, key
 
@@ -113,6 +113,9 @@ class Generator:
     generator: str = key("stylegan2", "The kind of generator.", choices=tuple(FAMILIES), role="fixed")
     map_depth: int = flag(2, "Layers in the mapping network.", least=1, limit=_limits.DEPTH, role="fixed")
     z_dim: int = key(512, "Length of the latent z.", least=1, limit=_limits.WIDTH, role="fixed")
+    map_lr: float | None = key(
+        None, "The mapping network's share of the learning rate; 0.01 if not given.", positive=True, role="fixed"
+    )
     w_dim: int = key(512, "Length of the style vector w.", least=1, limit=_limits.WIDTH, role="fixed")
     g_architecture: str | None = key(
         None, "How StyleGAN2's blocks connect; skip if not given.", choices=ARCHITECTURES, role="fixed"
@@ -157,6 +160,31 @@ class Loss:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Methods:
+    """Ways to learn more from few pictures in little time. They are in `training/methods`."""
+
+    critic: str = flag("none", "Also judge by this pretrained network's features.", choices=CRITICS, role="fixed")
+    critic_only: bool = flag(False, "Train against --critic alone, and leave the discriminator out.", role="fixed")
+    critic_weight: float = flag(1, "Weight of --critic in the generator's loss.", positive=True)
+    critic_augment: str = key("", "Some of color,translation,cutout, for what the critic sees.", role="fixed")
+    critic_warmup: float = key(0.2, "Share of the critic's time in which only moments are matched.", least=0, most=1)
+    moment_weight: float = key(5, "Weight of matching the mean and covariance of the critic's features.", least=0)
+    fit_first: float = flag(
+        0, "Share of the run in which the generator only learns to draw the pictures.", least=0, most=1, role="fixed"
+    )
+    fit_jitter: float = key(0.3, "How much noise is in a picture's latent while it is fitted.", least=0, most=1)
+    fit_snap: float = key(0, "Weight of drawing every latent to one picture. It gives near copies.", least=0)
+    anchor: float = flag(0, "Weight that keeps each sample near the layout of one picture.", least=0, role="fixed")
+    share_fakes: bool = flag(False, "Show the discriminator the images of the generator's own step, to save time.")
+    phase_in_labels: bool = flag(False, "Bring the labels in during the second quarter of the run.")
+
+    @property
+    def follow_the_clock(self) -> bool:
+        """Whether any method in use has stages."""
+        return bool(self.critic != "none" or self.fit_first or self.phase_in_labels)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Augmentation:
     """What is done to images before the discriminator sees them."""
 
@@ -175,6 +203,8 @@ class Optimizer:
 
     glr: float = flag(DERIVED, "The generator's learning rate.", least=0)
     dlr: float = flag(DERIVED, "The discriminator's learning rate.", least=0)
+    g_optimizer: str = flag("adam", "The generator's optimiser.", choices=("adam", "muon"), role="fixed")
+    lr_decay: float = flag(0, "Share of the run, at its end, in which the generator's rate falls.", least=0, most=1)
     g_reg_interval: int = key(0, "Steps between path-length penalties; 0 joins it to the main loss.", least=0)
     d_reg_interval: int = key(16, "Steps between R1 penalties; 0 joins it to the main loss.", least=0)
 
@@ -185,6 +215,9 @@ class Schedule:
 
     kimg: float = flag(
         25000, "How many thousand real images to show.", positive=True, limit=_limits.DURATION, role="circumstance"
+    )
+    minutes: float | None = flag(
+        None, "Train for this long, with schedules to fit.", positive=True, limit=_limits.DURATION, role="circumstance"
     )
     batch: int = flag(
         DERIVED, "Images per step in all. 32 for StyleGAN3, else follows the resolution.", least=1, limit=_limits.BATCH
@@ -234,6 +267,7 @@ class Reporting:
     grid: int | None = key(
         None, "Columns and rows of the sample sheets; up to 32 if not given.", least=1, role="circumstance"
     )
+    showcase: bool = key(False, "At the end, write enlarged samples and a short morph.", role="circumstance")
     grid_rows: int | None = None  # If not as many as the columns.
     grid_snap: int | None = None  # Ticks between grids, if not `snap`. For both, 0 is never.
 

@@ -22,6 +22,7 @@ class Settings(  # Dataclasses list the fields of the last base first, and `--he
     sections.Reporting,
     sections.Optimizer,
     sections.Augmentation,
+    sections.Methods,
     sections.Loss,
     sections.Discriminator,
     sections.Generator,

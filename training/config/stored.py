@@ -19,6 +19,7 @@ from training.config._constructors import STOCK_LOSS, stock_loss_keywords
 from training.config._matching import Command, digest_of
 from training.config._own_code import CLASS_SETTINGS, needs_objects, storable
 from training.config.data import whole_path_of_table
+from training.config.sections import Methods
 from training.config.settings import RULES, Settings, spelling
 
 _VERSION = 1
@@ -26,7 +27,8 @@ _CIRCUMSTANCES = {name for name, rule in RULES.items() if rule.role == "circumst
 _FIXED = {name for name, rule in RULES.items() if rule.role == "fixed"}
 _CODE = (*CLASS_SETTINGS, "loss_terms")
 _NETWORKS = "G_kwargs", "D_kwargs"
-_IF_UNRECORDED = {"bits": 8, "label_rules": 1}  # How the data was read before these were settings.
+# How runs went before these were settings.
+_IF_UNRECORDED = {"bits": 8, "label_rules": 1, "g_optimizer": "adam", **dataclasses.asdict(Methods())}
 
 
 def record_of(asked: Settings, full: Settings, options: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
@@ -145,6 +147,8 @@ class StoredRun:
             raise UserError(f"{self.path} has lost its checkpoints. {_way_out(self.path)}")
 
         changed = {name: value for name, value in stated.items() if name not in _FIXED}
+        if len(limits := changed.keys() & {"kimg", "minutes"}) == 1:  # The one that is given replaces the other.
+            changed |= {"minutes": None} if "kimg" in limits else {"kimg": Settings.kimg}
         values = own | changed | ({} if "data" in changed else {"data": self._own_data()})
         if own.get("labels") and "labels" not in changed:
             values["labels"] = find_table_again(own["labels"], self.record["settings"]["data"], values["data"])

@@ -52,7 +52,7 @@ _OTHERWISE_KNOWN = {
     *("cbase", "cmax", "fp32", "nhwc", "edition", "generator", "map_depth", "z_dim", "w_dim", "g_architecture"),
     *("g_layers", "g_class", "g_args", "mbstd_group", "freezed", "d_architecture", "d_class", "d_args", "gamma"),
     *("gamma_scale", "pl_weight", "style_mixing_prob", "blur_init_sigma", "blur_fade_kimg", "loss_class", "loss_args"),
-    *("aug", "augpipe", "diffaugment", "glr", "dlr", "snap", "grid", "nobench"),
+    *("aug", "augpipe", "diffaugment", "glr", "dlr", "snap", "grid", "nobench", "map_lr", "g_optimizer"),
 }
 
 

@@ -33,15 +33,15 @@ def choose_graphs(trainer: "Trainer") -> PhaseGraphs | None:
 
 def prepare_graphs(trainer: "Trainer", graphs: PhaseGraphs, real_img: Tensor, real_c: Tensor) -> None:
     """Record them if there are none yet, or if the loss has changed its course."""
-    objective = trainer._objective
-    if graphs.is_wanted and objective.prepare_replay(trainer.nimg):
+    objective, phases = trainer._objective, [phase for phase in trainer.phases if phase.is_active]
+    if graphs.is_wanted and objective.prepare_replay(trainer.nimg, tuple(phase.name for phase in phases)):
         graphs.clear()
     if graphs.needs_recording():
         with trainer.undisturbed():
             inputs = real_img, real_c, *trainer.draw_inputs(len(real_img))
         owners = [*(player.network for player in trainer.players.values()), trainer.augment_pipe, *objective.owners]
         watched = [owner for owner in owners if hasattr(owner, "__dict__")]
-        graphs.record(trainer.phases, inputs, trainer._run_rounds, watched, functools.partial(_rehearsal, trainer))
+        graphs.record(phases, inputs, trainer._run_rounds, watched, functools.partial(_rehearsal, trainer))
 
 
 @contextlib.contextmanager

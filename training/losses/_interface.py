@@ -44,6 +44,8 @@ class Batch:
     gen_c: Tensor
     cur_nimg: int  # How many real images the run has seen.
     _draw: Callable[[], Tensor] | None = field(default=None, repr=False)
+    _rows: slice = field(default_factory=lambda: slice(None), repr=False)  # Its place in the rank's whole batch.
+    _shares_fakes: bool = field(default=False, repr=False)  # Whether all players use the fakes of G's main phase.
 
     @functools.cached_property
     def fakes(self) -> Tensor:

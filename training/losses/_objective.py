@@ -14,6 +14,7 @@ from stylegan._protocol import Generator
 from torch_utils.training_stats import report
 from training.loss import StyleGAN2Loss
 from training.losses import _adapter
+from training.losses._handover import Handover
 from training.losses._interface import Batch, LossPhase, LossResult, results_of
 from training.losses._terms import Term
 
@@ -37,6 +38,8 @@ class Objective:
     def __init__(self, loss: Any, terms: list[Term], G: Generator) -> None:
         self.loss, self.terms, self._G = loss, terms, G
         self.players_of_terms: set[str] = set()  # The loss knows nothing of these, and is not asked in their phases.
+        self.shared_fakes: Handover | None = None  # If all players are to use the fakes of G's main phase.
+        self.has_shared_fakes = False  # Whether that phase runs at this stage of the run.
         self._course: list[Hashable] = []
 
     @property
@@ -46,28 +49,35 @@ class Objective:
 
     @property
     def is_stock(self) -> bool:
-        return type(self.loss) is StyleGAN2Loss and not self.terms
+        return type(self.loss) is StyleGAN2Loss and all(term.is_stock for term in self.terms)
 
     @property
     def supports_cuda_graphs(self) -> bool:
         promises = ({**vars(type(owner)), **getattr(owner, "__dict__", {})} for owner in self.owners)
         return all(promise.get("supports_cuda_graphs") for promise in promises)
 
-    def prepare_replay(self, cur_nimg: int) -> bool:
-        """Returns whether the next step takes another course than the last."""
+    def prepare_replay(self, cur_nimg: int, phases: tuple[str, ...]) -> bool:
+        """Returns whether the next step, with these phases, takes another course than the last."""
         course = [owner.prepare_replay(cur_nimg) for owner in self.owners if hasattr(owner, "prepare_replay")]
-        before, self._course = self._course, course
-        return course != before
+        before, self._course = self._course, [*course, phases]
+        return self._course != before
 
     def may_differentiate_twice(self, phase: LossPhase) -> bool:
         return not self.is_stock or self.loss.differentiates_twice(phase.name)
 
-    def accumulate(self, phase: LossPhase, tensors: tuple[Tensor, ...], cur_nimg: int, gain: float) -> list[LossResult]:
+    def accumulate(
+        self, phase: LossPhase, tensors: tuple[Tensor, ...], rows: slice, cur_nimg: int, gain: float
+    ) -> list[LossResult]:
         """Add `gain` times the gradient of the phase's mean loss to its player's. The results come back detached."""
         real_img, real_c, gen_z, gen_c = tensors
+        shared = self.shared_fakes if self.has_shared_fakes and phase.main else None
         # As in the stock loss, G's running averages move when it makes the fakes for D.
-        emas = {"update_emas": True} if phase.player == "D" and phase.main else {}
-        batch = Batch(real_img, real_c, gen_z, gen_c, cur_nimg, functools.partial(self._G, gen_z, gen_c, **emas))
+        emas = {"update_emas": True} if phase.player == ("G" if shared else "D") and phase.main else {}
+        draw: Any = functools.partial(self._G, gen_z, gen_c, **emas)
+        if shared and phase.player != "G":
+            draw = functools.partial(shared.get, "fakes", rows)
+        batch = Batch(real_img, real_c, gen_z, gen_c, cur_nimg, draw, rows, _shares_fakes=shared is not None)
+        made = None  # The fakes that this phase's losses have used.
         done, pending = [], bool(self.terms)
 
         def descend(*results: LossResult) -> None:
@@ -85,14 +95,23 @@ class Objective:
                 for result in results:
                     _check_value(result.value, type(self.loss).__name__, phase)
                     fakes = vars(batch).get("fakes") if result.fakes is None else result.fakes
+                    made = fakes if made is None else made
                     joins, pending = pending and fakes is not None, pending and fakes is None
                     descend(result, *(self._term_results(phase, batch, fakes) if joins else ()))
                     if fakes is not None and fakes.requires_grad:  # Their graph has been used up.
                         vars(batch).pop("fakes", None)
         if pending:
-            descend(*self._term_results(phase, batch, None))
+            made = batch.fakes if shared and made is None else made
+            descend(*self._term_results(phase, batch, made if shared else None))
         if phase.main and not done:
             raise UserError(f"Nothing trains {phase.player}: no loss or term gives a value in the phase {phase.name}.")
+        if shared and phase.player == "G":
+            if made is None:
+                raise UserError(
+                    f"{type(self.loss).__name__} does not show its fakes, so --share-fakes cannot pass them on. Use "
+                    "batch.fakes or LossResult.fakes in the loss, or give --share-fakes=0."
+                )
+            shared.put("fakes", rows, made)
         return done
 
     def _term_results(self, phase: LossPhase, batch: Batch, fakes: Tensor | None) -> Iterator[LossResult]:

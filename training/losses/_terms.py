@@ -18,6 +18,7 @@ class Term(NamedTuple):
     weight: float
     owner: Any  # The user's function or object. It may have state, and the methods of `LossTerm`.
     compute: Callable[[LossPhase, Batch], Tensor | None]
+    is_stock: bool = False
 
 
 def check_term(spec: TermSpec) -> None:
@@ -37,8 +38,8 @@ def check_term(spec: TermSpec) -> None:
         ) from error
 
 
-def build_terms(entries: Iterable[Any]) -> list[Term]:
-    terms: list[Term] = []
+def build_terms(entries: Iterable[Any], after: Iterable[Term] = ()) -> list[Term]:
+    terms = list(after)
     for code, weight, args in map(TermSpec.of, entries):
         owner = imported(code, "loss_terms")
         if isinstance(owner, type):

@@ -9,7 +9,7 @@ from dnnlib._messages import inform
 from stylegan.events import End, Event, Scores, Start, Step, Tick
 from training.reports.ticks import status_line
 
-_BAR = "{percentage:3.0f}%|{bar}| {n:.1f}/{total:g} kimg, {remaining} left{postfix}"
+_BAR = "{percentage:3.0f}%|{bar}| {n:.1f}/{total:g} {unit}, {remaining} left{postfix}"
 
 
 def tell_lines(event: Event) -> None:
@@ -39,9 +39,10 @@ class ProgressBar:
     def __call__(self, event: Event) -> None:
         match event:
             case Start():
-                self._bar = self._open(event)
+                self._bar, self._minutes = self._open(event), event.minutes
             case Step():
-                self._bar.update(min(event.kimg, self._bar.total) - self._bar.n)
+                done = event.progress * self._minutes if self._minutes else min(event.kimg, self._bar.total)
+                self._bar.update(done - self._bar.n)
             case Scores():
                 self._bar.set_postfix(dict(event.values))
             case End():
@@ -52,8 +53,9 @@ class ProgressBar:
             from tqdm.auto import tqdm
 
         return tqdm(
-            total=start.total_kimg,
-            initial=min(start.kimg, start.total_kimg),
+            total=start.minutes or start.total_kimg,
+            initial=start.progress * start.minutes if start.minutes else min(start.kimg, start.total_kimg),
+            unit="min" if start.minutes else "kimg",
             # A command's logger has taken over sys.stderr, and the bar is not for the log.
             file=sys.stdout if _is_notebook() else sys.__stderr__,
             bar_format=_BAR,

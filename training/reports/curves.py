@@ -10,9 +10,13 @@ from stylegan.events import End, Event, Scores, Tick
 from stylegan.runs import Run, read_records
 
 _PANELS = {
-    "Losses": {"G": "Loss/G/loss", "D": "Loss/D/loss"},
+    "Losses": {"G": "Loss/G/loss", "D": "Loss/D/loss", "critic": "Loss/critic/loss"},
     "D's scores": {"real": "Loss/scores/real", "fake": "Loss/scores/fake"},
-    "Augmentation and variety": {"ADA's p": "Progress/augment", "variety, against the data's": "Progress/diversity"},
+    "Augmentation and variety": {
+        "ADA's p": "Progress/augment",
+        "variety, against the data's": "Progress/diversity",
+        "coverage": "Progress/coverage",
+    },
 }
 
 Curve = Sequence[tuple[float, float]]

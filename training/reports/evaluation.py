@@ -17,14 +17,22 @@ from training.trainer import Trainer
 
 
 class Evaluation:
-    """Every rank has one. The first metric that can rank snapshots chooses the best one."""
+    """Every rank has one. The first metric that can rank snapshots, and is not trained against, chooses the best."""
 
     def __init__(self, trainer: Trainer, reporter: Reporter, is_stopping: Callable[[], bool]) -> None:
         self._trainer, self._reporter, config = trainer, reporter, trainer.config
         self._shared: dict[str, Any] = {"num_gpus": config.hardware.gpus, "rank": config.rank, "device": trainer.device}
         self._shared |= {"num_samples": config.reporting.metric_samples, "abort_fn": is_stopping}
         self._names = [name for name in config.reporting.metrics if self._is_available(name)]
-        self._judge = next((name for name in self._names if look_up(name).better), None)
+        ranking = [name for name in self._names if look_up(name).better]
+        biased = [name for name in ranking if config.methods.critic in look_up(name).detectors]
+        self._judge = next((name for name in ranking if name not in biased), None)
+        if biased and not self._judge:
+            other = "kd_dinov2" if config.methods.critic == "resnet18" else "kd_resnet18"
+            reporter.say(
+                f"Warning: {biased[0]} uses the network that this run trains against, so its scores flatter the run, "
+                f"and it does not choose {config.run.best_file.name}. --metrics={other} would."
+            )
 
     def _is_available(self, name: str) -> bool:
         try:

@@ -1,5 +1,8 @@
 """Watching how a run is going: warnings, and the one thing that stops it."""
 
+import collections
+from collections.abc import Callable
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,11 +12,16 @@ from dnnlib._shell import flag
 from dnnlib.errors import UserError
 from stylegan.tools.sampling import batch_size
 from torch_utils import distributed, training_stats
+from training.reports._coverage import coverage, groups_of, leaks, thumbnails
 from training.trainer import Trainer
 
 _LEAKY_P = 0.8  # Karras et al. 2020, section 2.2: below this, augmentations are unlikely to show in the pictures.
 # At 32 px, a collapsed run measured 0.09 to 0.18 from step 750 on. A sound one was as low until step 500, then rose.
 _COLLAPSED, _WARM_UP_STEPS = 0.2, 750
+# Sound generators cover 0.45 to 0.75 of the data, and those with a few modes 0.1 to 0.2. A leak into half the samples
+# measures 0.3 to 0.5, and sound generators stay below 0.2.
+_POOR_COVERAGE, _LEAKED = 0.25, 0.2
+_STEPS_BETWEEN_COMPARISONS, _CLASSES_AT_A_TIME = 100, 4
 _PATIENCE = 3
 _SAMPLES, _SIDE = 32, 16
 _MAX_SKIPS_IN_A_ROW = 8
@@ -54,6 +62,8 @@ class Health:
         chosen = list({dataset.get_details(index).raw_idx: index for index in alike}.values())[:_SAMPLES]
         self._real_variety = variety(torch.from_numpy(np.stack([dataset[index][0] for index in chosen])) / 127.5 - 1)
         self._z = torch.randn(len(chosen), trainer.G.z_dim, generator=torch.Generator().manual_seed(0))
+        self._groups, self._compared_at = collections.deque(groups_of(dataset)), trainer.iteration
+        self._alarms: dict[tuple[str, str | None], Alarm] = collections.defaultdict(Alarm)
 
     def review(self) -> list[str]:
         """Warnings for the tick that is ending."""
@@ -74,18 +84,55 @@ class Health:
                     f"Warning: the samples have collapsed. They differ from each other by {diversity:.0%} of what real "
                     "pictures do. If that lasts, start again with a higher --gamma or with lower --glr and --dlr."
                 )
+        if trainer.iteration >= self._compared_at + _STEPS_BETWEEN_COMPARISONS:
+            self._compared_at = trainer.iteration
+            warnings += self._compare_with_the_data()
         return warnings
 
-    @torch.no_grad()
+    def _compare_with_the_data(self) -> list[str]:
+        """Of many classes, a few take their turn each time."""
+        trainer, warnings, neglected = self._trainer, [], []
+        is_settled = trainer.iteration >= _WARM_UP_STEPS
+        is_augmented = trainer.augment_p > 0 or trainer.config.augmentation.diffaugment
+        leaked = collections.defaultdict(list)
+        for _ in range(min(len(self._groups), _CLASSES_AT_A_TIME)):
+            self._groups.rotate(-1)
+            name, real, labels = self._groups[-1]
+            z = torch.randn(len(real), trainer.G.z_dim, generator=torch.Generator().manual_seed(0))
+            generated = self._samples(z, labels, thumbnails)
+            covered = training_stats.report0("Progress/coverage", coverage(real, generated))
+            if name is not None:
+                training_stats.report0(f"Progress/coverage/{int(labels[0].argmax())}", covered)
+            if self._alarms["coverage", name].sounds(is_settled and covered < _POOR_COVERAGE):
+                neglected.append(f"{covered:.0%} of the {'pictures' if name is None else f'class {name!r}'}")
+            for kind, share in leaks(real, generated).items():
+                leaked[kind].append(share)
+        if neglected:
+            remedy = "--phase-in-labels=1 or --anchor=4" if trainer.dataset.has_labels else "--anchor=4"
+            warnings.append(
+                f"Warning: the samples cover only {' and '.join(neglected)}, where a sound generator covers half or "
+                f"more. It may be repeating a few pictures. If that lasts, start again with {remedy}."
+            )
+        for kind, shares in leaked.items():
+            if self._alarms[kind, None].sounds(bool(is_settled and is_augmented and np.mean(shares) > _LEAKED)):
+                warnings.append(
+                    f"Warning: about {np.mean(shares):.0%} of the samples look {kind}, so the augmentation has "
+                    "probably leaked into them. Go back to an earlier snapshot, and use --aug=fixed --p=0.5 or a "
+                    "smaller --augpipe."
+                )
+        return warnings
+
     def _diversity(self) -> float:
+        labels = torch.from_numpy(self._label).expand(len(self._z), -1)
+        return variety(self._samples(self._z, labels, Tensor.cpu)) / self._real_variety
+
+    @torch.no_grad()
+    def _samples(self, z: Tensor, c: Tensor, shrink: Callable[[Tensor], Tensor]) -> Tensor:
         trainer = self._trainer
-        c = torch.from_numpy(self._label).to(trainer.device)
-        parts = self._z.to(trainer.device).split(
-            min(batch_size(trainer.G_ema, trainer.device), 4 * trainer.micro_batch)
-        )
+        count = min(batch_size(trainer.G_ema, trainer.device), 4 * trainer.micro_batch)
+        parts = zip(z.to(trainer.device).split(count), c.to(trainer.device).split(count), strict=True)
         with trainer.undisturbed():
-            images = [trainer.G_ema(z, c.expand(len(z), -1), noise_mode="const").cpu() for z in parts]
-        return variety(torch.cat(images)) / self._real_variety
+            return torch.cat([shrink(trainer.G_ema(*part, noise_mode="const")) for part in parts])
 
     def is_sound(self, is_last_chance: bool) -> bool:
         """Whether the state is fit to be saved. Raises if there is no point in going on."""

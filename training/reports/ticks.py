@@ -12,6 +12,7 @@ from torch_utils import training_stats
 from training.trainer import Trainer
 
 _GIB = 2**30
+_TIMED_TICKS, _TIMED_SNAPSHOTS = 20, 4  # A run with `minutes` has at least so many, evenly spaced.
 # Label, statistic and format. Scripts parse these lines, so they are the reference's.
 _FIELDS = (
     ("kimg", "Progress/kimg", "<8.1f"),
@@ -34,6 +35,7 @@ class Ticks:
         saved = saved or {"number": 0, "first_nimg": trainer.nimg, "seconds": 0}
         self.number: int = saved["number"]  # Of the tick that is under way.
         self._first_nimg: int = saved["first_nimg"]
+        self._share_of_time = self._share_before = trainer.clock.share_of_time  # At the ends of the last two ticks.
         self._collector = training_stats.Collector()
         self._run_started, self._last_ended = started - saved["seconds"], started
         self.begin()
@@ -51,11 +53,13 @@ class Ticks:
 
     def is_due(self) -> bool:
         shown = self.trainer.nimg - self._first_nimg
-        return self.number == 0 or shown >= round(1000 * self.trainer.config.reporting.tick)
+        is_time = int(_TIMED_TICKS * self.trainer.clock.share_of_time) > int(_TIMED_TICKS * self._share_of_time)
+        return self.number == 0 or is_time or shown >= round(1000 * self.trainer.config.reporting.tick)
 
     def was_multiple_of(self, interval: int | None, or_last: bool) -> bool:
         """Of the tick that has just ended. `None` and 0 are never."""
-        return bool(interval and (or_last or (self.number - 1) % interval == 0))
+        is_time = int(_TIMED_SNAPSHOTS * self._share_of_time) > int(_TIMED_SNAPSHOTS * self._share_before)
+        return bool(interval and (or_last or is_time or (self.number - 1) % interval == 0))
 
     def end(self) -> dict[str, dict[str, float]]:
         """The count, mean and deviation of every statistic in this tick, over all ranks."""
@@ -63,6 +67,7 @@ class Ticks:
             training_stats.report0(name, [] if value is None else value)
         self._collector.update()
         self.number, self._first_nimg = self.number + 1, self.trainer.nimg
+        self._share_before, self._share_of_time = self._share_of_time, self.trainer.clock.share_of_time
         return self._collector.as_dict()
 
     def _measure(self) -> dict[str, float | None]:
@@ -87,6 +92,7 @@ class Ticks:
             "Resources/cpu_mem_gb": psutil.Process().memory_info().rss / _GIB,
             "Resources/peak_gpu_mem_gb": allocated / _GIB,
             "Resources/peak_gpu_mem_reserved_gb": reserved / _GIB,
+            **({"Progress/share_of_time": trainer.clock.share_of_time} if trainer.config.schedule.minutes else {}),
             **phases,
         }
 

@@ -20,11 +20,13 @@ from metrics.metric_main import _record_of
 from stylegan import events
 from stylegan.formats import _checkpoint_models
 from stylegan.formats.snapshot import write_snapshot
+from stylegan.formats.video_file import write_video
 from stylegan.images import save_image
 from stylegan.runs import Run
 from training.reports import trackers
 from training.reports._audience import Audience, Listener, Wish
 from training.reports._console import tell_lines
+from training.reports._showcase import MORPH_FPS, Showcase
 from training.reports.board import _TensorBoard
 from training.reports.curves import _Curves
 from training.reports.forecast import introduce
@@ -59,6 +61,9 @@ class Reporter:
 
     def save_samples(self) -> None:
         pass
+
+    def save_showcase(self) -> None:
+        """The run has finished."""
 
     def save_networks(self) -> None:
         pass
@@ -105,7 +110,8 @@ class RunDirectory(Reporter):
         columns, rows = config.reporting.grid, config.reporting.grid_rows
         size = (columns, rows or columns) if columns else None
         self._grid = SampleGrid(trainer.dataset, trainer.G.z_dim, config.start.seed, size)
-        self._send(events.Start(*self._now, config.schedule.kimg, is_resumed=bool(saved)))
+        schedule = config.schedule
+        self._send(events.Start(*self._now, schedule.kimg, bool(saved), schedule.minutes, trainer.clock.progress))
         if not saved:
             self._save_grid(self._grid.reals, self.run.reals_file.name, is_real=True)
             fakes = self._fakes()
@@ -121,7 +127,7 @@ class RunDirectory(Reporter):
 
     def advance(self) -> None:
         if self._listener.wants_steps:
-            self._tell_caller(events.Step(*self._now))
+            self._tell_caller(events.Step(*self._now, self.trainer.clock.progress))
 
     def say(self, *lines: str) -> None:
         for line in lines:
@@ -146,6 +152,16 @@ class RunDirectory(Reporter):
     def save_samples(self) -> None:
         self._save_grid(self._fakes(), self.run.grid_file(self.trainer.nimg).name, is_real=False)
         self._delete_surplus()
+
+    def save_showcase(self) -> None:
+        showcase, samples, morph = (
+            Showcase(self.trainer.G_ema, self._grid._labels),
+            self.run.samples_file,
+            self.run.morph_file,
+        )
+        with self.trainer.undisturbed():
+            self._writer.write(samples.name, lambda: save_image(showcase.samples(), samples))
+            self._writer.write(morph.name, lambda: write_video(morph, showcase.morph(), MORPH_FPS))
 
     def save_networks(self) -> None:
         if self._writer.replace(

@@ -1,0 +1,1 @@
+"""Ways to learn more from few pictures in little time. Each is a setting; docs/quick-training.md describes them."""
