@@ -38,7 +38,7 @@ def main() -> None:
         )
 
         margins = []
-        for side, flags in ((32, {"cfg": "demo"}), (_SIDE, {"batch": 4})):
+        for side, flags in ((32, {"cfg": "tiny"}), (_SIDE, {"batch": 4})):
             export_dataset(photographs, folder / "a.zip", size=(side, side), transform="center-crop")
             trained = _training_rate(side, flags)
             for name, path in (("cache", photographs), ("zip", folder / "a.zip")):
@@ -115,7 +115,7 @@ def _write_tiles(folder: Path, count: int) -> Path:
 def _memory_mb(path: Path) -> float:
     """Preparing a set, and then loading 20,000 pictures from all over it."""
     before = peak_mb()
-    _loading_rate(path, 32, {"cfg": "demo"}, 20_000)
+    _loading_rate(path, 32, {"cfg": "tiny"}, 20_000)
     return peak_mb() - before
 
 

@@ -94,7 +94,7 @@ class Session:
 
     def training(self, deadline: float) -> bool:
         settings = load_settings(
-            cfg="demo", aug="ada", device=str(self.device), outdir=self.outdir, workers=0, kimg=DEMO_KIMG
+            cfg="tiny", aug="ada", device=str(self.device), outdir=self.outdir, workers=0, kimg=DEMO_KIMG
         )
         with contextlib.redirect_stdout(io.StringIO()):
             folder = run(settings)
@@ -102,7 +102,7 @@ class Session:
         last = json.loads((folder / "stats.jsonl").read_text(encoding="utf-8").splitlines()[-1])
         variety = last.get("Progress/diversity", {}).get("mean", 0)
         click.echo(
-            f"The demo, with ADA, took {last['Timing/total_sec']['mean']:.0f} s, and ended at "
+            f"The preset tiny, with ADA, took {last['Timing/total_sec']['mean']:.0f} s, and ended at "
             f"{last['Timing/sec_per_kimg']['mean']:.2f} s/kimg. Its samples have {variety:.0%} of the data's variety.\n"
             f"They should be emoji faces: {max(folder.glob('fakes0*.png'))}"
         )

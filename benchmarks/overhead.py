@@ -14,7 +14,7 @@ from training.trainer import Trainer
 
 
 def figures() -> Iterator[Figure]:
-    yield Figure("Time of the demo outside its loss phases", share_outside("--cfg=demo"), "{:.1%}", at_most=0.1)
+    yield Figure("Time of the preset tiny outside its loss phases", share_outside("--cfg=tiny"), "{:.1%}", at_most=0.1)
 
 
 def share_outside(*flags: str) -> float:

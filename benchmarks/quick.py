@@ -91,7 +91,8 @@ def score(outdir: Path, data: Path) -> Result:
     save_pictures(outdir / "samples", samples := np.stack(list(stylegan.generate(G, range(_SAMPLES)))))
     copies = stylegan.evaluate(outdir / "samples", data, "memorisation", held_out=held_out, sheet=outdir / "copies.png")
     colour = chroma(samples) / chroma(real) if chroma(real) else 1
-    return Result(run.statistics[-1]["Progress/kimg"], judge(real, samples), *copies.values(), colour)
+    shares = copies["memorisation"], copies["memorisation_baseline"]
+    return Result(run.statistics[-1]["Progress/kimg"], judge(real, samples), *shares, colour)
 
 
 @click.command(help=__doc__)
@@ -101,7 +102,8 @@ def score(outdir: Path, data: Path) -> Result:
 @click.option("--seeds", type=click.IntRange(1), default=3)
 def main(workdir: Path, subjects: tuple[str, ...], sizes: tuple[int, ...], seeds: int) -> None:
     click.echo("| Subject | Pictures | Arm | Seed | kimg | Score | Copies | Held-out copies | Chroma |\n" + "|---" * 9)
-    losses, rows = [], []
+    losses: list[str] = []
+    rows: list[np.ndarray] = []
     for (number, subject), size in itertools.product(enumerate(subjects), sizes):
         split(subject, folder := workdir / f"subject-{number}", sizes)
         scores: dict[str, list[float]] = {arm: [] for arm in ARMS}

@@ -1,4 +1,4 @@
-"""What a training step costs, against a released commit: on the null GPU, and for the demo on the CPU.
+"""What a training step costs, against a released commit: on the null GPU, and for the preset tiny on the CPU.
 
 The two checkouts take turns, sixteen steps at a time, and each ratio is the median over those turns.
 """
@@ -85,11 +85,11 @@ def gpu_figures(released: Path, turns: int) -> Iterator[Figure]:
 
 
 def cpu_figures(released: Path, turns: int) -> Iterator[Figure]:
-    given = {"resolution": 32, "cfg": "demo", "device": "cpu"}
+    given = {"resolution": 32, "cfg": "demo", "aug": "noaug", "device": "cpu"}  # That is tiny, in every release.
     old, new = take_turns([(released, given), (ROOT, given)], {}, turns)
     ms = [statistics.median(turn["ms"] for turn in costs) for costs in (new, old)]
-    click.echo(f"\nOn the CPU, a step of the demo takes {ms[0]:.1f} ms against {ms[1]:.1f}: {time_ratio(new, old):.2f}")
-    yield Figure("Time of the demo's step", time_ratio(new, old), "{:.2f}", at_most=0.6)
+    click.echo(f"\nOn the CPU, a step of tiny takes {ms[0]:.1f} ms against {ms[1]:.1f}: {time_ratio(new, old):.2f}")
+    yield Figure("Time of a step of the preset tiny", time_ratio(new, old), "{:.2f}", at_most=0.6)
 
 
 @click.command(help=__doc__)

@@ -1,6 +1,6 @@
 """StyleGAN2 and StyleGAN3 as a library.
 
-run = stylegan.train("photos/", cfg="demo")
+run = stylegan.train("photos/", cfg="quick")
 G = stylegan.load(run.latest, device="auto")
 stylegan.save_image(stylegan.tile(stylegan.generate(G, seeds=range(16))), "samples.png")
 """

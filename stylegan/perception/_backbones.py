@@ -69,7 +69,7 @@ class ResNet18Maps(nn.Module):
         self.stem: Any = fuse_conv_bn_eval(network.conv1, network.bn1)
         stages = network.layer1, network.layer2, network.layer3
         self.stages = nn.ModuleList(nn.Sequential(*map(_Block, stage)) for stage in stages)
-        self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         least, most = self._SIDES

@@ -77,7 +77,7 @@ def assert_same(a, b):
     [
         (Blocks(classes=2), {"phase_in_labels": True, "batch_gpu": 2}),
         (Blocks(1, 16, 24), {"cfg": "stylegan3-t", "g_layers": 3, "critic_only": True}),
-        (Blocks(4), {"critic_only": True, "batch_gpu": 1}),
+        pytest.param(Blocks(4), {"critic_only": True, "batch_gpu": 1}, marks=pytest.mark.slow),
     ],
     ids=["classes beside D", "grey rectangles in StyleGAN3", "transparency one at a time"],
 )
@@ -171,10 +171,11 @@ def test_fitting_teaches_each_class_its_own_pictures():
     assert not trainer.players["D"].optimizer.state
 
 
-def test_an_extended_run_does_not_go_back_to_fitting():
-    finished, longer = advance(trainer_for(fit_first=0.5, kimg=0.016), 4), trainer_for(fit_first=0.5, kimg=1)
+@pytest.mark.parametrize(("share", "last_phase"), [(0.5, "Gmain"), (1, "fitmain")])
+def test_an_extended_run_stays_in_its_last_stage(share, last_phase):
+    finished, longer = advance(trainer_for(fit_first=share, kimg=0.016), 4), trainer_for(fit_first=share, kimg=1)
     longer.load_state_dict(finished.state_dict())
-    assert [phase.name for phase in advance(longer, 1).phases if not phase.is_active] == ["fitmain"]
+    assert next(phase.name for phase in advance(longer, 1).phases if phase.is_active) == last_phase
 
 
 def test_similar_pictures_get_neighbouring_directions_and_fair_shares():

@@ -274,10 +274,11 @@ def test_a_whole_run_stops_and_carries_on(preset, cards, tmp_path):
         assert len(list((tmp_path / "out").glob("seed*.png"))) == 70
 
 
-@pytest.mark.parametrize("critic", ["dinov2", pytest.param("resnet18", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("critic", ["dinov2", "resnet18"])
 @on_null_gpu()
 def test_the_methods_are_replayed_and_never_wait(critic):
-    with notes() as said:
+    with notes() as said, mock.patch("training.methods._fitting._HEAD_START", 0):
         settings = EVERYTHING | {"critic": critic, "phase_in_labels": True, "fit_first": 0.1, "kimg": 0.24}
         trainer = trainer_for(Blocks(classes=2), torch.device("cuda"), **settings)
         reals = torch.empty(4, 3, 16, 16, device="cuda"), torch.empty(4, 2, device="cuda")
@@ -288,5 +289,5 @@ def test_the_methods_are_replayed_and_never_wait(critic):
             before = Counts.now()
             trainer.step(*reals)
             assert (before.since().waits, before.since().recordings) == (0, 0)
-            assert before.since().replays == len([name for name in phases if "reg" not in name])
+            assert before.since().replays == len([name for name in phases if "reg" not in name]), said()
     assert said() == []

@@ -32,6 +32,7 @@ def check_methods(s: Settings, dry_run: bool) -> list[str]:
     for needed, names in _NEED.items():
         if getattr(s, needed) == getattr(Settings, needed):
             unused |= dict.fromkeys(names, f"without {spelling(needed)}")
+    unused |= {"map_lr": "on a model file, which has its own"} if s.resume else {}
     notes = [f"Note: {spelling(name)} has no effect {when}." for name, when in unused.items() if name in s.stated]
     if s.anchor and s.style_mixing_prob and not s.critic_only:
         notes.append(

@@ -19,6 +19,7 @@ _ON_A_GPU = {0: (64, 8192), 10: (128, 8192), 60: (256, 16384)}  # Not tuned.
 # Flowers measure 0.2, centred sunflowers 0.3, and clothes and emoji faces 0.6 to 0.7. Fitting helps only the last two.
 _ALIGNED = 0.45
 _FEW_PICTURES = 500  # With their mirror images. The critic would learn fewer by heart.
+_NARROW = 128  # Networks with no more channels than this learn best at a high rate.
 _FROM_A_MODEL = "cbase", "cmax"
 
 
@@ -53,11 +54,13 @@ def choose(s: Settings, dataset: Dataset, dry_run: bool) -> tuple[Settings, dict
     is_alone = s.critic_only if "critic_only" in s.stated else critic != "none" and not (on_gpu or has_own_loss)
     has_pictures = type(dataset) is not Dataset  # A dry run does not download them.
     should_fit = not s.resume and has_pictures and (critic == "none" or alignment(dataset) > _ALIGNED)
+    cmax = s.cmax if s.resume or "cmax" in s.stated else min(cbase // 16, 512)
+    rate = 0.01 if cmax <= _NARROW else 0.0025
     choices: dict[str, Any] = {
         "cbase": cbase,
-        "cmax": min(cbase // 16, 512),
+        "cmax": cmax,
         "batch": (32 if on_gpu else 8) * s.gpus,
-        "glr": 0.0025 if on_gpu else 0.01,
+        "glr": rate,
         "critic": critic,
         "critic_only": is_alone,
         "critic_augment": "translation" if critic != "none" and len(dataset) < _FEW_PICTURES else "",
@@ -66,7 +69,7 @@ def choose(s: Settings, dataset: Dataset, dry_run: bool) -> tuple[Settings, dict
         "share_fakes": not s.loss_class,
     }
     if not (is_alone or on_gpu):
-        choices |= {"dlr": 0.01, "gamma": 0.5 * (side / 32) ** 2, "aug": s.aug if s.diffaugment else "noaug"}
+        choices |= {"dlr": rate, "gamma": 0.5 * (side / 32) ** 2, "aug": s.aug if s.diffaugment else "noaug"}
     made = {
         name: value
         for name, value in choices.items()

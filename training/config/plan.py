@@ -86,7 +86,8 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
             f"--cuda-graphs needs an NVIDIA GPU, and the device is {settings.device}. Give --cuda-graphs=0."
         )
 
-    is_quick, choices = settings.cfg == "quick" and not stored, {}
+    is_quick = settings.cfg == "quick" and not stored
+    choices: dict[str, str] = {}
     largest_side = _quick.largest_side(settings) if is_quick else None
     dataset, dataset_kwargs, data_summary, data_notes = (
         reopen_data(stored, settings, dry_run)

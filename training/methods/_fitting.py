@@ -42,22 +42,26 @@ class Fitting(LossTerm):
         groups = labels.argmax(1) if trainer.dataset.has_onehot_labels else torch.zeros(len(pixels))
         self._directions = place(pixels, groups, min(trainer.G.z_dim, _MOST_DIMENSIONS)).to(device)
         self._pixels, self._labels = pixels.to(device), labels.to(device)
-        self._last_step, self._is_snapping = 0, False
+        self._is_snapping = False
+        self._ended_at: int | None = None  # The first iteration after the stage.
 
-        parameters = trainer.players["G"].phases[0].parameters
-        adam = {"lr": trainer.config.constructors.G_opt_kwargs["lr"], "betas": (_MOMENTUM, 0.99)}
+        main = trainer.players["G"].phases[0]
+        parameters, adam = main.parameters, {"lr": main.optimizer.defaults["lr"], "betas": (_MOMENTUM, 0.99)}
         optimizer = Muon(parameters, _MOMENTUM, fused=device.type in ("cpu", "cuda"), **adam)
         self._phase = Phase("fitmain", 1, parameters, optimizer, Stopwatch(device), Skips(device), self._fitting_loss)
         trainer.phases.insert(0, self._phase)
         trainer.add_part("fitting_opt", _Moments(optimizer), is_shared=True)
 
     def before_step(self, trainer: "Trainer") -> None:
-        share, done = self._settings.fit_first, trainer.clock.furthest
-        if is_fitting := done < share:
-            self._last_step = trainer.iteration + 1
+        share = self._settings.fit_first
+        done = trainer.clock.furthest if share < 1 else trainer.clock.progress  # A run that only fits goes on fitting.
+        if is_fitting := done < share or share == 1:
             set_rate(self._phase.optimizer, min((trainer.iteration + 1) / _WARM_UP_STEPS, 2 * (1 - done / share), 1))
+        elif self._ended_at is None:
+            self._ended_at = trainer.iteration
         self._is_snapping = is_fitting and self._settings.fit_snap > 0 and done >= _SNAP_FROM * share
-        has_head_start = share > 0 and "D" in trainer.players and trainer.iteration < self._last_step + _HEAD_START
+        is_early = trainer.iteration < (self._ended_at or 0) + _HEAD_START
+        has_head_start = is_early and share > 0 and "D" in trainer.players
         for name, player in trainer.players.items():
             for phase in player.phases:
                 phase.is_active = not is_fitting and (name == "D" or not has_head_start)
@@ -88,7 +92,7 @@ class Fitting(LossTerm):
         with torch.no_grad():
             wanted = self._G.mapping(self._drawn_to(self._owners(z, c), z, 0), c)[:, 0]
         errors = (self._G.mapping(z, c)[:, 0] - wanted).square().mean(1) / (wanted.var(0).mean() + 1e-8)
-        return report("Loss/G/snap", (errors + 1e-3).sqrt()).mean()
+        return report("Loss/G/snap", (errors + 1e-3) ** 0.25).mean()  # A root prefers one picture to a blend.
 
     def _owners(self, z: Tensor, c: Tensor) -> Tensor:
         """For each latent, the picture with the nearest direction among those with the nearest label."""
@@ -109,10 +113,10 @@ class Fitting(LossTerm):
 
     def state_dict(self) -> dict[str, Any]:
         """Another machine's rounding could place the pictures otherwise, so their directions are saved."""
-        return {"directions": self._directions, "last_step": self._last_step}
+        return {"directions": self._directions, "ended_at": self._ended_at}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._last_step = state["last_step"]
+        self._ended_at = state["ended_at"]
         if state["directions"].shape == self._directions.shape:
             self._directions.copy_(state["directions"])
         else:
