@@ -1,25 +1,69 @@
-"""Opens a snapshot as the reference does, in a process that cannot import this project, and prints what it found.
+"""Opens snapshots as other projects do, with a `torch_utils` that has only what all of theirs have, and no `training`.
 
-Usage: stock_reader.py FILE MODULE... where the modules are those of the edition's `training` package.
+Usage: stock_reader.py EDITION FILE... where EDITION is `older` or `newer`. Beside each file it saves what it found, as
+FILE.found. It runs on Python 3.7 and PyTorch 1.7 too.
 """
 
-import json
+import copy
 import pickle
 import sys
 import types
 
 import torch
+import torch.nn.functional as F
 
-NETWORK_CLASSES = (
-    "Conv2dLayer Discriminator DiscriminatorBlock DiscriminatorEpilogue FullyConnectedLayer Generator MappingNetwork "
-    "MinibatchStdLayer SynthesisBlock SynthesisLayer SynthesisNetwork ToRGBLayer"
-)
-CLASSES = {
-    "networks": NETWORK_CLASSES,
-    "networks_stylegan2": NETWORK_CLASSES,
-    "networks_stylegan3": "FullyConnectedLayer Generator MappingNetwork SynthesisInput SynthesisLayer SynthesisNetwork",
-    "augment": "AugmentPipe",
-}
+ACTIVATIONS = {"linear": {"def_gain": 1}, "lrelu": {"def_gain": 2**0.5}}
+MODULES = {}
+
+
+def bias_act(x, b=None, dim=1, act="linear", alpha=None, gain=None, clamp=None):
+    x = x if b is None else x + b.reshape([-1] + [1] * (x.ndim - 2))
+    x = F.leaky_relu(x, 0.2 if alpha is None else alpha) if act == "lrelu" else x
+    x = x * (ACTIVATIONS[act]["def_gain"] if gain is None else gain)
+    return x if clamp is None else x.clamp(-clamp, clamp)
+
+
+def setup_filter(taps):
+    taps = torch.tensor(taps).float()
+    return taps[:, None] * taps / taps.sum() ** 2
+
+
+def upfirdn2d(x, f, up=1, down=1, padding=(0, 0, 0, 0), gain=1):
+    spread = x.new_zeros(*x.shape[:2], up * x.shape[2], up * x.shape[3])
+    spread[..., ::up, ::up] = x
+    f = torch.ones(1, 1) if f is None else f[:, None] * f if f.ndim == 1 else f
+    planes = F.conv2d(F.pad(spread, list(padding)).flatten(0, 1)[:, None], gain * f.flip(0, 1)[None, None], stride=down)
+    return planes.reshape(*x.shape[:2], *planes.shape[2:])
+
+
+def conv2d_resample(x, w, f=None, up=1, down=1, padding=0, groups=1, flip_weight=True):
+    lead, trail = (2, 1) if up > 1 else (1, 1) if down > 1 else (0, 0)  # For a factor of 2 and a filter of 4 taps.
+    x = upfirdn2d(x, f if up > 1 else None, up=up, padding=[padding + lead, padding + trail] * 2, gain=up * up)
+    x = F.conv2d(x, w if flip_weight else w.flip(2, 3), groups=groups)
+    return upfirdn2d(x, f, down=down) if down > 1 else x
+
+
+def filtered_lrelu(x, fu, fd, b, up, down, padding, gain, slope, clamp):
+    fine = upfirdn2d(bias_act(x, b), fu, up=up, padding=padding, gain=up * up)
+    return upfirdn2d(bias_act(fine, act="lrelu", alpha=slope, gain=gain, clamp=clamp), fd, down=down)
+
+
+def persistent_class(cls):
+    def construct(self, *args, **kwargs):
+        cls.__init__(self, *args, **kwargs)
+        self._init_args, self._init_kwargs = args, kwargs
+
+    return type(cls.__name__, (cls,), {"__init__": construct})
+
+
+def reconstruct(meta):
+    assert (meta["type"], meta["version"]) == ("class", 6)
+    if meta["module_src"] not in MODULES:
+        exec(meta["module_src"], MODULES.setdefault(meta["module_src"], {}))
+    cls = MODULES[meta["module_src"]][meta["class_name"]]
+    module = cls.__new__(cls)
+    module.__setstate__(meta["state"])
+    return module
 
 
 def install(name, **contents):
@@ -27,20 +71,10 @@ def install(name, **contents):
     vars(sys.modules[name]).update(contents, __path__=[])
 
 
-def reconstruct(meta):
-    assert (meta["type"], meta["version"]) == ("class", 6)
-    namespace = {}
-    exec(meta["module_src"], namespace)
-    cls = namespace[meta["class_name"]]
-    module = cls.__new__(cls)
-    module.__setstate__(meta["state"])
-    return module
-
-
 def describe(network):
     return {
         name: {
-            "class": f"{type(module).__module__}.{type(module).__name__}",
+            "class": type(module).__name__,
             "attributes": {key: value for key, value in vars(module).items() if not key.startswith("_")},
             "tensors": {key: tensor.sum().item() for key, tensor in module.state_dict().items() if "." not in key},
             "frozen": not any(parameter.requires_grad for parameter in module.parameters()),
@@ -49,14 +83,45 @@ def describe(network):
     }
 
 
+def rebuilt(network):
+    twin = type(network)(*network._init_args, **network._init_kwargs).eval().requires_grad_(False)
+    twin.load_state_dict(network.state_dict())
+    return twin
+
+
+def use(G, D):
+    """As editing tools do: by submodules, with a hook, on a deep copy, and with gradients."""
+    z, c = torch.linspace(-2, 1, 2 * G.z_dim).reshape(2, -1), torch.eye(2, G.c_dim)
+    ws, features = G.mapping(z, c, truncation_psi=0.7).requires_grad_(), []
+    G = copy.deepcopy(G)
+    list(G.synthesis.children())[1].register_forward_hook(lambda *call: features.append(call[2]))
+    images = G.synthesis(ws, noise_mode="const", force_fp32=True)
+    (gradient,) = torch.autograd.grad(images.square().sum(), ws)
+    feature = features[0][0] if isinstance(features[0], tuple) else features[0]
+    found = {"images": images, "feature": feature, "gradient": gradient, "logits": D(images, c)}
+    return {name: tensor.detach() for name, tensor in found.items()}
+
+
 if __name__ == "__main__":
-    for package in ("stylegan", "training", "torch_utils", "dnnlib"):
+    for package in ("stylegan", "training", "torch_utils", "torch_utils.ops", "dnnlib"):
         install(package)
-    install("torch_utils.persistence", _reconstruct_persistent_obj=reconstruct)
     install("dnnlib.util", EasyDict=type("EasyDict", (dict,), {}))
-    for short in sys.argv[2:]:
-        home = f"training.{short}"
-        install(home, **{name: type(name, (torch.nn.Module,), {"__module__": home}) for name in CLASSES[short].split()})
-    with open(sys.argv[1], "rb") as file:  # noqa: PTH123
-        contents = pickle.load(file)
-    print(json.dumps({key: describe(value) for key, value in contents.items() if isinstance(value, torch.nn.Module)}))
+    install("torch_utils.persistence", _reconstruct_persistent_obj=reconstruct, persistent_class=persistent_class)
+    install("torch_utils.ops.bias_act", bias_act=bias_act, activation_funcs=ACTIVATIONS)
+    install("torch_utils.ops.conv2d_resample", conv2d_resample=conv2d_resample)
+    install(
+        "torch_utils.ops.upfirdn2d",
+        upfirdn2d=upfirdn2d,
+        setup_filter=setup_filter,
+        upsample2d=lambda x, f: upfirdn2d(x, f, up=2, padding=[2, 1] * 2, gain=4),
+        downsample2d=lambda x, f: upfirdn2d(x, f, down=2, padding=[1] * 4),
+    )
+    if sys.argv[1] == "newer":
+        install("torch_utils.ops.filtered_lrelu", filtered_lrelu=filtered_lrelu)
+    for path in sys.argv[2:]:
+        with open(path, "rb") as file:  # noqa: PTH123
+            contents = pickle.load(file)
+        G, D = contents["G_ema"], contents["D"]
+        found = {key: describe(value) for key, value in contents.items() if isinstance(value, torch.nn.Module)}
+        found.update(opened=use(G, D), rebuilt=use(rebuilt(G), rebuilt(D)), keywords=dict(G._init_kwargs))
+        torch.save(found, path + ".found")

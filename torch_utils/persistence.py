@@ -17,9 +17,8 @@ from typing import Any, ClassVar, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
-from dnnlib import EasyDict
+from dnnlib import EasyDict, trust
 from dnnlib.errors import InputError
-from dnnlib.trust import is_trusted
 
 
 class _Rebuilder(NamedTuple):
@@ -120,7 +119,7 @@ def _register_rebuilder(rebuild: Callable[[str, dict[str, Any]], Any], is_known:
 def _reconstruct_persistent_obj(meta: dict[str, Any]) -> Any:
     """Pickles name this function, so it can neither move nor be renamed."""
     if not _rebuilders:
-        importlib.import_module(_DEFAULT_PROVIDER)
+        _find_rebuilder()
     rebuild, is_known = _rebuilders[-1]
     if meta.get("type") != "class" or meta.get("version") != _VERSION:
         raise InputError(f"The network is stored in record version {meta.get('version')}; only {_VERSION} is known.")
@@ -128,12 +127,29 @@ def _reconstruct_persistent_obj(meta: dict[str, Any]) -> Any:
     for hook in _import_hooks:
         record = hook(record)
     cls = _decorated.get((record.module_src, record.class_name))
-    if cls is None and is_trusted() and not is_known(record.module_src):
+    if cls is None and trust.is_trusted() and not is_known(record.module_src):
         found = getattr(_run(record.module_src), record.class_name, None)
         cls = found and persistent_class(found)
     if cls:
         return _restore(cls.__new__(cls), dict(record.state))
     return rebuild(record.class_name, dict(record.state))
+
+
+def _find_rebuilder() -> None:
+    """People copy `torch_utils` and `dnnlib` alone into their projects. There a record's text is the only class."""
+
+    def refuse(class_name: str, state: dict[str, Any]) -> Any:
+        raise InputError(
+            f"Without the package stylegan, {class_name} can only come from the code in the file. Install "
+            f"stylegan-evergreen or, if you trust whoever made the file, set {trust.VARIABLE}=1."
+        )
+
+    try:
+        importlib.import_module(_DEFAULT_PROVIDER)
+    except ModuleNotFoundError as error:
+        if not _DEFAULT_PROVIDER.startswith(f"{error.name}."):
+            raise
+        _register_rebuilder(refuse, lambda source: False)
 
 
 @functools.cache

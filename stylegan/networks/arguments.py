@@ -10,14 +10,16 @@ from stylegan._protocol import Generator
 from stylegan.networks import stylegan3
 
 _OUR_MODULES = ("stylegan.networks.", "stylegan.augment.", "training.networks")
+_PLAIN_MODULES = "stylegan.networks.plain."
 
 DEFAULT_BASE = 32768
 """The `channel_base` of a network that was given none."""
 
 
 def is_standard(network: nn.Module | Generator) -> bool:
-    """Whether all its layers are of this project's classes."""
-    return all(type(module).__module__.startswith(_OUR_MODULES) for module in network.modules())
+    """Whether all its layers are of this project's fast classes."""
+    homes = {type(module).__module__ for module in network.modules()}
+    return all(home.startswith(_OUR_MODULES) and not home.startswith(_PLAIN_MODULES) for home in homes)
 
 
 def arguments_of(network: Any) -> dict[str, Any]:

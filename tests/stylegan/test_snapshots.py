@@ -1,15 +1,12 @@
 import copy
 import io
-import json
 import pickle
-import pickletools
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from conformance import SNAPSHOTS, error, read, snapshot, tensors
-from helpers import python, record_of, succeed
+from helpers import record_of, succeed
 
 import legacy
 import stylegan
@@ -17,8 +14,6 @@ from dnnlib.errors import InputError
 from stylegan.formats.snapshot import read_snapshot, write_snapshot
 from torch_utils import misc, persistence
 from training import networks, networks_stylegan2, networks_stylegan3
-
-NEWER_PACKAGE, OLDER_PACKAGE = ["networks_stylegan2", "networks_stylegan3", "augment"], ["networks", "augment"]
 
 
 def assert_draws_expected_image(G, name):
@@ -83,47 +78,6 @@ def test_older_edition_classes_pickle_with_their_defaults():
         None,
         0.995,
     )
-
-
-@pytest.mark.parametrize(
-    ("name", "package"),
-    [("sg2_gray_resnet", NEWER_PACKAGE), ("sg2_rgb", OLDER_PACKAGE), ("sg3r_rgb", NEWER_PACKAGE)],
-)
-def test_a_stock_reader_finds_all_that_the_reference_itself_stores(name, package, tmp_path):
-    stock = snapshot(name)
-    fresh = {}
-    for key, network in stock.items():
-        if isinstance(network, torch.nn.Module):
-            fresh[key] = type(network)(*network.init_args, **network.init_kwargs)
-            misc.copy_params_and_buffers(network, fresh[key])
-    write_snapshot(tmp_path / "a.pkl", fresh)
-    found = json.loads(
-        python(Path(__file__).parents[1] / "stock_reader.py", tmp_path / "a.pkl", *package, cwd=tmp_path)
-    )
-
-    class Raw(pickle.Unpickler):
-        def find_class(self, module, symbol):
-            return dict if symbol == "_reconstruct_persistent_obj" else super().find_class(module, symbol)
-
-    def compare(record, modules, home, path=""):
-        state, module = record["state"], modules[path]
-        assert module["class"] == f"training.{home}.{record['class_name']}"
-        assert module["frozen"]
-        for key in (key for key in state if not key.startswith("_") and key != "training"):
-            assert module["attributes"][key] == pytest.approx(persistence.without_numpy(state[key])), f"{path}.{key}"
-        stored = {key: t.sum().item() for key, t in (state["_parameters"] | state["_buffers"]).items() if t is not None}
-        assert module["tensors"] == pytest.approx(stored)
-        for child, inner in state["_modules"].items():
-            compare(inner, modules, home, f"{path}.{child}".lstrip("."))
-
-    records = Raw(io.BytesIO(read(f"networks/{name}.pkl"))).load()
-    generator = package[0] if name.startswith("sg2") else "networks_stylegan3"
-    for key in fresh:
-        compare(records[key], found[key], {"D": package[0], "augment_pipe": "augment"}.get(key, generator))
-
-    opcodes = [(opcode.name, argument) for opcode, argument, _ in pickletools.genops((tmp_path / "a.pkl").read_bytes())]
-    assert opcodes[0] == ("PROTO", 4)
-    assert not any(isinstance(argument, str) and argument.startswith("numpy") for _, argument in opcodes)
 
 
 @pytest.mark.parametrize("name", ["sg2ada_cond_orig", "sg3t_rgb"])
