@@ -17,6 +17,7 @@ from stylegan.formats import (
     _checkpoint_models,
     _checksums,
     _edits,
+    _state_dicts,
     checkpoint_file,
     known_sources,
     mmgeneration,
@@ -47,7 +48,7 @@ def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) 
                 data, name, lambda path: read(path.read_bytes(), str(path), channel_order, needs_discriminator)
             )
         elif safetensors_file.is_safetensors(data):
-            contents = safetensors_file.decode(data)
+            contents = safetensors_file.decode(data, name)
         else:
             _checksums.check_pickle(data)
             stored = _unpickle(data, name, needs_discriminator)
@@ -151,16 +152,20 @@ def _convert(stored: Any, name: str, channel_order: str) -> dict[str, Any]:
         G, D, G_ema = stored
         generators = {"G": tensorflow.convert_generator(G), "G_ema": tensorflow.convert_generator(G_ema)}
         return {**generators, "D": D and tensorflow.convert_discriminator(D)}
+    if hasattr(stored, "static_kwargs"):  # A lone Gs.
+        return {"G_ema": tensorflow.convert_generator(stored)}
     if isinstance(stored, nn.Module) and hasattr(stored, "synthesis"):
         return {"G_ema": stored}
     if isinstance(stored, dict):
         if any(isinstance(stored.get(key), nn.Module) for key in NETWORKS):
             return stored
+        if tensors := _state_dicts.find(stored):
+            return _state_dicts.read(tensors, name)
         if "g" in stored or "g_ema" in stored:
             return rosinality.read(stored)
         if mmgeneration.is_checkpoint(stored):
             return mmgeneration.read(stored, name, channel_order)
     raise InputError(
-        "It holds no networks that we know, or is damaged. Use a snapshot of StyleGAN2 or StyleGAN3, or a checkpoint "
-        "of rosinality/stylegan2-pytorch or of MMGeneration."
+        "It holds no networks that we know, or is damaged. Use a snapshot of StyleGAN2 or StyleGAN3, its "
+        "generator's state dict, or a checkpoint of rosinality/stylegan2-pytorch or of MMGeneration."
     )

@@ -13,6 +13,7 @@ from dnnlib import trust
 from dnnlib.errors import InputError
 from stylegan.augment import AugmentPipe
 from stylegan.formats import _edits
+from stylegan.formats._frozen_layers import unfrozen
 from stylegan.formats._rectangles import own_arguments
 from stylegan.formats.assembly import skeleton
 from stylegan.formats.known_sources import is_known
@@ -54,7 +55,7 @@ class _Misfit(Exception):
 
 def rebuild(class_name: str, state: dict[str, Any]) -> nn.Module:
     """The module that a record describes."""
-    state = without_numpy(state)
+    state = unfrozen(class_name, without_numpy(state))
     older = class_name == "FullyConnectedLayer" and "in_features" not in state
     older = older or any(child in _from_older_edition for child in _entries(state, "_modules").values())
     reasons = []

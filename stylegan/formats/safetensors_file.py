@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dnnlib.errors import InputError, UserError
 from stylegan.augment import AugmentPipe
-from stylegan.formats import _edits
+from stylegan.formats import _edits, _state_dicts
 from stylegan.formats._checksums import Damaged, checksum
 from stylegan.formats.assembly import assemble
 from stylegan.networks import discriminator, stylegan2, stylegan3
@@ -46,11 +46,13 @@ def encode(contents: Mapping[str, Any]) -> bytes:
     return safetensors.torch.save(tensors, {_KEY: json.dumps(record)})
 
 
-def decode(data: bytes) -> dict[str, Any]:
+def decode(data: bytes, name: str = "the file") -> dict[str, Any]:
     tensors, metadata = safetensors.torch.load(data), metadata_of(data)
     if _KEY not in metadata:
         if any('"training_set_kwargs"' in value for value in metadata.values()):
             raise Damaged("its header has a wrong key")
+        if state := _state_dicts.find(tensors):
+            return _state_dicts.read(state, name)
         raise InputError("It holds tensors, but does not say of which network. Use the file that it was made from.")
     record = json.loads(metadata[_KEY])
     if "crc32" in record and record.pop("crc32") != checksum(json.dumps(record), tensors):
@@ -60,7 +62,7 @@ def decode(data: bytes) -> dict[str, Any]:
     if record.keys() != _FIELDS:
         raise Damaged("its header has a wrong key")
     weights = {
-        key: {name.removeprefix(f"{key}."): tensor for name, tensor in tensors.items() if name.startswith(f"{key}.")}
+        key: {path.removeprefix(f"{key}."): tensor for path, tensor in tensors.items() if path.startswith(f"{key}.")}
         for key in record["networks"]
     }
     return networks_of(record, weights)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dnnlib.errors import InputError
 from dnnlib.notices import some_of
+from stylegan._shapes import base_keyword
 from stylegan.formats.assembly import assemble, not_standard, pyramid_widths
 from stylegan.networks.discriminator import Discriminator
 from stylegan.networks.stylegan2 import Generator
@@ -28,7 +29,7 @@ _SHARED: dict[str, tuple[Any, ...]] = {
     "fmap_max": (512, "channel_max"),
     "num_fp16_res": (0, "num_fp16_res"),
     "conv_clamp": (None, "conv_clamp"),
-    **dict.fromkeys(["structure", "conditioning", "impl"], (None,)),
+    **dict.fromkeys(["structure", "conditioning", "impl", "resolution_h", "resolution_w", "randomize_noise"], (None,)),
 }
 _G_OPTIONS = _SHARED | {
     "latent_size": (512, "z_dim"),
@@ -57,13 +58,14 @@ _D_OPTIONS = _SHARED | {
     "mbstd_num_features": (1, "epilogue.mbstd_num_channels"),
 }
 
+_BLOCK = re.compile(r"(\d+)x\d+/")
 # Applied in turn to a variable's name.
 _RENAMINGS = (
     ("^dlatent_avg", "mapping/w_avg"),
     ("^(mapping/)?LabelEmbed", "mapping/embed"),
     ("^(mapping/Dense|Mapping)", "mapping/fc"),
     ("^Output", "b4/out"),
-    (r"(\d+)x\d+/", r"b\1/"),
+    (_BLOCK.pattern, r"b\1/"),
     ("/Const/", "/"),
     ("^b4/Conv/", "b4/conv/"),
     ("/Dense0/", "/fc/"),
@@ -78,7 +80,7 @@ def convert_generator(network: Any) -> Generator:
     kwargs, tensors = _arguments(Generator, network, _G_OPTIONS), {}
     if kwargs["mapping_kwargs"]["w_avg_beta"] is None:
         kwargs["mapping_kwargs"]["w_avg_beta"] = 1
-    for name, tensor in _variables(network):
+    for name, tensor in _numbered_by_level(network).items():
         if noise := re.fullmatch(r"synthesis/noise(\d\d?)", name):
             level, second = divmod(int(noise[1]) + 5, 2)
             if kwargs["use_noise"]:
@@ -91,19 +93,24 @@ def convert_generator(network: Any) -> Generator:
             tensors[_our_name(name)] = _outputs_first(tensor).flip(2, 3)  # These were transposed convolutions.
         elif name != "lod":
             tensors[_our_name(name)] = _outputs_first(tensor)
-    return assemble(Generator, _with_base(kwargs, tensors, r"synthesis\.b(\d+)\.conv1\.bias"), tensors)
+    _take_mapping_sizes(kwargs, network.static_kwargs, tensors)
+    _take_pyramid(kwargs, network.static_kwargs, tensors, r"synthesis\.b(\d+)\.conv1\.bias")
+    return assemble(Generator, kwargs, tensors)
 
 
 def convert_discriminator(network: Any) -> Discriminator:
     kwargs, tensors = _arguments(Discriminator, network, _D_OPTIONS), {}
-    for name, tensor in _variables(network):
+    variables = _numbered_by_level(network)
+    top = max((int(match[1]) for name in variables if (match := _BLOCK.search(name))), default=4)
+    for name, tensor in variables.items():
         # Written for progressive growing, a network has an input for each resolution and reads only the highest.
         if grown := re.fullmatch(r"FromRGB_lod(\d+)/(.*)", name):
             kwargs["architecture"] = "orig"
-            name = f"{kwargs['img_resolution']}x0/FromRGB/{grown[2]}" if int(grown[1]) == 0 else "lod"
+            name = f"{top}x0/FromRGB/{grown[2]}" if int(grown[1]) == 0 else "lod"
         if name != "lod":
             tensors[_our_name(name)] = _outputs_first(tensor)
-    return assemble(Discriminator, _with_base(kwargs, tensors, r"b(\d+)\.conv0?\.bias"), tensors)
+    _take_pyramid(kwargs, network.static_kwargs, tensors, r"b(\d+)\.conv0?\.bias")
+    return assemble(Discriminator, kwargs, tensors)
 
 
 def _arguments(cls: type, network: Any, options: Mapping[str, tuple[Any, ...]]) -> dict[str, Any]:
@@ -120,11 +127,48 @@ def _arguments(cls: type, network: Any, options: Mapping[str, tuple[Any, ...]]) 
     return kwargs
 
 
-def _with_base(kwargs: dict[str, Any], tensors: Mapping[str, Tensor], biases: str) -> dict[str, Any]:
-    """DiffAugment's models leave `fmap_base` out and mean another default, so without it the shapes decide."""
+def _take_mapping_sizes(kwargs: dict[str, Any], stated: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    """Forks have changed the defaults in their source, so the tensors decide whatever the options do not state."""
+    layers = [tensors[name] for name in sorted(tensors) if re.fullmatch(r"mapping\.fc\d+\.weight", name)]
+    if not layers or "mapping.w_avg" not in tensors:
+        return  # `assemble` names what is missing.
+    embedding = len(tensors.get("mapping.embed.weight", ()))
+    if "latent_size" not in stated:
+        kwargs["z_dim"] = layers[0].shape[1] - embedding
+    if "dlatent_size" not in stated:
+        kwargs["w_dim"] = len(tensors["mapping.w_avg"])
+    if "mapping_layers" not in stated:
+        kwargs["mapping_kwargs"]["num_layers"] = len(layers)
+    if "mapping_fmaps" not in stated and len(layers[0]) != kwargs["w_dim"]:
+        kwargs["mapping_kwargs"]["layer_features"] = len(layers[0])
+
+
+def _take_pyramid(
+    kwargs: dict[str, Any], stated: Mapping[str, Any], tensors: Mapping[str, Tensor], biases: str
+) -> None:
+    """The same for the resolution and the widths. DiffAugment's models, for one, mean another `fmap_base`."""
     widths = {int(match[1]): len(tensors[name]) for name in tensors if (match := re.fullmatch(biases, name))}
-    stated = kwargs["channel_base"]
-    return kwargs | {"channel_base": 2 * stated if stated else pyramid_widths(widths or {4: 512})["channel_base"]}
+    shown = pyramid_widths(widths := widths or {4: 512})
+    kwargs["channel_base"] = 2 * stated["fmap_base"] if stated.get("fmap_base") else shown["channel_base"]
+    if "fmap_max" not in stated and (widths.get(4) == widths.get(8) or shown["channel_max"] > kwargs["channel_max"]):
+        kwargs["channel_max"] = shown["channel_max"]
+    if {"resolution_h", "resolution_w"} & stated.keys():
+        kwargs["img_resolution"] = top = max(widths)
+        kwargs |= base_keyword(tuple(4 * stated.get(side, top) // top for side in ("resolution_h", "resolution_w")))
+
+
+def _numbered_by_level(network: Any) -> dict[str, Tensor]:
+    """The variables. Blocks are named by their height and width, and here get the names that they have in a square."""
+    variables = dict(_variables(network))
+    if not {"resolution_h", "resolution_w"} & network.static_kwargs.keys():
+        return variables
+    heights = sorted({int(match[1]) for name in variables if (match := _BLOCK.search(name))})
+
+    def square(match: re.Match[str]) -> str:
+        side = 4 << heights.index(int(match[1]))
+        return f"{side}x{side}/"
+
+    return {_BLOCK.sub(square, name): tensor for name, tensor in variables.items()}
 
 
 def _variables(network: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:

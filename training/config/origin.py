@@ -11,6 +11,7 @@ from stylegan._protocol import Generator
 from stylegan._shapes import Size, base_of, image_size, is_standard_square
 from stylegan.adaptation import imitation
 from stylegan.formats._resolver import is_on_this_machine
+from stylegan.formats._standard_twins import with_standard_twins
 from stylegan.formats.assembly import skeleton
 from stylegan.formats.description import shape_of
 from stylegan.formats.snapshot import read_snapshot
@@ -35,7 +36,7 @@ class Origin:
         """`None` if a dry run would have to download the file, or cannot find it."""
         if dry_run and not is_on_this_machine(name):
             return None
-        snapshot = read_snapshot(name)
+        snapshot = with_standard_twins(read_snapshot(name))
         if snapshot["G_ema"] is None:
             raise UserError(f"Cannot start from {name}: it has no generator. Use a whole snapshot.")
         return cls(name, snapshot["G_ema"], snapshot["D"], snapshot.get("D_state"))

@@ -12,6 +12,7 @@ from stylegan import adaptation
 from stylegan._attributes import place_names
 from stylegan._protocol import Generator
 from stylegan.adaptation import imitation
+from stylegan.formats._standard_twins import with_standard_twins
 from stylegan.formats.assembly import skeleton
 from stylegan.networks.arguments import arguments_of, is_standard
 from stylegan.tools.sampling import can_move
@@ -21,6 +22,7 @@ DATA_SHAPE = ("img_resolution", "img_channels", "c_dim", "init_res")
 
 def transfer_weights(snapshot: dict[str, Any], G: Generator, D: Any, G_ema: Generator) -> None:
     """Fill the networks from those in `snapshot`. If that has no discriminator, `D` stays as it is."""
+    snapshot = with_standard_twins(snapshot)
     for key, network in {"G": G, "D": D, "G_ema": G_ema}.items():
         if snapshot[key] is not None:
             check_fit(snapshot[key], network, key)
