@@ -11,10 +11,10 @@ demo: .venv/.base
 # Most tests are too small to fill two cores, so they run side by side. Idle threads must then sleep, not spin.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist=worksteal
 
-test: .venv/.dev .venv/.cuda-tools
+test: .venv/.dev .venv/.cuda-tools .venv/.web-runtime
 	$(PYTEST) -m 'not slow'
 
-test-slow: .venv/.dev .venv/.cuda-tools
+test-slow: .venv/.dev .venv/.cuda-tools .venv/.web-runtime
 	$(PYTEST) -m slow
 
 lint: .venv/.dev
@@ -48,3 +48,13 @@ ifeq ($(shell uname -s),Linux)
 		'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*' 'nvidia-cuda-crt==13.0.*'
 endif
 	touch $@
+
+# The runtime of a shared model's web page, without the packages that only its other builds need.
+.venv/.web-runtime: stylegan/_sharing/page.py | $(BIN)/pip
+ifneq ($(shell command -v npm),)
+	mkdir -p .venv/onnxruntime-web
+	cd .venv/onnxruntime-web && \
+		npm pack --silent onnxruntime-web@$(shell sed -n 's/^RUNTIME_VERSION = //p' stylegan/_sharing/page.py) && \
+		tar -xzf *.tgz --strip-components=1 && rm *.tgz
+	touch $@
+endif

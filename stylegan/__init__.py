@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from stylegan.tools.sampling import generate, map_seeds, synthesize
     from stylegan.tools.spectra import average_spectrum
     from training._front_door import train
+    from training._publishing import share
 
 __version__ = "0.1.0"
 
@@ -53,6 +54,7 @@ __all__ = [
     "project",
     "read_target",
     "save_image",
+    "share",
     "synthesize",
     "tile",
     "time_lapse",
@@ -78,10 +80,11 @@ _EXPORTS = {
     "stylegan.tools.sampling": ["generate", "map_seeds", "synthesize"],
     "stylegan.tools.spectra": ["average_spectrum"],
     "training._front_door": ["train"],
+    "training._publishing": ["share"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 # Users often have modules of these names, which matters only once they ask for what needs ours.
-_NEEDED_PACKAGES = {"train": ["metrics", "training"], "evaluate": ["metrics"]}
+_NEEDED_PACKAGES = {"train": ["metrics", "training"], "share": ["metrics", "training"], "evaluate": ["metrics"]}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,14 +1,16 @@
 """From a file to a generator that is ready to call, and back."""
 
 import os
+from collections.abc import Sequence
 
 import torch
 
 from dnnlib.errors import InputError
 from stylegan._protocol import Generator
+from stylegan._sharing.files import export_file
 from stylegan.cross_check import cross_check
 from stylegan.devices import pick_device
-from stylegan.formats.snapshot import export_snapshot, read_snapshot
+from stylegan.formats.snapshot import read_snapshot
 
 
 def load(
@@ -21,8 +23,8 @@ def load(
     """Open the averaged generator `G_ema` in any supported file. It is frozen, and in evaluation mode.
 
     Args:
-        source: A path, a URL or a published name. A run, or a folder of runs, stands for its newest snapshot, and
-            `"RUN:best"` for its best one.
+        source: A path, a URL, a published name, `"hf://owner/name"`, or a folder that `share` wrote. A run, or a
+            folder of runs, stands for its newest snapshot, and `"RUN:best"` for its best one.
         device: `cpu`, `cuda`, `mps`, or `auto` for the fastest of those.
         trust_code: Allow code that the file carries or names. Without it, none is run.
         channel_order: `rgb` or `bgr`, for an MMGeneration file whose colours come out wrong.
@@ -35,12 +37,20 @@ def load(
     return G
 
 
-def export(path: str | os.PathLike[str], G: Generator | torch.nn.Module, *, truncation_psi: float = 1) -> None:
-    """Save a generator alone.
+def export(
+    path: str | os.PathLike[str],
+    G: Generator | torch.nn.Module,
+    *,
+    truncation_psi: float = 1,
+    onnx_inputs: str | Sequence[str] | None = None,
+) -> None:
+    """Save a generator alone, as one file. `stylegan.share` writes a folder with a model card and a web page.
 
     Args:
         path: Its suffix names the format: `.safetensors`, `.pkl`, `.onnx`, or `.pt` for rosinality's code.
         G: The generator.
         truncation_psi: The truncation to build in, which only `.onnx` can.
+        onnx_inputs: What an `.onnx` graph takes: `"z"`, which is the default, `"w"`, `"z,truncation"` or
+            `"w,truncation"`.
     """
-    export_snapshot(path, {"G": G, "D": None, "G_ema": G}, truncation_psi)
+    export_file(path, {"G_ema": G}, generator_only=True, truncation_psi=truncation_psi, onnx_inputs=onnx_inputs)

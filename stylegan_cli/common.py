@@ -13,13 +13,16 @@ from typing import Any
 import click
 
 from dnnlib._messages import routed
+from dnnlib._paths import usual_path
 from dnnlib.errors import UserError, first_line
 from dnnlib.notices import table
 from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan._shapes import as_size
 from stylegan.choices import DIRECTION_METHODS
+from stylegan_cli._path_flags import treat_as_path
 from stylegan_cli._process import running_as_command
+from stylegan_cli._spelling import respelt
 
 HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
@@ -27,11 +30,21 @@ MAX_SEED = _limits.SEED
 
 
 class Command(click.Command):
-    """Reports a user's mistake, or a refusal of the file system or of an allocator, as one message and no traceback."""
+    """Reports a user's mistake, or a refusal of the file system or of an allocator, as one message and no traceback.
+
+    It also reads all paths in one way, and knows the spellings that other projects give to the flags.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for param in self.params:
+            treat_as_path(param, is_local=getattr(param.type, "func", None) is parse_path)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
-            return super().parse_args(ctx, args)
+            return super().parse_args(ctx, list(args))  # It uses up the list.
+        except click.NoSuchOption as error:
+            return self.parse_args(ctx, respelt(ctx, args, error))
         except click.BadParameter as error:
             # Older releases of click drop the reason that one of our parsers gave.
             if error.param and isinstance(error.param.type, click.types.FuncParamType) and error.__context__:
@@ -121,8 +134,8 @@ def known_class(G: Generator, class_idx: str | None) -> str | None:
 
 
 def parse_path(s: str | Path) -> Path:
-    """Shells leave the `~` in `--outdir=~/out`."""
-    return Path(s).expanduser()
+    """The type of a flag that takes a path on this machine, and no URL."""
+    return Path(usual_path(os.fspath(s)))
 
 
 def parse_size(s: str | tuple[int, int]) -> tuple[int, int]:
@@ -200,9 +213,11 @@ class Between(click.FloatRange):
 
 
 def parse_edit(s: str) -> tuple[str, int, float, list[int] | None]:
-    """`'pca3:-2:0-4'` as the fields of `stylegan.Edit`."""
+    """`'pca3:-2:0-4'` as the fields of `stylegan.Edit`. For `'smile.npy:2'`, the file stands in place of the method."""
+    if match := re.fullmatch(r"""(.+\.(?:npy|npz|pt|pth)["']?):([^:]+)(?::([^:]+))?""", s.strip(), re.IGNORECASE):
+        return usual_path(match[1]), 0, parse_number(match[2]), parse_range(match[3]) if match[3] else None
     if not (match := re.fullmatch(rf"({'|'.join(DIRECTION_METHODS)})([0-9]+):([^:]+)(?::(.+))?", s.strip())):
-        raise ValueError(f"{s!r} is not an edit. Try pca0:2, or sefa3:-1.5:0-4 for some styles only.")
+        raise ValueError(f"{s!r} is not an edit. Try pca0:2, smile.npy:2, or sefa3:-1.5:0-4 for some styles only.")
     _check_number(int(match[2]), match[2])
     return match[1], int(match[2]), parse_number(match[3]), parse_range(match[4]) if match[4] else None
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from dnnlib import trust
+from dnnlib._paths import usual_path
 from stylegan.choices import (
     CHANNEL_ORDER_VARIABLE,
     CHANNEL_ORDERS,
@@ -100,7 +101,7 @@ def detector_flag(command: Callable[..., None]) -> Callable[..., None]:
         for name, _equals, source in (pair.partition("=") for pair in pairs):
             if name not in DETECTORS or not source:
                 raise click.BadParameter(f"Write NAME=PATH, where NAME is one of {', '.join(DETECTORS)}.")
-            ctx.with_resource(environment(detector_variable(name), source))
+            ctx.with_resource(environment(detector_variable(name), usual_path(source)))
 
     explanation = "A metric's weights from a file or a hub repository, such as dinov2=facebook/dinov2-base."
     return click.option(

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from stylegan.choices import IMAGE_FORMATS
+from stylegan.choices import DIRECTION_METHODS, IMAGE_FORMATS
 from stylegan_cli import flags
 from stylegan_cli.common import (
     HELP,
@@ -43,14 +43,14 @@ from stylegan_cli.common import (
     "--translate", type=parse_vec2, metavar="X,Y", default="0,0", help="StyleGAN3: image widths right and down."
 )
 @click.option("--rotate", type=parse_number, metavar="DEGREES", default=0.0, help="StyleGAN3: anticlockwise.")
-@click.option("--projected-w", metavar="FILE", help="Draw the w in this .npz file instead of seeds.")
+@click.option("--projected-w", metavar="FILE", help="Draw the points of W in this .npz, .npy or .pt instead of seeds.")
 @click.option(
     "--edit",
     "edits",
     type=parse_edit,
     metavar="EDIT",
     multiple=True,
-    help="Move along a direction in W: pca0:2, or sefa3:-1.5:0-4 for some styles only.",
+    help="Move along a direction in W: pca0:2, smile.npy:2, or sefa3:-1.5:0-4 for some styles only.",
 )
 @click.option("--batch", type=Count(), help="Pictures made at once. Follows the resolution.")
 @flags.computing
@@ -81,7 +81,7 @@ def generate(
     from stylegan import _deep_images
     from stylegan._limits import check_grid
     from stylegan._shapes import image_shape
-    from stylegan.formats.projected import read_projected_w
+    from stylegan.formats.projected import read_direction, read_points
     from stylegan.tools.sampling import can_move
 
     G = stylegan.load(network, device)
@@ -93,11 +93,12 @@ def generate(
     if kind == "png16" and not _deep_images.fits_png16(window):
         click.echo("Note: the data's {:g} to {:g} become 0 to 65535. --format=npy keeps its units.".format(*window))
     if edits:
-        rendering["offset"] = stylegan.edit_offset(G, edits)
+        moves = [(way if way in DIRECTION_METHODS else read_direction(way, G), *rest) for way, *rest in edits]
+        rendering["offset"] = stylegan.edit_offset(G, itertools.starmap(stylegan.Edit, moves))
     if projected_w is not None:
         if seeds is not None or truncation_psi != 1 or class_idx is not None:
             warn("--seeds, --trunc and --class are ignored with --projected-w.")
-        ws = read_projected_w(projected_w)
+        ws = read_points(projected_w, G)
         count, names = len(ws), (f"proj{index:02d}.{suffix}" for index in range(len(ws)))
         pictures = stylegan.synthesize(G, ws, **rendering)
     else:

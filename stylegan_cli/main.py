@@ -2,6 +2,7 @@
 
 import click
 
+from stylegan_cli._run import run
 from stylegan_cli.common import HELP
 from stylegan_cli.convert import convert, export
 from stylegan_cli.dataset import dataset
@@ -16,7 +17,22 @@ from stylegan_cli.spectra import spectra
 from stylegan_cli.train import train
 from stylegan_cli.video import video
 
-COMMANDS = [train, generate, video, mix, project, dataset, metrics, convert, export, spectra, explore, info, doctor]
+COMMANDS = [
+    train,
+    generate,
+    video,
+    mix,
+    project,
+    dataset,
+    metrics,
+    convert,
+    export,
+    spectra,
+    explore,
+    info,
+    doctor,
+    run,
+]
 
 
 @click.group(commands=COMMANDS, context_settings=HELP)

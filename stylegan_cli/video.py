@@ -18,12 +18,16 @@ from stylegan_cli.common import (
     parse_range,
     parse_size,
     progress_bar,
+    warn,
 )
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
 @flags.network
-@click.option("--seeds", type=parse_range, metavar="LIST", required=True, help="The pictures to pass through.")
+@click.option("--seeds", type=parse_range, metavar="LIST", help="The pictures to pass through.")
+@click.option(
+    "--projected-w", metavar="FILE", multiple=True, help="Points of W in place of seeds. Give it once for each file."
+)
 @click.option("--output", type=parse_path, metavar="FILE", required=True, help="An .mp4 or a .gif.")
 @click.option("--grid", type=parse_size, metavar="WxH", help="Cells, which share out the seeds.  [default: 1x1]")
 @click.option("--num-keyframes", type=Count(), help="Seeds per cell, repeated or cut to fit.")
@@ -43,6 +47,11 @@ def video(network: str, output: Path, time_lapse: bool, fps: float | None, scale
     python gen_video.py --network=network-snapshot-000100.pkl --seeds=0-31 --grid=4x2 --output=walk.mp4
     python gen_video.py --network=training-runs/00000-faces --seeds=0-15 --time-lapse --output=training.gif
     """
+    if (options["seeds"] is None) == (not options.get("projected_w")):
+        raise click.UsageError("Give either --seeds, such as --seeds=0-15, or --projected-w.")
+    if time_lapse and options.pop("projected_w", None):
+        raise click.UsageError("A point of W belongs to one snapshot, so a time-lapse needs --seeds.")
+
     import stylegan
     from stylegan.formats.video_file import check_video_path
     from stylegan.images import enlarge
@@ -74,13 +83,28 @@ def _walk(
     shuffle_seed: int | None,
     device: str,
     class_idx: str | None,
+    projected_w: tuple[str, ...] = (),
     **options: Any,
 ) -> tuple[int, Any]:
+    import numpy as np
+
     import stylegan
+    from stylegan.formats.projected import read_points
     from stylegan.tools.animation import keyframe_seeds
 
-    grid = grid or (1, 1)
-    keyframes, G = keyframe_seeds(seeds, grid, num_keyframes, shuffle_seed), stylegan.load(network, device)
+    grid, G = grid or (1, 1), stylegan.load(network, device)
+    if projected_w:
+        options["points"] = np.concatenate([read_points(file, G) for file in projected_w])
+        seeds = list(range(len(options["points"])))
+        cells = grid[0] * grid[1]
+        if len(seeds) < 2 or (len(seeds) % cells and not num_keyframes):
+            raise click.UsageError(
+                f"This video needs two points of W or more, and as many for each cell, but there are {len(seeds)} for "
+                f"a grid of {grid[0]}x{grid[1]}. Give --projected-w once more for each further file."
+            )
+        if options["truncation_psi"] != 1 or class_idx is not None:
+            warn("--trunc and --class are ignored with --projected-w.")
+    keyframes = keyframe_seeds(seeds, grid, num_keyframes, shuffle_seed)
     _check_frames(output, scale, G, grid)
     frames = stylegan.interpolate(G, keyframes, columns=grid[0], class_idx=known_class(G, class_idx), **options)
     return keyframes.shape[1] * options["w_frames"], frames

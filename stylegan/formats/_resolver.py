@@ -1,7 +1,7 @@
 """From what a user calls a model to one file. Every command and function that opens a model comes through here.
 
-A source is a path, a URL, a published name, a run's folder or a folder of runs (for the newest snapshot, or a
-checkpoint that is newer still), or such a folder followed by `:best` or `:latest`.
+A source is a path, a URL, a published name, `hf://owner/name`, a shared folder, a run's folder or a folder of runs (for
+the newest snapshot, or a checkpoint that is newer still), or such a folder followed by `:best` or `:latest`.
 """
 
 import difflib
@@ -12,8 +12,9 @@ from dnnlib._messages import inform
 from dnnlib.download import find_local, local_path, open_url
 from dnnlib.errors import InputError
 from dnnlib.notices import notify_once
+from stylegan._sharing import hub
 from stylegan.formats import published
-from stylegan.runs import newest_run
+from stylegan.runs import holds_runs, newest_run
 
 
 def resolve(source: str | os.PathLike[str]) -> str:
@@ -33,14 +34,25 @@ def named_path(source: str | os.PathLike[str]) -> Path | None:
 
 def is_on_this_machine(source: str | os.PathLike[str]) -> bool:
     """Whether opening the model needs no download."""
+    if hub.is_address(os.fspath(source)):
+        return hub.is_cached(os.fspath(source))
     path = named_path(source) or find_local(published.resolve(source))
     return path is not None and path.exists()
+
+
+def is_shared(source: str | os.PathLike[str]) -> bool:
+    """Whether `source` is a model on the Hub, or a folder in the form of one. Neither is a run or a dataset."""
+    if (folder := local_path(source)) is None:
+        return hub.is_address(os.fspath(source))
+    return os.path.isfile(folder / hub.WEIGHTS) and not holds_runs(str(folder))  # noqa: PTH113
 
 
 def fetch(location: str) -> bytes:
     """The contents of the file that `resolve` has given."""
     if location in published.PUBLISHED.values():
         notify_once(f"Note: {published.LICENCE_NOTE}")
+    if location.startswith(hub.PREFIX):
+        return hub.download_model(location).read_bytes()
     try:
         with open_url(location) as file:
             return file.read()
@@ -65,6 +77,8 @@ def _chosen_snapshot(location: str) -> Path | None:
     folder, choice = _split_choice(location)
     if folder is None or not (choice or folder.is_dir()):
         return None
+    if not choice and is_shared(folder):
+        return folder / hub.WEIGHTS
     run = newest_run(folder)
     if choice == "best" and run.best is None:
         raise InputError(f"{run.path} has no best snapshot, since no metric has ranked them. Use {folder}:latest.")

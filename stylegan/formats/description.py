@@ -18,6 +18,8 @@ from stylegan.runs import MODEL_SUFFIXES
 
 def is_model(source: str) -> bool:
     """As opposed to a dataset."""
+    if _resolver.is_shared(source):
+        return True
     if os.path.isdir(source):  # noqa: PTH112
         return False
     location = str(_resolver.named_path(source) or _resolver.resolve(source))

@@ -7,7 +7,7 @@ import io
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,34 +26,87 @@ TOLERANCE = 1e-3
 _OPSET = 18
 
 
-class _Sampler(nn.Module):
-    def __init__(self, G: Generator, truncation_psi: float) -> None:
+class _Graph(nn.Module):
+    """A part of a generator, as a function of the inputs that are named."""
+
+    def __init__(self, G: Generator, names: Sequence[str], output: str, truncation_psi: float = 1) -> None:
         super().__init__()
-        self.G, self.truncation_psi = copy.deepcopy(G).requires_grad_(False).float().cpu(), truncation_psi
+        self.G = copy.deepcopy(G).requires_grad_(False).float().cpu()
+        self.names = [name for name in names if name != "c" or G.c_dim]
+        self.output, self.truncation_psi = output, truncation_psi
 
-    def forward(self, z: Tensor, c: Tensor | None = None) -> Tensor:
-        return self.G(z, c, truncation_psi=self.truncation_psi, noise_mode="const", force_fp32=True)
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        options: dict[str, Any] = {"noise_mode": "const", "force_fp32": True}
+        if self.output == "image" and not {"w", "truncation"} & inputs.keys():
+            return self.G(inputs["z"], inputs.get("c"), truncation_psi=self.truncation_psi, **options)
+        ws = inputs["w"] if "w" in inputs else self.G.mapping(inputs["z"], inputs.get("c"))
+        if "truncation" in inputs or self.truncation_psi != 1:
+            psi = inputs["truncation"][:, None, None] if "truncation" in inputs else self.truncation_psi
+            ws = self.G.mapping.w_avg + psi * (ws - self.G.mapping.w_avg)
+        return ws if self.output == "w" else self.G.synthesis(ws, **options)
 
-    def inputs(self, count: int) -> dict[str, Tensor]:
-        random = torch.Generator().manual_seed(count)
-        z = torch.randn(count, self.G.z_dim, generator=random)
-        if not self.G.c_dim:
-            return {"z": z}
-        return {"z": z, "c": torch.eye(self.G.c_dim)[torch.randint(self.G.c_dim, (count,), generator=random)]}
+    def examples(self, count: int) -> dict[str, Tensor]:
+        G, random = self.G, torch.Generator().manual_seed(count)
+
+        def latents() -> Tensor:
+            return torch.randn(count, G.z_dim, generator=random)
+
+        def labels() -> Tensor | None:
+            return torch.eye(G.c_dim)[torch.randint(G.c_dim, (count,), generator=random)] if G.c_dim else None
+
+        def styles() -> Tensor:
+            """Each layer has its own, so that a graph which confuses them is found out."""
+            return torch.stack([G.mapping(latents(), labels())[:, 0] for _ in range(G.num_ws)], dim=1)
+
+        makers: dict[str, Any] = {"z": latents, "c": labels, "w": styles}
+        makers["truncation"] = lambda: torch.rand(count, generator=random)
+        return {name: makers[name]() for name in self.names}
 
 
-def write_onnx(path: str | os.PathLike[str], G: Generator, truncation_psi: float = 1) -> float:
+class _Positional(nn.Module):
+    """The exporters differ in what they make of a dictionary."""
+
+    def __init__(self, graph: _Graph) -> None:
+        super().__init__()
+        self.part = graph  # The exporter keeps the name `graph` for itself.
+
+    def forward(self, first: Tensor, second: Tensor | None = None, third: Tensor | None = None) -> Tensor:
+        given = [tensor for tensor in (first, second, third) if tensor is not None]
+        return self.part(dict(zip(self.part.names, given, strict=True)))
+
+
+def write_onnx(
+    path: str | os.PathLike[str], G: Generator, truncation_psi: float = 1, inputs: str | Sequence[str] = "z"
+) -> float:
     """From `z` [N, z_dim], and `c` [N, c_dim] if `G` has classes, to `image`: NCHW, nominally in [-1, 1].
 
+    `inputs` may have `w` [N, num_ws, w_dim] in place of those, and `truncation` [N] in place of `truncation_psi`.
     The noise is the constant one. Returns the largest difference from PyTorch, at batches of 1 and 3.
     """
+    return _write(path, _Graph(G, _input_names(inputs, truncation_psi), "image", truncation_psi))
+
+
+def _write_mapping(path: str | os.PathLike[str], G: Generator) -> float:
+    """From `z`, and `c` if `G` has classes, to `w` [N, num_ws, w_dim], which is not truncated."""
+    return _write(path, _Graph(G, ["z", "c"], "w"))
+
+
+def _input_names(inputs: str | Sequence[str], truncation_psi: float) -> list[str]:
+    asked = {name.strip().lower() for name in (inputs.split(",") if isinstance(inputs, str) else inputs)}
+    if asked - {"truncation"} not in ({"z"}, {"z", "c"}, {"w"}):
+        raise UserError(f"An ONNX graph cannot take {inputs!r}. Choose z, w, z,truncation or w,truncation.")
+    if "truncation" in asked and truncation_psi != 1:
+        raise UserError(f"Truncation cannot be both an input and built in as {truncation_psi:g}. Leave one out.")
+    return (["w"] if "w" in asked else ["z", "c"]) + ["truncation"] * ("truncation" in asked)
+
+
+def _write(path: str | os.PathLike[str], graph: _Graph) -> float:
     require("Exporting to ONNX", "onnx", "onnxruntime", "onnxscript")
-    sampler = _Sampler(G, truncation_psi).eval()
     with staged(path) as partial:
         partial.touch()  # A place that cannot be written shows now, not after the wait.
         with kernels.portable(), _quiet():
-            _export(sampler, partial)
-        error = max(_difference(sampler, partial, count) for count in (1, 3))
+            _export(graph.eval(), partial)
+        error = _difference(graph, partial)
         if not error <= TOLERANCE:
             raise UserError(
                 f"Under ONNX Runtime the graph differs from PyTorch by {error:.2g}, which is more than {TOLERANCE:g}, "
@@ -62,16 +115,16 @@ def write_onnx(path: str | os.PathLike[str], G: Generator, truncation_psi: float
     return error
 
 
-def _export(sampler: _Sampler, path: Path) -> None:
-    inputs = sampler.inputs(2)  # A size of 1 would be taken for a constant.
-    options: dict[str, Any] = {"input_names": list(inputs), "output_names": ["image"], "opset_version": _OPSET}
+def _export(graph: _Graph, path: Path) -> None:
+    inputs = graph.examples(2)  # A size of 1 would be taken for a constant.
+    options: dict[str, Any] = {"input_names": list(inputs), "output_names": [graph.output], "opset_version": _OPSET}
     # Each release's default exporter is its sound one. This probe can go once 2.9 is the oldest release.
     if getattr(inspect.signature(torch.onnx.export).parameters.get("dynamo"), "default", False):
         batch = torch.export.Dim("batch")
-        options |= {"dynamic_shapes": {name: {0: batch} for name in inputs}, "external_data": False, "verbose": False}
+        options |= {"dynamic_shapes": tuple({0: batch} for _ in inputs), "external_data": False, "verbose": False}
     else:
-        options["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, "image")}
-    torch.onnx.export(sampler, tuple(inputs.values()), os.fspath(path), **options)
+        options["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, graph.output)}
+    torch.onnx.export(_Positional(graph).eval(), tuple(inputs.values()), os.fspath(path), **options)
     _drop_notes(path)
 
 
@@ -79,23 +132,32 @@ def _drop_notes(path: Path) -> None:
     """The exporter notes each node's stack trace, and with it the paths of the machine that made the file."""
     import onnx
 
-    model = onnx.load_model_from_string(path.read_bytes())
-    for node in model.graph.node:
-        for field in {"metadata_props", "doc_string"} & set(node.DESCRIPTOR.fields_by_name):
-            node.ClearField(field)
+    def clear(message: Any) -> None:
+        for field, value in message.ListFields():
+            if field.name in ("metadata_props", "doc_string"):
+                message.ClearField(field.name)
+            elif field.message_type:  # Functions and branches have nodes of their own.
+                for part in [value] if hasattr(value, "ListFields") else value:
+                    clear(part)
+
+    clear(model := onnx.load_model_from_string(path.read_bytes()))
     path.write_bytes(model.SerializeToString())
 
 
-def _difference(sampler: _Sampler, path: Path, count: int) -> float:
+def _difference(graph: _Graph, path: Path) -> float:
     import onnxruntime
 
-    inputs = sampler.inputs(count)
     session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
-    (got,) = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
-    expected = sampler(**inputs)
-    if got.shape != expected.shape:
-        return torch.inf
-    return (torch.from_numpy(got) - expected).abs().nan_to_num(torch.inf).max().item()
+
+    def at_batch(count: int) -> float:
+        inputs = graph.examples(count)
+        (got,) = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
+        expected = graph(inputs)
+        if got.shape != expected.shape:
+            return torch.inf
+        return (torch.from_numpy(got) - expected).abs().nan_to_num(torch.inf).max().item()
+
+    return max(at_batch(1), at_batch(3))
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""`projected_w.npz`: an array `w` of shape [N, num_ws, w_dim]."""
+"""Points and directions of W in files: our `projected_w.npz`, and what other projectors and encoders save."""
 
 import os
 
@@ -6,15 +6,53 @@ import numpy as np
 from torch import Tensor
 
 from dnnlib.errors import InputError
-from stylegan.formats.arrays_file import read_array, write_arrays
+from stylegan._protocol import Generator
+from stylegan.formats.arrays_file import read_sole_array, write_arrays
+
+_NAMES = ("w", "dlatents")
+_ADVICE = (
+    "It should be an .npz, .npy or .pt file with an array of shape [w_dim], [num_ws, w_dim] or [N, num_ws, w_dim]."
+)
 
 
 def read_projected_w(path: str | os.PathLike[str]) -> np.ndarray:
-    advice = "It should be an .npz file with an array 'w' of shape [N, num_ws, w_dim]."
-    w = read_array(path, "w", advice).astype(np.float32)
-    if w.ndim != 3 or len(w) == 0:
-        raise InputError(f"The w in {path} has shape {list(w.shape)}. {advice}")
+    """[N, rows, w_dim]. A single row stands for all of a network's styles."""
+    return _with_three_axes(_read(path))
+
+
+def read_points(path: str | os.PathLike[str], G: Generator) -> np.ndarray:
+    """[N, num_ws, w_dim] for this generator."""
+    stored = _read(path)
+    _, rows, width = (ws := _with_three_axes(stored)).shape
+    if rows not in (1, G.num_ws) or width != G.w_dim:
+        # A matrix could also be a list of points, but then one made for a deeper network would pass unnoticed.
+        is_matrix = stored.ndim == 2 and width == G.w_dim
+        raise InputError(
+            f"This network takes w of shape [N, {G.num_ws}, {G.w_dim}], and {path} has {list(stored.shape)}. "
+            "Use the network that the file was made for."
+            + (f" If its rows are separate points, save them as [{rows}, 1, {width}]." if is_matrix else "")
+        )
+    return ws.repeat(G.num_ws // rows, axis=1)
+
+
+def read_direction(path: str | os.PathLike[str], G: Generator) -> np.ndarray:
+    """[1, num_ws, w_dim] for this generator, as `Edit` takes it."""
+    if len(directions := read_points(path, G)) > 1:
+        raise InputError(f"{path} holds {len(directions)} directions. Save the one that you want in a file of its own.")
+    return directions
+
+
+def _read(path: str | os.PathLike[str]) -> np.ndarray:
+    name, w = read_sole_array(path, _NAMES, _ADVICE)
+    if name in ("z", "zs"):
+        raise InputError(f"{path} holds z, the input of the mapping network. Save what G.mapping makes of it, as w.")
+    if not 1 <= w.ndim <= 3 or not w.size:
+        raise InputError(f"The w in {path} has shape {list(w.shape)}. {_ADVICE}")
     return w
+
+
+def _with_three_axes(w: np.ndarray) -> np.ndarray:
+    return w.reshape((1,) * (3 - w.ndim) + w.shape)
 
 
 def write_projected_w(path: str | os.PathLike[str], ws: Tensor) -> None:

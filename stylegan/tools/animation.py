@@ -48,6 +48,7 @@ def interpolate(
     class_idx: Label | None = None,
     degree: int = 3,
     wraps: int = 2,
+    points: Tensor | np.ndarray | None = None,
 ) -> Iterator[np.ndarray]:
     """Yield HWC uint8 frames that pass smoothly through some seeds, and lead back to the first.
 
@@ -61,6 +62,8 @@ def interpolate(
             or the whole vector.
         degree: The degree of the spline through W. 1 gives straight lines.
         wraps: How often the loop is repeated on either side when the spline is fitted, so that its ends meet smoothly.
+        points: Points of W, [N, num_ws, w_dim], to pass through in place of seeds. `keyframes` are then their numbers,
+            and `truncation_psi` and `class_idx` have no effect.
     """
     seeds = np.atleast_2d(keyframes if isinstance(keyframes, np.ndarray) else np.array(_limits.listed(keyframes)))
     cells, count = seeds.shape
@@ -68,7 +71,14 @@ def interpolate(
     # The spline is fitted to every repetition of the loop in float32, and has as many coefficients in float64.
     need = 12 * (2 * wraps + 1) * seeds.size * G.num_ws * G.w_dim
     _limits.check_memory(need, f"A path through {seeds.size:,} keyframes", "Make several videos with fewer seeds each.")
-    ws = map_seeds(G, seeds.T.ravel().tolist(), truncation_psi, class_idx).cpu().unflatten(0, (count, cells))
+    order = seeds.T.ravel().tolist()
+    if points is None:
+        ws = map_seeds(G, order, truncation_psi, class_idx)
+    elif min(order) >= 0 and max(order) < len(points):
+        ws = torch.as_tensor(points).detach().float()[order]
+    else:
+        raise UserError(f"With {len(points)} points, the keyframes must be numbers from 0 to {len(points) - 1}.")
+    ws = ws.cpu().unflatten(0, (count, cells))
     times = np.arange(-wraps * count, (wraps + 1) * count)
     path = make_interp_spline(times, ws.numpy()[times % count], degree)
     at_once = max(batch_size(G) // cells, 1)

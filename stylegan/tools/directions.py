@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,9 +16,13 @@ from stylegan.tools.sampling import sample_w
 
 
 class Edit(NamedTuple):
-    """Move by `amount` standard deviations along direction number `direction` of `method`, in all styles or in some."""
+    """Move by `amount` standard deviations along direction number `direction` of `method`, in all styles or in some.
 
-    method: str
+    In place of a name, `method` can be directions of your own, [count, num_ws, w_dim] or [count, w_dim]. `amount` then
+    multiplies the direction as it is.
+    """
+
+    method: str | Tensor | np.ndarray
     direction: int
     amount: float
     styles: Sequence[int] | None = None
@@ -61,9 +66,25 @@ def edit_offset(G: Generator, edits: Iterable[Edit], known: dict[str, Tensor] | 
     """
     known, offset = {} if known is None else known, torch.zeros(G.num_ws, G.w_dim)
     for method, direction, amount, styles in edits:
-        if not 0 <= direction < G.w_dim:
-            raise UserError(f"This network has the directions {method}0 to {method}{G.w_dim - 1}.")
-        if method not in known:
-            known[method] = find_directions(G, method)
-        offset[slice(None) if styles is None else style_rows(G, styles)] += amount * known[method][direction]
+        if isinstance(method, str):
+            if not 0 <= direction < G.w_dim:
+                raise UserError(f"This network has the directions {method}0 to {method}{G.w_dim - 1}.")
+            if method not in known:
+                known[method] = find_directions(G, method)
+            step = known[method][direction]
+        else:
+            step = _own_direction(G, torch.as_tensor(method), direction)
+        rows = slice(None) if styles is None else style_rows(G, styles)
+        offset[rows] += amount * step.expand_as(offset)[rows]
     return offset
+
+
+def _own_direction(G: Generator, directions: Tensor, number: int) -> Tensor:
+    if directions.shape[1:] not in ((G.w_dim,), (1, G.w_dim), (G.num_ws, G.w_dim)):
+        raise UserError(
+            f"This network takes directions of shape [count, {G.num_ws}, {G.w_dim}] or [count, {G.w_dim}], "
+            f"not {list(directions.shape)}. Use the network that they were found for."
+        )
+    if not 0 <= number < len(directions):
+        raise UserError(f"There is no direction {number} among these {len(directions)}. They count from 0.")
+    return directions[number].detach().float().cpu()

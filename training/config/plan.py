@@ -30,7 +30,7 @@ from training.config.derived import _takes_papers_batch, complete
 from training.config.origin import Origin
 from training.config.presets import _is_left_to_the_preset
 from training.config.settings import Settings
-from training.config.stored import StoredRun, record_of
+from training.config.stored import StoredRun, record_of, with_newest_run
 from training.config.translation import _options_of
 
 _MIN_FILTERED_SIDE = 32
@@ -59,7 +59,8 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
 
     With `carry_on`, the plan is for the run that was started with these settings and this data, if there is one.
     """
-    asked, origin = settings, None
+    asked = settings = with_newest_run(settings)
+    origin = None
     known_runs = frozenset(numbered_runs(Path(settings.outdir))) if carry_on else None
     stored, notes = StoredRun._find(settings, carry_on, dry_run)
     if stored:

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from dnnlib import text
+from dnnlib._paths import usual_path
 from dnnlib.errors import UserError
 from dnnlib.notices import notify
 from stylegan._families import FAMILIES
 from stylegan._shapes import as_resolution, as_size
 from stylegan._window import as_window, window_text
 from stylegan.choices import parse_names
-from training.config import gan_zoo, sections
+from training.config import _earlier_run, gan_zoo, sections
+from training.config._fork_settings import fork_setting
 from training.config.settings import RULES, Settings, check, kind_of
 
 _INSTALLED = Path(__file__).with_name("presets")
@@ -106,12 +108,16 @@ def read_config(path: Path) -> dict[str, Any]:
     try:
         if not isinstance(values, dict):
             raise UserError('It should hold one object, such as {"batch": 16}.')
-        if gan_zoo.is_config(values):
+        unused: list[str] = []
+        if _earlier_run.is_options(values):
+            values, unused = _earlier_run.translate(values, path)
+            notify(f"Note: {path} is a run's training_options.json. A new run starts with that run's settings.")
+        elif gan_zoo.is_config(values):
             values, unused = gan_zoo.translate(values)
             used = ", ".join(f"{key}={value}" for key, value in sorted(values.items()))
             notify(f"Note: {path} is a pytorch_GAN_zoo configuration. It sets {used or 'nothing'}.")
-            if unused:
-                notify(f"Warning: these keys have no counterpart and are ignored: {', '.join(unused)}.")
+        if unused:
+            notify(f"Warning: these keys have no counterpart and are ignored: {', '.join(unused)}.")
         values = _normalised({key: value for key, value in values.items() if value is not None})
     except UserError as error:
         raise UserError(f"In {path}: {error}") from error
@@ -131,7 +137,10 @@ def _normalised(given: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in given.items():
         if (name := key.replace("-", "_")) in values:
             raise UserError(f"{name} is set twice. Keep one.")
-        values[name] = value
+        if name in RULES or not (of_a_fork := fork_setting(key)):
+            values[name] = value
+        elif not of_a_fork.is_idle_at(value):
+            raise UserError(of_a_fork.refusal(key))
     values = {name: _in_usual_form(name, value) if name in RULES else value for name, value in values.items()}
     check(values)
     return values
@@ -150,8 +159,8 @@ def _in_usual_form(name: str, value: Any) -> Any:
     if name == "window":
         with contextlib.suppress(UserError):
             return window_text(as_window(value))
-    if name in ("outdir", "resume", "labels") and isinstance(value, str):  # Shells leave the ~ in --outdir=~/runs.
-        return os.path.expanduser(value)  # noqa: PTH111
+    if name in ("outdir", "resume", "labels") and isinstance(value, str):
+        return usual_path(value)
     if kind is list and isinstance(value, str | tuple):
         return parse_names(value) if isinstance(value, str) else list(value)
     return bool(value) if kind is bool and value in (0, 1) else value

@@ -13,8 +13,9 @@ from dnnlib.errors import InputError, UserError
 from stylegan.data._label_files import find_table_again
 from stylegan.data.dataset import Dataset
 from stylegan.data.sources import absolute, is_here
+from stylegan.formats._resolver import is_shared
 from stylegan.formats.published import PUBLISHED
-from stylegan.runs import Run, numbered_runs, read_records
+from stylegan.runs import Run, holds_runs, newest_run, numbered_runs, read_records
 from training.config._constructors import STOCK_LOSS, stock_loss_keywords
 from training.config._matching import Command, digest_of
 from training.config._own_code import CLASS_SETTINGS, needs_objects, storable
@@ -219,9 +220,25 @@ class StoredRun:
         return options
 
 
+def with_newest_run(settings: Settings) -> Settings:
+    """`--resume=latest`, and `--resume` with a folder of runs, mean the newest run there that has saved anything."""
+    if settings.resume == "latest" and not Path("latest").exists():
+        folder = Path(settings.outdir)
+        if not holds_runs(str(folder)):
+            raise UserError(
+                f"--resume=latest finds no run in {folder}. Give --continue instead, which also starts one."
+            )
+    elif _names_a_run(settings) and not Run(folder := Path(str(settings.resume))).settings_file.exists():
+        if not holds_runs(str(folder)):
+            return settings
+    else:
+        return settings
+    return settings.with_stated(resume=str(newest_run(folder).path))
+
+
 def _names_a_run(settings: Settings) -> bool:
     """A folder of pictures may have the name of a published model."""
-    if settings.resume is None or not Path(settings.resume).is_dir():
+    if settings.resume is None or not Path(settings.resume).is_dir() or is_shared(settings.resume):
         return False
     return settings.resume not in PUBLISHED or Run(settings.resume).settings_file.exists()
 

@@ -70,7 +70,9 @@ class FeatureCritic(LossTerm):
 
     def _generator_loss(self, batch: Batch) -> Tensor:
         maps, weights = self._maps(batch.fakes), (*self._backbone.moment_weights, _THUMBNAIL_WEIGHT)
-        mismatch: Any = sum(weight * match(one) for weight, match, one in zip(weights, self._matches, maps, strict=True))
+        mismatch: Any = sum(
+            weight * match(one) for weight, match, one in zip(weights, self._matches, maps, strict=True)
+        )
         loss = self._settings.moment_weight * report("Loss/G/moments", mismatch)
         if not self._phase.is_active:
             return loss

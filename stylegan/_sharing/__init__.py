@@ -1,0 +1,1 @@
+"""The parts of a model that is meant for other people: files without local paths, the Hub, a grid and a web page."""

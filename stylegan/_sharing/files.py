@@ -1,0 +1,34 @@
+"""Exporting a model as one file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dnnlib.errors import UserError
+from dnnlib.notices import notify
+from stylegan._sharing.privacy import without_paths
+from stylegan.formats import onnx_file
+from stylegan.formats.snapshot import check_suffix, export_snapshot
+
+
+def export_file(
+    path: str | os.PathLike[str],
+    contents: Mapping[str, Any],
+    *,
+    generator_only: bool = False,
+    truncation_psi: float = 1,
+    onnx_inputs: str | Sequence[str] | None = None,
+) -> None:
+    """Save a snapshot, less its local paths, in the format that the suffix names."""
+    suffix, G = check_suffix(path), contents["G_ema"]
+    if onnx_inputs is not None and G is not None:
+        if suffix != ".onnx":
+            raise UserError(f"Only an .onnx file has a choice of inputs, and {path} is none. Leave them out.")
+        error = onnx_file.write_onnx(path, G, truncation_psi, onnx_inputs)
+        notify(f"Under ONNX Runtime, its pictures are within {error:.1g} of PyTorch's.")
+        return
+    if generator_only:
+        # Our reader makes G from G_ema. Those of the other formats demand both.
+        networks = {"G": None if suffix == ".safetensors" else G, "D": None, "G_ema": G, "augment_pipe": None}
+        contents = networks | {"training_set_kwargs": contents.get("training_set_kwargs")}
+    export_snapshot(path, without_paths(contents), truncation_psi)

@@ -1,0 +1,54 @@
+"""Changes to modules that have just been imported: PyTorch takes what it used to take, and the sampler is ours."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from stylegan_cli._revival import say
+from stylegan_cli._revival.private_copy import ours
+
+
+def mend_adam(optim: ModuleType) -> None:
+    for optimiser in (optim.Adam, optim.AdamW):
+        optimiser.__init__ = _with_float_betas(optimiser.__init__)
+    say("Adam takes whole numbers among its betas")
+
+
+def _with_float_betas(constructor: Callable[..., None]) -> Callable[..., None]:
+    signature = inspect.signature(constructor)
+
+    @functools.wraps(constructor)
+    def construct(*args: Any, **kwargs: Any) -> None:
+        call = signature.bind(*args, **kwargs)
+        if "betas" in call.arguments:
+            betas = call.arguments["betas"]
+            call.arguments["betas"] = tuple(float(beta) if isinstance(beta, int) else beta for beta in betas)
+        constructor(*call.args, **call.kwargs)
+
+    return construct
+
+
+def mend_base_sampler(data: ModuleType) -> None:
+    """For the samplers that stay the fork's."""
+
+    def construct(self: Any, data_source: object = None) -> None:
+        super(data.Sampler, self).__init__()
+
+    if "__init__" not in vars(data.Sampler):
+        data.Sampler.__init__ = construct
+        say("PyTorch's Sampler takes a dataset")
+
+
+def replace_sampler(misc: ModuleType) -> None:
+    """A sampler with parameters of its own does something that ours does not, so it stays."""
+    if not hasattr(misc, "InfiniteSampler"):
+        return
+    sampler = ours("torch_utils.sampler").InfiniteSampler
+    theirs, known = (list(inspect.signature(kind).parameters) for kind in (misc.InfiniteSampler, sampler))
+    if theirs == known[: len(theirs)]:
+        vars(misc)["InfiniteSampler"] = sampler
+        say(f"replaced {misc.__name__}.InfiniteSampler")
+    else:
+        say(f"kept the fork's {misc.__name__}.InfiniteSampler, which has other parameters than ours")
