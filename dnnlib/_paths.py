@@ -17,8 +17,11 @@ def usual_path(written: str) -> str:
     text = re.sub(r"""^(["'])(.*)\1$""", r"\2", written.strip())
     if "://" in text:
         return str(local_path(text) or text)
-    if os.name != "nt" and not is_there(os.path.expanduser(text)):  # noqa: PTH111
-        text = text.replace("\\ ", " ").replace("\\", "/")
+    if os.name != "nt":
+        whole = os.path.expanduser(text)  # noqa: PTH111
+        ends = [match.start() for match in re.finditer("/|$", whole)]
+        existing = max((end for end in ends if is_there(whole[:end])), default=0)
+        text = whole[:existing] + whole[existing:].replace("\\ ", " ").replace("\\", "/")
     return os.path.expanduser(text)  # noqa: PTH111
 
 

@@ -8,7 +8,7 @@ import click
 
 from dnnlib._paths import is_there, usual_path
 
-_METAVARS = {"FILE", "DIR", "PATH"}
+_METAVARS = {"FILE", "DIR", "PATH", "FILE|FOLDER/", "DIR|URL"}
 _ARGUMENTS = {"path", "sources"}
 _NEVER_DOWNLOADED = {"config", "dest", "labels", "outdir"}
 
@@ -27,7 +27,8 @@ class PathType(click.ParamType):
             if not value:
                 self.fail("The path is empty, as when a variable is not set. Write . for this folder.", param, ctx)
             if not self._takes_urls and re.match(r"[a-z0-9]+://", value):
-                self.fail(f"{written} is a URL. Give a path on this machine.", param, ctx)
+                upload = ", or upload with stylegan export --push=OWNER/NAME" * value.startswith("hf://")
+                self.fail(f"{written} is a URL. Give a path on this machine{upload}.", param, ctx)
             if os.name != "nt" and re.match(r"[A-Za-z]:/", value) and not is_there(value):
                 self.fail(f"{written} is on a drive of Windows. Give a path on this machine.", param, ctx)
         return self._inner.convert(value, param, ctx)

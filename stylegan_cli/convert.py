@@ -19,12 +19,11 @@ from stylegan_cli.common import HELP, Command, parse_path
 )
 @flags.model_flags
 def convert(source: str, dest: Path, force_fp16: bool) -> None:
-    """Save any model file as a snapshot, without the code and the local paths that were in it."""
-    from stylegan._sharing.privacy import without_paths
+    """Save any model file as a snapshot, without the code that was embedded in it."""
     from stylegan.formats.snapshot import SUFFIXES, export_snapshot, read_snapshot, write_snapshot
 
     write = export_snapshot if dest.suffix.lower() in SUFFIXES else write_snapshot
-    write(dest, without_paths(read_snapshot(source, force_fp16)))
+    write(dest, read_snapshot(source, force_fp16))
     click.echo(f"Wrote {dest}")
 
 

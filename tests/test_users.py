@@ -58,6 +58,7 @@ def test_mmgeneration_fine_tuning_with_scores_on_few_pictures(tmp_path):
     assert sample(run, tmp_path).shape == (32, 32, 3)
 
 
+@pytest.mark.slow
 def test_a_batchnorm_discriminator_on_two_ranks(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     command = "train", "-c", "examples/multiscale.toml", f"--outdir={tmp_path / 'runs'}", "--resolution=16", "--cmax=4"

@@ -8,6 +8,7 @@ from dnnlib.errors import UserError
 from dnnlib.notices import notify
 from stylegan._sharing.privacy import without_paths
 from stylegan.formats import onnx_file
+from stylegan.formats._standard_twins import with_standard_twins
 from stylegan.formats.snapshot import check_suffix, export_snapshot
 
 
@@ -31,4 +32,6 @@ def export_file(
         # Our reader makes G from G_ema. Those of the other formats demand both.
         networks = {"G": None if suffix == ".safetensors" else G, "D": None, "G_ema": G, "augment_pipe": None}
         contents = networks | {"training_set_kwargs": contents.get("training_set_kwargs")}
+    if suffix in (".safetensors", ".pt"):  # These hold no code. A .pkl keeps the classes that the file brought.
+        contents = with_standard_twins(contents)
     export_snapshot(path, without_paths(contents), truncation_psi)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from dnnlib.notices import notify, some_of
+from stylegan._protocol import FROM_DATA
 from stylegan.networks.arguments import is_standard
 
 WITHHELD = "(withheld)"
@@ -30,7 +32,20 @@ _PUBLIC_DATA = ("hf://datasets/", "torchvision:")
 
 def without_paths(contents: Mapping[str, Any]) -> dict[str, Any]:
     """A snapshot with the same networks and numbers, and `WITHHELD` in place of any text that may be a path or URL."""
-    return {key: _cleaned(key, value) for key, value in contents.items()}
+    cleaned = {key: _cleaned(key, value) for key, value in contents.items()}
+    if notes := [str(key) for key in cleaned if key != "training_set_kwargs" and _is_withheld(cleaned[key])]:
+        notify(
+            f"Note: text in {some_of(notes)} was left out, since it may hold local paths. stylegan convert keeps it."
+        )
+    return cleaned
+
+
+def _is_withheld(value: Any) -> bool:
+    if isinstance(value, nn.Module):
+        return any(item is WITHHELD for part in value.modules() for item in vars(part).values())
+    if isinstance(value, dict | list | tuple):
+        return any(map(_is_withheld, value.values() if isinstance(value, dict) else value))
+    return value is WITHHELD
 
 
 def is_public_data(path: object) -> bool:
@@ -46,7 +61,7 @@ def _cleaned(key: object, value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return value
     if isinstance(value, Mapping):
-        return {name: _cleaned(name, item) for name, item in value.items() if not _is_path(name)}
+        return {name: _cleaned(name, item) for name, item in value.items() if not _has_path(name)}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(_cleaned(key, item) for item in value)
     is_kept = is_public_data(value) or (key == "labels" and isinstance(value, str) and value == "folders")
@@ -55,15 +70,25 @@ def _cleaned(key: object, value: Any) -> Any:
 
 def _cleaned_network(network: nn.Module) -> nn.Module:
     """Scripts note things on a network, as in `G.source = path`. A class of the user's own may need its paths."""
-    if not is_standard(network) or not any(_is_path(v) for part in network.modules() for v in vars(part).values()):
+    if not is_standard(network) or not any(map(_notes_with_paths, network.modules())):
         return network
     network = copy.deepcopy(network)
     for part in network.modules():
-        vars(part).update({name: WITHHELD for name, value in vars(part).items() if _is_path(value)})
+        vars(part).update(dict.fromkeys(_notes_with_paths(part), WITHHELD))
     return network
 
 
-def _is_path(value: object) -> bool:
+def _notes_with_paths(module: nn.Module) -> list[str]:
+    """The names of classes may well have a slash."""
+    notes = (name for name in vars(module) if not name.startswith("_") and name not in FROM_DATA)
+    return [name for name in notes if _has_path(vars(module)[name])]
+
+
+def _has_path(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return _has_path(list(value.items()))
+    if isinstance(value, list | tuple | set):
+        return any(map(_has_path, value))
     if isinstance(value, str):
         return len(PurePosixPath(value).parts) > 1 or len(PureWindowsPath(value).parts) > 1
     return isinstance(value, PurePath)

@@ -8,26 +8,32 @@ import torch
 from torch import Tensor, nn
 
 from dnnlib.errors import InputError
-from dnnlib.notices import notify_once
+from dnnlib.notices import notify_once, some_of
 from stylegan._shapes import base_keyword
 from stylegan.formats.assembly import assemble, not_standard, pyramid_widths
 from stylegan.networks import stylegan2, stylegan3
 
 _CONSTANT, _FREQUENCIES = "synthesis.b4.const", "synthesis.input.freqs"
-_CONTAINERS = ("G_ema", "G", "generator", "state_dict")
 # Mapping weights are stored divided by their learning-rate multiplier, so the usual 0.01 gives them a spread of 100.
-_USUAL_SPREAD = (40, 400)
+_USUAL_SPREAD = (75, 135)
 
 
 def find(stored: Mapping[Any, Any]) -> dict[str, Tensor] | None:
-    """The generator's tensors, if `stored` is its state dict or has that under a usual key."""
-    for candidate in (stored, *(stored.get(key) for key in _CONTAINERS)):
-        if isinstance(candidate, Mapping) and all(isinstance(value, Tensor) for value in candidate.values()):
-            # DistributedDataParallel and torch.compile put these before every name.
-            tensors = {re.sub(r"^(module\.|_orig_mod\.)+", "", str(name)): value for name, value in candidate.items()}
-            if _CONSTANT in tensors or _FREQUENCIES in tensors:
-                return tensors
-    return None
+    """The generator's tensors, if `stored` is its state dict or has that under some key. An averaged one wins."""
+    found = {str(key): tensors for key, value in {"": stored, **stored}.items() if (tensors := _of_a_generator(value))}
+    if len(found) > 1 and len(averaged := [key for key in found if "ema" in key.lower()]) == 1:
+        return found[averaged[0]]
+    if len(found) > 1:
+        raise InputError(f"It holds several generators, as {some_of(list(found))}. Save the one that you want alone.")
+    return next(iter(found.values()), None)
+
+
+def _of_a_generator(state: Any) -> dict[str, Tensor] | None:
+    if not isinstance(state, Mapping) or not all(isinstance(value, Tensor) for value in state.values()):
+        return None
+    # DistributedDataParallel and torch.compile put these before every name.
+    tensors = {re.sub(r"^(module\.|_orig_mod\.)+", "", str(name)): value for name, value in state.items()}
+    return tensors if _CONSTANT in tensors or _FREQUENCIES in tensors else None
 
 
 def read(tensors: Mapping[str, Tensor], name: str) -> dict[str, Any]:
@@ -47,7 +53,7 @@ def read(tensors: Mapping[str, Tensor], name: str) -> dict[str, Any]:
     notify_once(
         f"Note: {name} is a bare state dict, which does not record "
         f"{'the height of the pictures or ' * is_alias_free}the clamp. It is read as NVIDIA's default, with "
-        f"{'square pictures and ' * is_alias_free}conv_clamp=256."
+        f"{'square pictures, ' * is_alias_free}conv_clamp=256, and a mapping lr_multiplier of 0.01."
     )
     return {"G_ema": G}
 
@@ -94,9 +100,10 @@ def _stylegan3_arguments(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
 
 def _check_mapping_rate(G: Any) -> None:
     least, most = _USUAL_SPREAD
-    if not least < (spread := G.mapping.fc0.weight.std().item()) < most:
+    weights = [getattr(G.mapping, f"fc{index}").weight.flatten() for index in range(G.mapping.num_layers)]
+    if not least < (spread := torch.cat(weights).std().item()) < most:
         raise InputError(
-            f"It is a bare state dict whose mapping weights have a spread of {spread:.2g}, not about 100. So that "
+            f"It is a bare state dict whose mapping weights have a spread of {spread:.3g}, not about 100. So that "
             "network was built with another lr_multiplier, which the file does not record. Use a whole snapshot, or "
             "build the Generator in Python and call load_state_dict."
         )

@@ -19,7 +19,6 @@ from stylegan._protocol import FROM_DATA
 from stylegan.choices import CHANNEL_ORDER_VARIABLE, CHANNEL_ORDERS
 from stylegan.formats import _resolver, onnx_file, reading, rosinality, safetensors_file
 from stylegan.formats._checksums import write_with_checksum
-from stylegan.formats._standard_twins import with_standard_twins
 from stylegan.formats.reading import NETWORKS
 from stylegan.networks.discriminator import Discriminator
 from stylegan.networks.precision import MIXED_PRECISION
@@ -102,7 +101,6 @@ def export_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any], t
             notify("Note: there is no discriminator. NVIDIA's code can sample from this file, but not train on.")
         write_snapshot(path, contents)
         return
-    contents = with_standard_twins(contents)
     with atomic_write(path) as file:
         if suffix == ".pt":
             torch.save(rosinality.checkpoint_of(contents), file)

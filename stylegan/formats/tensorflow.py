@@ -152,7 +152,7 @@ def _take_pyramid(
     kwargs["channel_base"] = 2 * stated["fmap_base"] if stated.get("fmap_base") else shown["channel_base"]
     if "fmap_max" not in stated and (widths.get(4) == widths.get(8) or shown["channel_max"] > kwargs["channel_max"]):
         kwargs["channel_max"] = shown["channel_max"]
-    if {"resolution_h", "resolution_w"} & stated.keys():
+    if "resolution" not in stated or {"resolution_h", "resolution_w"} & stated.keys():
         kwargs["img_resolution"] = top = max(widths)
         kwargs |= base_keyword(tuple(4 * stated.get(side, top) // top for side in ("resolution_h", "resolution_w")))
 

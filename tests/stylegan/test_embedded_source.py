@@ -24,6 +24,11 @@ RECTANGLES = {"wide-2": (stylegan2, {"init_res": [3, 5]}), "tall-3": (stylegan3,
 NAMES = [*SNAPSHOTS, *RECTANGLES]
 
 
+@pytest.fixture(autouse=True)
+def _no_kernels_to_build(monkeypatch):
+    monkeypatch.setenv("STYLEGAN_KERNELS", "portable")
+
+
 def networks(name):
     """Built by our constructors, so that they hold nothing that only the reference's files have."""
     if name in RECTANGLES:
@@ -103,7 +108,7 @@ os.environ["STYLEGAN_TRUST_CODE"] = "1"
 torch.save([load(path)(torch.ones(1, 8), None, noise_mode="const") for path in sys.argv[1:]], "images.pt")
 """
     paths = [files[name] for name in RECTANGLES]
-    assert "set STYLEGAN_TRUST_CODE=1" in python("-c", script, *paths, cwd=tmp_path, STYLEGAN_KERNELS="portable")
+    assert "set STYLEGAN_TRUST_CODE=1" in python("-c", script, *paths, cwd=tmp_path)
     for images, name in zip(torch.load(tmp_path / "images.pt"), RECTANGLES, strict=True):
         assert error(images, networks(name)["G_ema"](torch.ones(1, 8), noise_mode="const")) < 2e-4
 

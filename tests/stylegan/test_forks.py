@@ -139,7 +139,8 @@ def test_trusted_code_with_other_mathematics_is_not_taken_for_ours(tmp_path):
 )
 def test_a_state_dict_shows_its_architecture(options, tmp_path, capsys):
     G = stylegan2.Generator(6, 2, 8, 16, 1, channel_max=8, **options).eval().requires_grad_(False)
-    torch.save({"G_ema": G.state_dict(), "step": 3}, tmp_path / "a.pt")
+    raw = {name: tensor + 1 for name, tensor in G.state_dict().items()}
+    torch.save({"g": raw, "g_ema": G.state_dict(), "step": 3}, tmp_path / "a.pt")
     assert torch.equal(draw(stylegan.load(tmp_path / "a.pt", "cpu")), draw(G))
     assert "does not record the clamp" in "".join(capsys.readouterr())
 
@@ -147,7 +148,8 @@ def test_a_state_dict_shows_its_architecture(options, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("options", "change", "message"),
     [
-        ({"mapping_kwargs": {"lr_multiplier": 0.1}}, {}, "another lr_multiplier"),
+        ({"mapping_kwargs": {"lr_multiplier": 0.02}}, {}, "another lr_multiplier"),
+        ({"mapping_kwargs": {"lr_multiplier": 0.005}}, {}, "another lr_multiplier"),
         ({"last_stopband_rel": 1.1}, {}, "_filter that was designed for other frequencies"),
         ({}, {"synthesis.attention": torch.ones(1)}, "also holds synthesis.attention"),
         ({}, {"mapping.w_avg": None}, "has no mapping.w_avg"),

@@ -118,7 +118,8 @@ def test_exports_read_back_identically(name, suffix, tmp_path):
     source, dest = copy_of(name, tmp_path), tmp_path / f"export{suffix}"
     succeed("export", f"--network={source}", f"--dest={dest}")
     before, after = read_snapshot(source), read_snapshot(dest)
-    assert after["training_set_kwargs"] == before["training_set_kwargs"]
+    data = before["training_set_kwargs"]
+    assert after["training_set_kwargs"] == (data and data | {"path": "(withheld)"})
     for key in (*NETWORKS, "augment_pipe"):
         if before[key] is not None:
             torch.testing.assert_close(after[key].state_dict(), before[key].state_dict(), atol=0, rtol=0)

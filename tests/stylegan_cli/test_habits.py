@@ -81,8 +81,17 @@ def test_every_flag_reads_a_path_alike(written, G, tmp_path, monkeypatch):
     network, w, out, data, archive = map(written.format, ("a.pkl", "w.npy", "out", "data", "b.zip"))
     succeed("generate", f"--network={network}", f"--projected-w={w}", f"--outdir={out}")
     succeed("dataset", f"--source={data}", f"--dest={archive}", "--max_images=4")
-    assert {path.name for path in (tmp_path / "my things").iterdir()} == {"a.pkl", "w.npy", "out", "data", "b.zip"}
+    succeed("export", f"--network={network}", f"--dest={written.format('shared/')}", "--no-page")
+    found = {path.name for path in (tmp_path / "my things").iterdir()}
+    assert found == {"a.pkl", "w.npy", "out", "data", "b.zip", "shared"}
     assert [path.name for path in tmp_path.iterdir()] == ["my things"]
+
+
+def test_a_folder_whose_name_has_a_backslash_is_used_and_a_url_is_no_folder(G, tmp_path):
+    (tmp_path / "a\\b").mkdir()
+    succeed(*generate("--seeds=0", "--outdir=a\\b/out"))
+    assert (tmp_path / "a\\b/out/seed0000.png").exists()
+    assert "--push=OWNER/NAME" in fail("export", "--network=a.pkl", "--dest=hf://me/model/")
 
 
 def options_of(*flags):
@@ -130,5 +139,6 @@ def test_the_newest_run_is_resumed_and_its_options_start_another(tmp_path, monke
     for resume, kimg in (("latest", 0.004), ("training-runs", 0.006)):
         succeed("train", f"--resume={resume}", f"--kimg={kimg}")
         assert newest.statistics[-1]["Progress/kimg"] == pytest.approx(kimg)
+    assert options_of(f"--config={newest.options_file}", "--batch=1")["batch_gpu"] == 1
     again = options_of(f"--config={newest.options_file}")
     assert again == json.loads(newest.options_file.read_text()) | {"run_dir": None}

@@ -137,6 +137,7 @@ class Unruly(Discriminator):
         return scores
 
 
+@pytest.mark.slow
 @on_null_gpu()
 def test_a_network_that_cannot_be_recorded_takes_ordinary_steps():
     for habit, reason in [
@@ -186,6 +187,7 @@ def fits(preset, side, expected):
     assert said() == []
 
 
+@pytest.mark.slow
 @on_null_gpu(megabytes=2000, spills=True)
 def test_under_wsl_a_card_that_would_spill_runs_out_of_memory_instead():
     torch.empty(4 * GIB, dtype=torch.uint8, device="cuda")
@@ -216,6 +218,7 @@ def test_sampling_takes_as_many_images_as_fit():
     assert (sampling.batch_size(G), hog.is_cuda) == (1, True)
 
 
+@pytest.mark.slow
 @on_null_gpu(capability=75)
 def test_bfloat16_on_a_card_without_it_earns_one_warning():
     G = stylegan2.Generator(8, 0, 8, 16, 3, channel_max=16).cuda()

@@ -88,6 +88,13 @@ def test_quick_follows_the_data_the_time_and_the_device(tmp_path):
     assert (faces.config.networks.cmax, faces.config.schedule.batch) == (24, 6)
     assert "--fit-first=0.15" in faces.summary["Chosen for you"]
     assert "--cmax" not in faces.summary["Chosen for you"]
+    assert planned("demo", fit_first=0).config.methods.anchor == 0
+
+
+def test_a_run_that_only_fits_says_that_it_has_no_use_for_a_critic():
+    plan = plan_run(load_settings(cfg="demo", critic="resnet18", device="cpu"), dry_run=True)
+    assert plan.summary["Methods"] == "fitting for 100% of the run"
+    assert "Note: --critic has no effect while the run only fits (--fit-first=1)." in plan.notes
 
 
 def test_quick_goes_on_without_a_backbone_but_a_stated_critic_is_needed(tmp_path):

@@ -173,7 +173,9 @@ def test_two_processes_cannot_write_to_one_run(unbroken, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
-@pytest.mark.parametrize(("number", "more"), [("SIGTERM", "--gpus=2"), ("SIGHUP", "--workers=1")])
+@pytest.mark.parametrize(
+    ("number", "more"), [pytest.param("SIGTERM", "--gpus=2", marks=pytest.mark.slow), ("SIGHUP", "--workers=1")]
+)
 def test_a_signal_saves_and_stops(number, more, tmp_path):
     with started(tmp_path / "log", *flags(tmp_path, kimg=99, snap=9999, desc="my cats $5"), more) as process:
         wait_until(lambda: "tick 2 " in process.output(), process)

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 import stylegan
 from stylegan.formats import published
-from stylegan.formats.snapshot import read_snapshot
+from stylegan.formats.snapshot import read_snapshot, write_snapshot
 
 BRIEF = {"batch": 2, "kimg": 0.002, "grid": 1, "metrics": [], "aug": "noaug"}
 CLASSES = "<b>cats", "[dogs](x) | *"
@@ -57,6 +57,37 @@ def test_a_file_has_no_path_and_can_have_the_generator_alone(run, suffix, tmp_pa
         assert_same(stylegan.load(file, "cpu"), run)
     assert (read_snapshot(whole)["D"] is None, read_snapshot(alone)["D"] is None) == (False, True)
     assert alone.stat().st_size < whole.stat().st_size
+
+
+def test_an_export_withholds_notes_and_a_conversion_keeps_them(run, tmp_path):
+    contents = read_snapshot(run) | {"notes": f"From {run}"}
+    contents["G_ema"].history = {"sources": [str(run)]}
+    write_snapshot(source := tmp_path / "a.pkl", contents)
+    assert "text in G_ema, notes was left out" in succeed("export", f"--network={source}", f"--dest={tmp_path}/b.pkl")
+    assert SECRET.encode() not in (tmp_path / "b.pkl").read_bytes()
+    succeed("convert", f"--source={source}", f"--dest={tmp_path}/c.pkl")
+    converted = read_snapshot(tmp_path / "c.pkl")
+    assert (converted["notes"], converted["training_set_kwargs"]) == (
+        contents["notes"],
+        contents["training_set_kwargs"],
+    )
+    assert "unrecorded origin, whose licence is not known" in share(source, f"--dest={tmp_path}/d/", "--licence=mit")
+
+
+def test_the_card_of_a_run_with_a_critic_alone_has_the_right_best_and_no_discriminator(run, tmp_path):
+    run = stylegan.Run(shutil.copytree(run, tmp_path / "run"))
+    shutil.copy(run.latest, run.best_file)
+    record, options = (json.loads(file.read_text()) for file in (run.settings_file, run.options_file))
+    record["settings"] |= {"critic": "resnet18", "critic_only": True}
+    run.settings_file.write_text(json.dumps(record))
+    run.options_file.write_text(json.dumps(options | {"metrics": ["fd_resnet18", "kd_dinov2"]}))
+    for name, values in {"fd_resnet18": {4: 21, 8: 20}, "kd_dinov2": {4: 30, 8: 31}}.items():
+        lines = ({"results": {name: values[k]}, "kimg": k, "snapshot_pkl": f"{k}.pkl", "timestamp": k} for k in values)
+        run.score_file(name).write_text("\n".join(map(json.dumps, lines)))
+    share(f"{run}:best", f"--dest={tmp_path}/out/")
+    card = (tmp_path / "out/README.md").read_text()
+    for text in ("| 4 thousand", "| fd_resnet18 | 21 |", "against resnet18", "| Discriminator | not included |"):
+        assert text in card
 
 
 def test_a_folder_has_a_card_and_loads_every_way(run, tmp_path, monkeypatch):

@@ -101,11 +101,12 @@ def _write(network: str | os.PathLike[str], place: Path, wishes: _Wishes) -> Non
     contents = with_standard_twins(read_snapshot(location, needs_discriminator=not wishes.generator_only))
     if (G := contents["G_ema"]) is None:
         raise UserError(f"{location} has no generator to share. Use a file that has one.")
-    if wishes.generator_only:
+    history, psi = history_of(location), wishes.truncation_psi
+    has_untrained_discriminator = history.settings.get("critic_only") or history.settings.get("fit_first") == 1
+    if wishes.generator_only or has_untrained_discriminator:
         contents["D"] = None
     elif safetensors_file.can_hold(G) and contents["D"] is not None and not safetensors_file.can_hold(contents["D"]):
         raise UserError("The discriminator needs code of its own, which a folder cannot hold. Add --generator-only.")
-    history, psi = history_of(location), wishes.truncation_psi
     title = wishes.repository.partition("/")[2] if wishes.repository else place.resolve().name
 
     with folder.writing(place, dataclasses.asdict(history)) as stage:
@@ -133,6 +134,6 @@ def _warn_of_terms(history: History, licence: str | None) -> None:
     for ancestor in history.ancestors:
         if ancestor.licence is None or ancestor.licence != licence:
             notify(
-                f"Warning: the weights derive from {ancestor.name or 'another model'}, whose licence is "
-                f"{ancestor.licence or 'not known'}. The card says so. Check that its terms let you share them."
+                f"Warning: the weights derive from {ancestor.name or 'a model file of unrecorded origin'}, whose "
+                f"licence is {ancestor.licence or 'not known'}. The card says so. Check that you may share them."
             )

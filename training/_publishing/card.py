@@ -133,11 +133,14 @@ def _scores(history: History) -> str:
         for score in history.scores
     ]
     table = _table(["Metric", "Value", "Real pictures", "Generated pictures"], rows)
-    return f"{table}\n\nThey were measured on the training data. Compare only scores that used as many pictures."
+    remarks = "They were measured on the training data. Compare only scores that used as many pictures."
+    if (critic := history.settings.get("critic", "none")) != "none":
+        remarks += f" The model was trained against {critic}, so scores that use that network flatter it."
+    return f"{table}\n\n{remarks}"
 
 
 def _terms(ancestor: Ancestor) -> str:
-    name = _plain(ancestor.name) if ancestor.name else "another model"
+    name = _plain(ancestor.name) if ancestor.name else "a model file of unrecorded origin"
     if ancestor.licence == NVIDIA:
         return f"The weights derive from NVIDIA's {name}. {published.LICENCE_NOTE}"
     if ancestor.licence:

@@ -17,6 +17,7 @@ from metrics.catalogue import METRICS
 from stylegan._sharing import folder, hub
 from stylegan.formats import _resolver, published
 from stylegan.runs import Run, read_records
+from training.reports.evaluation import _judge_among
 
 NVIDIA = "NVIDIA's own"
 """In place of the Hub's identifier of a licence."""
@@ -64,8 +65,7 @@ def history_of(location: str) -> History:
     if (path := local_path(location)) and (run := _run_of(path)):
         kimg, scores = _kimg_and_scores(run, path)
         return History(kimg, _settings(run), scores, _ancestors(run))
-    ancestor = _as_ancestor(location)
-    return History(ancestors=[ancestor] if ancestor.name else [])
+    return History(ancestors=[_as_ancestor(location)])  # Away from its run, the file itself is the source.
 
 
 def _run_of(path: Path) -> Run | None:
@@ -112,15 +112,16 @@ def _kimg_and_scores(run: Run, path: Path) -> tuple[float | None, list[dict[str,
 
 
 def _best_record(run: Run) -> dict[str, Any] | None:
-    """Training chose by its first metric that can rank snapshots, among the scores that were measured alike."""
-    for name in text.read_json(run.options_file).get("metrics", ()):
-        records = [record for record in read_records(run.score_file(name)) if "kimg" in record]
-        if records and name in METRICS and (better := METRICS[name].better):
-            methods = [[record.get(fact) for fact in ("detector", "num_real", "num_gen")] for record in records]
-            alike = [record for record, method in zip(records, methods, strict=True) if method == methods[-1]]
-            values = [next(iter(record["results"].values())) for record in alike]
-            return dict(zip(values, alike, strict=True))[better(values)]
-    return None
+    """Training chose among the scores that were measured alike."""
+    names = (name for name in text.read_json(run.options_file).get("metrics", ()) if name in METRICS)
+    own = {name: [record for record in read_records(run.score_file(name)) if "kimg" in record] for name in names}
+    judge = _judge_among((name for name in own if own[name]), run.settings.get("critic", "none"))
+    if judge is None or (better := METRICS[judge].better) is None:
+        return None
+    methods = [[record.get(fact) for fact in ("detector", "num_real", "num_gen")] for record in own[judge]]
+    alike = [record for record, method in zip(own[judge], methods, strict=True) if method == methods[-1]]
+    values = [next(iter(record["results"].values())) for record in alike]
+    return dict(zip(values, alike, strict=True))[better(values)]
 
 
 def _ancestors(run: Run) -> list[Ancestor]:

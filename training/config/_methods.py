@@ -11,6 +11,7 @@ from training.config import sections
 from training.config.settings import Settings, spelling
 
 _SERVE_THE_DISCRIMINATOR = ("gamma", "dlr", "aug", "p", "target", "augpipe", "diffaugment", "freezed", "pl_weight")
+_FOLLOW_FITTING = ("critic", "anchor", "share_fakes", "phase_in_labels")
 _NEED = {  # Settings that have no effect without another.
     "critic": ("critic_weight", "critic_augment", "critic_warmup", "moment_weight"),
     "fit_first": ("fit_jitter", "fit_snap"),
@@ -29,6 +30,7 @@ def check_methods(s: Settings, dry_run: bool) -> list[str]:
     if s.critic != "none" and not dry_run:
         detectors.load(s.critic, torch.device("cpu"))
     unused = {name: "with --critic-only=1" for name in _SERVE_THE_DISCRIMINATOR if s.critic_only}
+    unused |= {name: "while the run only fits (--fit-first=1)" for name in _FOLLOW_FITTING if s.fit_first == 1}
     for needed, names in _NEED.items():
         if getattr(s, needed) == getattr(Settings, needed):
             unused |= dict.fromkeys(names, f"without {spelling(needed)}")
@@ -52,4 +54,5 @@ def methods_summary(s: Settings) -> dict[str, str]:
     }
     defaults = dataclasses.asdict(sections.Methods())
     used = [phrase for name, phrase in phrases.items() if getattr(s, name) != defaults[name]]
+    used = used[:1] if s.fit_first == 1 else used
     return {"Methods": ", ".join(used)} if used else {}

@@ -54,6 +54,7 @@ def choose(s: Settings, dataset: Dataset, dry_run: bool) -> tuple[Settings, dict
     is_alone = s.critic_only if "critic_only" in s.stated else critic != "none" and not (on_gpu or has_own_loss)
     has_pictures = type(dataset) is not Dataset  # A dry run does not download them.
     should_fit = not s.resume and has_pictures and (critic == "none" or alignment(dataset) > _ALIGNED)
+    should_fit = s.fit_first > 0 if "fit_first" in s.stated else should_fit
     cmax = s.cmax if s.resume or "cmax" in s.stated else min(cbase // 16, 512)
     rate = 0.01 if cmax <= _NARROW else 0.0025
     choices: dict[str, Any] = {

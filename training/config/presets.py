@@ -48,6 +48,8 @@ def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) ->
             raise UserError(f"--cfg={flags['cfg']} and --config={config} are both presets. Give only one.")
         config = None
     given = ({} if config is None else read_config(Path(config).expanduser())) | flags
+    if {"batch", "batch_gpu"} <= given.keys() and "batch_gpu" not in flags and flags.keys() & {"batch", "gpus"}:
+        given["batch_gpu"] = math.gcd(given["batch_gpu"], given["batch"] // given.get("gpus", 1))  # Flags win.
     return _layered(given, "auto")
 
 

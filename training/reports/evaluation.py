@@ -1,6 +1,6 @@
 """Metrics during a run. Whatever goes wrong with one, training goes on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from dnnlib._messages import routing
@@ -16,6 +16,11 @@ from training.runs.directory import Reporter
 from training.trainer import Trainer
 
 
+def _judge_among(metrics: Iterable[str], critic: str) -> str | None:
+    """The metric that chooses a run's best snapshot."""
+    return next((name for name in metrics if look_up(name).better and critic not in look_up(name).detectors), None)
+
+
 class Evaluation:
     """Every rank has one. The first metric that can rank snapshots, and is not trained against, chooses the best."""
 
@@ -24,13 +29,11 @@ class Evaluation:
         self._shared: dict[str, Any] = {"num_gpus": config.hardware.gpus, "rank": config.rank, "device": trainer.device}
         self._shared |= {"num_samples": config.reporting.metric_samples, "abort_fn": is_stopping}
         self._names = [name for name in config.reporting.metrics if self._is_available(name)]
-        ranking = [name for name in self._names if look_up(name).better]
-        biased = [name for name in ranking if config.methods.critic in look_up(name).detectors]
-        self._judge = next((name for name in ranking if name not in biased), None)
-        if biased and not self._judge:
+        self._judge = _judge_among(self._names, config.methods.critic)
+        if not self._judge and (biased := _judge_among(self._names, "none")):
             other = "kd_dinov2" if config.methods.critic == "resnet18" else "kd_resnet18"
             reporter.say(
-                f"Warning: {biased[0]} uses the network that this run trains against, so its scores flatter the run, "
+                f"Warning: {biased} uses the network that this run trains against, so its scores flatter the run, "
                 f"and it does not choose {config.run.best_file.name}. --metrics={other} would."
             )
 
