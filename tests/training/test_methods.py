@@ -28,7 +28,7 @@ from training.trainer import Trainer
 CPU = torch.device("cpu")
 # In eight steps: two of fitting, of which one snaps, one of D alone, two of moments alone, and three with the heads.
 EVERYTHING = {
-    **{"critic": "resnet18", "critic_warmup": 0.5, "fit_first": 0.25, "fit_snap": 0.1, "anchor": 1},
+    **{"critic": "resnet18", "critic_warmup": 0.5, "fit_first": 0.25, "fit_snap": 0.5, "anchor": 1},
     **{"share_fakes": True, "g_optimizer": "muon", "lr_decay": 0.5},
 }
 

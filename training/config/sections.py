@@ -173,7 +173,7 @@ class Methods:
         0, "Share of the run in which the generator only learns to draw the pictures.", least=0, most=1, role="fixed"
     )
     fit_jitter: float = key(0.3, "How much noise is in a picture's latent while it is fitted.", least=0, most=1)
-    fit_snap: float = key(0, "Weight of drawing every latent to one picture. It gives near copies.", least=0)
+    fit_snap: float = key(0, "The last share of fitting, in which each latent is sent to one picture.", least=0, most=1)
     anchor: float = flag(0, "Weight that keeps each sample near the layout of one picture.", least=0, role="fixed")
     share_fakes: bool = flag(False, "Show the discriminator the images of the generator's own step, to save time.")
     phase_in_labels: bool = flag(False, "Bring the labels in during the second quarter of the run.")

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _MOST_PICTURES, _MOST_DIMENSIONS = 2048, 16
 _MOMENTUM, _WARM_UP_STEPS = 0.9, 20
-_SNAP_FROM, _SNAP_LATENTS = 0.4, 512  # The share of the stage after which `fit_snap` applies, and its batch.
+_SNAP_LATENTS = 512  # In each step. The mapping network alone is cheap.
+_BORDER = 0.06  # A latent is near the border of each picture whose cosine with it is within this of its owner's.
 _HEAD_START = 40  # Steps in which D learns alone, since a fresh one would undo the fitting.
 _ANCHOR_SIDE = 8
 
@@ -43,6 +44,7 @@ class Fitting(LossTerm):
         self._directions = place(pixels, groups, min(trainer.G.z_dim, _MOST_DIMENSIONS)).to(device)
         self._pixels, self._labels = pixels.to(device), labels.to(device)
         self._is_snapping = False
+        self._styles = torch.zeros(len(pixels), trainer.G.w_dim, device=device)  # Each picture's w, while snapping.
         self._ended_at: int | None = None  # The first iteration after the stage.
 
         main = trainer.players["G"].phases[0]
@@ -59,7 +61,10 @@ class Fitting(LossTerm):
             set_rate(self._phase.optimizer, min((trainer.iteration + 1) / _WARM_UP_STEPS, 2 * (1 - done / share), 1))
         elif self._ended_at is None:
             self._ended_at = trainer.iteration
-        self._is_snapping = is_fitting and self._settings.fit_snap > 0 and done >= _SNAP_FROM * share
+        should_snap = is_fitting and self._settings.fit_snap > 0 and done >= (1 - self._settings.fit_snap) * share
+        if should_snap and not self._is_snapping:
+            self._fix_styles()
+        self._is_snapping = should_snap
         is_early = trainer.iteration < (self._ended_at or 0) + _HEAD_START
         has_head_start = is_early and share > 0 and "D" in trainer.players
         for name, player in trainer.players.items():
@@ -78,29 +83,53 @@ class Fitting(LossTerm):
         return self._settings.anchor * F.avg_pool2d(errors, max(min(errors.shape[2:]) // _ANCHOR_SIDE, 1)).abs().mean()
 
     def _fitting_loss(self, batch: Batch) -> Tensor:
+        if self._is_snapping:
+            return self._snapping_loss(len(batch.gen_z))
         owners = self._owners(batch.gen_z, batch.gen_c)
         z = self._drawn_to(owners, batch.gen_z, self._settings.fit_jitter)
-        errors = self._G(z, self._labels[owners], update_emas=True) - self._pictures(owners)
-        edges = errors.diff(dim=2).abs().mean() + errors.diff(dim=3).abs().mean()
-        loss = report("Loss/G/loss", errors.abs().mean() + edges)
-        return loss + self._settings.fit_snap * self._snap_loss() if self._is_snapping else loss
+        return self._drawing_loss(self._G(z, self._labels[owners], update_emas=True), owners)
 
-    def _snap_loss(self) -> Tensor:
-        """Teaches the mapping network alone, which is cheap, to give all of a picture's latents that picture's w."""
-        z = torch.randn(_SNAP_LATENTS, self._G.z_dim, device=self._labels.device)
-        c = self._labels[torch.randint(len(self._labels), (_SNAP_LATENTS,), device=z.device)]
-        with torch.no_grad():
-            wanted = self._G.mapping(self._drawn_to(self._owners(z, c), z, 0), c)[:, 0]
-        errors = (self._G.mapping(z, c)[:, 0] - wanted).square().mean(1) / (wanted.var(0).mean() + 1e-8)
-        return report("Loss/G/snap", (errors + 1e-3) ** 0.25).mean()  # A root prefers one picture to a blend.
+    def _drawing_loss(self, images: Tensor, owners: Tensor) -> Tensor:
+        errors = images - self._pictures(owners)
+        edges = errors.diff(dim=2).abs().mean() + errors.diff(dim=3).abs().mean()
+        return report("Loss/G/loss", errors.abs().mean() + edges)
+
+    @torch.no_grad()
+    def _fix_styles(self) -> None:
+        everyone = torch.arange(len(self._labels), device=self._labels.device)
+        z = self._drawn_to(everyone, self._styles.new_zeros(len(everyone), self._G.z_dim), jitter=0)
+        self._styles.copy_(self._G.mapping(z, self._labels)[:, 0])
+
+    def _snapping_loss(self, batch_size: int) -> Tensor:
+        """Each picture's w is now fixed, and the mapping network learns to send every latent to one of them.
+
+        A latent near a border may go to either side, so the network can draw the borders where it finds that easy. If
+        all latents were that free, it would keep only a few pictures. The synthesis network learns to forgive a miss.
+        """
+        z = torch.randn(max(_SNAP_LATENTS, batch_size), self._G.z_dim, device=self._labels.device)
+        c = self._labels[torch.randint(len(self._labels), (len(z),), device=z.device)]
+        w = self._G.mapping(z, c, update_emas=True)[:, 0]
+        likeness = self._likeness(F.normalize(z[:, : self._directions.shape[1]]), c)
+        lag = likeness.amax(1, keepdim=True) - likeness
+        distances = self._styles.square().sum(1) - 2 * w.detach() @ self._styles.T  # Less a constant for each row.
+        wanted = distances.masked_fill(lag > _BORDER, math.inf).argmin(1)
+        errors = (w - self._styles[wanted]).square().mean(1) / (self._styles.var(0, correction=0).mean() + 1e-8)
+        snapping = report("Loss/G/snap", (errors + 1e-3).sqrt()).mean()  # A root prefers one picture to a blend.
+        drawn = wanted[:batch_size]
+        near = self._styles[drawn].lerp(w[:batch_size].detach(), torch.rand_like(w[:batch_size, :1]))
+        images = self._G.synthesis(near[:, None].repeat(1, self._G.num_ws, 1), update_emas=True)
+        return snapping + self._drawing_loss(images, drawn)
 
     def _owners(self, z: Tensor, c: Tensor) -> Tensor:
         """For each latent, the picture with the nearest direction among those with the nearest label."""
+        return self._likeness(z, c).argmax(1)
+
+    def _likeness(self, z: Tensor, c: Tensor) -> Tensor:
         likeness = z[:, : self._directions.shape[1]] @ self._directions.T
         if c.shape[1]:
             distances = self._labels.square().sum(1) - 2 * c @ self._labels.T
             likeness = likeness.masked_fill(distances > distances.amin(1, keepdim=True) + 1e-3, -math.inf)
-        return likeness.argmax(1)
+        return likeness
 
     def _drawn_to(self, owners: Tensor, z: Tensor, jitter: float) -> Tensor:
         """`z`, with its first coordinates replaced by those of the pictures. `jitter` is the share of noise in them."""
@@ -113,11 +142,15 @@ class Fitting(LossTerm):
 
     def state_dict(self) -> dict[str, Any]:
         """Another machine's rounding could place the pictures otherwise, so their directions are saved."""
-        return {"directions": self._directions, "ended_at": self._ended_at}
+        styles = self._styles if self._is_snapping else None
+        return {"directions": self._directions, "styles": styles, "ended_at": self._ended_at}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._ended_at = state["ended_at"]
         if state["directions"].shape == self._directions.shape:
             self._directions.copy_(state["directions"])
+            self._is_snapping = state["styles"] is not None
+            if self._is_snapping:
+                self._styles.copy_(state["styles"])
         else:
             notify("Note: the number of pictures has changed, so they are given new places in the latent space.")
