@@ -15,7 +15,7 @@ NEEDS = "Linux, g++, a CUDA 13 build of PyTorch and the headers that `make test`
 
 _LEFT_TO_THE_REAL_LIBRARY = re.compile(r"GetError(Name|String)$|GetVersion$|^cudnnGet(Property|Cudart)|GetLastError$")
 _MAKES_A_HANDLE = re.compile(r"(cublas|cudnn).*Create|ncclCommInitRank")
-_LAUNCHES = re.compile(r"gemm|gemv|Gemm|LtMatmul$|cudnnConvolution|ncclAllReduce")
+_LAUNCHES = re.compile(r"gemm|gemv|Gemm|LtMatmul$|cudnnConvolution|cudnnBatchNormalization|ncclAllReduce")
 
 
 def headers() -> Path | None:

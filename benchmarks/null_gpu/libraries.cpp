@@ -37,6 +37,20 @@ CONVOLUTION(cudnnFindConvolutionBackwardDataAlgorithmEx, cudnnGetConvolutionBack
 CONVOLUTION(cudnnFindConvolutionBackwardFilterAlgorithmEx, cudnnGetConvolutionBackwardFilterAlgorithm_v7,
             cudnnGetConvolutionBackwardFilterWorkspaceSize)
 
+int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(void*, int, int, void*, void*, void*, void*, void*,
+                                                             size_t* bytes) {
+    return *bytes = 0, 0;
+}
+
+int cudnnGetBatchNormalizationBackwardExWorkspaceSize(void*, int, int, void*, void*, void*, void*, void*, void*, void*,
+                                                      size_t* bytes) {
+    return *bytes = 0, 0;
+}
+
+int cudnnGetBatchNormalizationTrainingExReserveSpaceSize(void*, int, int, void*, void*, size_t* bytes) {
+    return *bytes = 0, 0;
+}
+
 int cublasLtMatmulAlgoGetHeuristic(void*, void*, void*, void*, void*, void*, void*, int, void*, int* count) {
     return *count = 1, 0;
 }

@@ -116,6 +116,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int) {
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
     *attributes = {};
+    attributes->binaryVersion = kCapability;  // Attention refuses kernels that were built for an older card.
     return attributes->maxThreadsPerBlock = 1024, attributes->numRegs = 32, cudaSuccess;
 }
 
