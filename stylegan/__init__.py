@@ -23,14 +23,18 @@ if TYPE_CHECKING:
     from stylegan.loading import export, load
     from stylegan.networks.precision import use_precision
     from stylegan.runs import Run
+    from stylegan.tools._blending import blend
+    from stylegan.tools._keyframes import Keyframe, animate, read_keyframes
+    from stylegan.tools._synthetic_set import generate_set
     from stylegan.tools.animation import interpolate, time_lapse
     from stylegan.tools.directions import Edit, edit_offset, find_directions
     from stylegan.tools.mixing import mix_styles, mixing_grid
-    from stylegan.tools.projection import project, read_target, tune
+    from stylegan.tools.projection import project, project_many, read_target, tune
     from stylegan.tools.sampling import generate, map_seeds, synthesize
     from stylegan.tools.spectra import average_spectrum
     from training._front_door import train
     from training._publishing import share
+    from training.reports._comparison import compare
 
 __version__ = "0.1.0"
 
@@ -38,20 +42,27 @@ __all__ = [
     "Edit",
     "Generator",
     "ImageShape",
+    "Keyframe",
     "Run",
+    "animate",
     "average_spectrum",
+    "blend",
+    "compare",
     "edit_offset",
     "evaluate",
     "events",
     "export",
     "find_directions",
     "generate",
+    "generate_set",
     "interpolate",
     "load",
     "map_seeds",
     "mix_styles",
     "mixing_grid",
     "project",
+    "project_many",
+    "read_keyframes",
     "read_target",
     "save_image",
     "share",
@@ -73,18 +84,22 @@ _EXPORTS = {
     "stylegan.loading": ["export", "load"],
     "stylegan.networks.precision": ["use_precision"],
     "stylegan.runs": ["Run"],
+    "stylegan.tools._blending": ["blend"],
+    "stylegan.tools._keyframes": ["Keyframe", "animate", "read_keyframes"],
+    "stylegan.tools._synthetic_set": ["generate_set"],
     "stylegan.tools.animation": ["interpolate", "time_lapse"],
     "stylegan.tools.directions": ["Edit", "edit_offset", "find_directions"],
     "stylegan.tools.mixing": ["mix_styles", "mixing_grid"],
-    "stylegan.tools.projection": ["project", "read_target", "tune"],
+    "stylegan.tools.projection": ["project", "project_many", "read_target", "tune"],
     "stylegan.tools.sampling": ["generate", "map_seeds", "synthesize"],
     "stylegan.tools.spectra": ["average_spectrum"],
     "training._front_door": ["train"],
     "training._publishing": ["share"],
+    "training.reports._comparison": ["compare"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 # Users often have modules of these names, which matters only once they ask for what needs ours.
-_NEEDED_PACKAGES = {"train": ["metrics", "training"], "share": ["metrics", "training"], "evaluate": ["metrics"]}
+_NEEDED_PACKAGES = {name: ["metrics", "training"] for name in ("train", "share", "compare")} | {"evaluate": ["metrics"]}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,8 @@
 """Generated images in the units of the data that the generator learned, and files that can hold those."""
 
+import io
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from torch import Tensor
 from dnnlib.files import atomic_write
 from stylegan._window import Window
 from stylegan.data.arrays import RANGES
+from stylegan.images import _text_chunks
 
 _MOST = 2**16 - 1
 
@@ -40,7 +43,9 @@ def fits_png16(window: Window) -> bool:
     return window[0] >= 0 and window[1] <= _MOST and window[1] - window[0] > 255
 
 
-def save_png16(values: np.ndarray, window: Window, path: str | os.PathLike[str]) -> None:
+def save_png16(
+    values: np.ndarray, window: Window, path: str | os.PathLike[str], record: Mapping[str, str] | None = None
+) -> None:
     """HWC values as they are if they fit, and else with `window` stretched over all 16 bits."""
     import png
 
@@ -50,8 +55,10 @@ def save_png16(values: np.ndarray, window: Window, path: str | os.PathLike[str])
         levels[:, :, :3] = values[:, :, :3]
     rows = levels.round().astype(">u2").reshape(height, -1).view(np.uint8)
     writer = png.Writer(width, height, greyscale=channels < 3, alpha=channels in (2, 4), bitdepth=16)
+    writer.write_packed(encoded := io.BytesIO(), map(bytes, rows))
+    header, *data = png.Reader(bytes=encoded.getvalue()).chunks()
     with atomic_write(path) as file:
-        writer.write_packed(file, map(bytes, rows))
+        png.write_chunks(file, [header, *(chunk[:2] for chunk in _text_chunks(record or {}).chunks), *data])
 
 
 def save_npy(values: np.ndarray, path: str | os.PathLike[str]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 if TYPE_CHECKING:  # Commands name this protocol, and show their help without loading PyTorch.
     from torch import Tensor, nn
 
-FROM_DATA = ("class_names", "label_attributes", "value_range")
+FROM_DATA = ("class_names", "label_attributes", "value_range", "framing")
 """What a generator may have kept of its dataset, under the same names."""
 
 

@@ -1,13 +1,18 @@
 """Between network output and picture files."""
 
+import contextlib
+import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
 import torch
+from PIL.ExifTags import Base
+from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
 from dnnlib.errors import UserError
@@ -15,6 +20,8 @@ from dnnlib.files import atomic_write
 from stylegan import _limits
 
 _CELLS_BETWEEN_CHECKS = 64
+_QUALITY = 95  # Of JPEG and WebP.
+_DESCRIPTION = Base.ImageDescription
 
 
 def quantise(images: Tensor) -> Tensor:
@@ -71,12 +78,14 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
     return pixels.repeat(3 // pixels.shape[2], 2)
 
 
-def save_image(pixels: np.ndarray, path: str | os.PathLike[str]) -> None:
+def save_image(pixels: np.ndarray, path: str | os.PathLike[str], record: Mapping[str, str] | None = None) -> None:
     """Write an image file, which appears whole or not at all.
 
     Args:
         pixels: An HWC uint8 array: grey, RGB or RGBA.
-        path: Its suffix names the format.
+        path: Its suffix names the format. A JPEG has no transparency, so that goes over white.
+        record: Texts to store in the file, by name. A PNG holds each as a text chunk. A JPEG or WebP holds them all as
+            JSON in its EXIF description.
     """
     channels = pixels.shape[2]
     if channels > 4:
@@ -84,5 +93,27 @@ def save_image(pixels: np.ndarray, path: str | os.PathLike[str]) -> None:
     kind = PIL.Image.registered_extensions().get(Path(path).suffix.lower())
     if kind is None:
         raise UserError(f"{path} does not end in the suffix of a picture format. Use .png.")
+    if kind == "JPEG" and channels == 4:
+        pixels = as_rgb(pixels)
+    options: dict[str, Any] = {}
+    if kind in ("JPEG", "WEBP"):
+        options = {"quality": _QUALITY, "exif": PIL.Image.Exif()}
+        options["exif"].update({_DESCRIPTION: json.dumps(record)} if record else {})
+    elif kind == "PNG" and record:
+        options = {"pnginfo": _text_chunks(record)}
     with atomic_write(path) as file:
-        PIL.Image.fromarray(pixels[:, :, 0] if channels == 1 else pixels).save(file, kind)
+        PIL.Image.fromarray(pixels[:, :, 0] if channels == 1 else pixels).save(file, kind, **options)
+
+
+def _text_chunks(record: Mapping[str, str]) -> PngInfo:
+    chunks = PngInfo()
+    for name, value in record.items():
+        chunks.add_text(name, value.encode(errors="backslashreplace").decode())
+    return chunks
+
+
+def _read_record(path: Path) -> Mapping[Any, Any]:
+    """What `save_image` stored in a file. It is empty for any other file."""
+    with contextlib.suppress(OSError, ValueError, TypeError), PIL.Image.open(path) as image:
+        return image.info if image.format == "PNG" else dict(json.loads(image.getexif().get(_DESCRIPTION, "{}")))
+    return {}

@@ -9,6 +9,7 @@ from dnnlib.errors import InputError
 from stylegan._protocol import Generator
 from stylegan._sharing.files import export_file
 from stylegan.cross_check import cross_check
+from stylegan.data import _framing
 from stylegan.devices import pick_device
 from stylegan.formats.snapshot import read_snapshot
 
@@ -30,9 +31,11 @@ def load(
         channel_order: `rgb` or `bgr`, for an MMGeneration file whose colours come out wrong.
     """
     target = pick_device(device)
-    G = read_snapshot(source, trust_code=trust_code, channel_order=channel_order, needs_discriminator=False)["G_ema"]
-    if G is None:
+    contents = read_snapshot(source, trust_code=trust_code, channel_order=channel_order, needs_discriminator=False)
+    if (G := contents["G_ema"]) is None:
         raise InputError(f"{source} has no generator. Use legacy.load_network_pkl to get at its other networks.")
+    if not hasattr(G, "framing") and (framing := _framing.of_keywords(contents["training_set_kwargs"])):
+        G.framing = framing
     cross_check(G.requires_grad_(False).eval().to(target))
     return G
 

@@ -10,7 +10,7 @@ from dnnlib._paths import is_there, usual_path
 
 _METAVARS = {"FILE", "DIR", "PATH", "FILE|FOLDER/", "DIR|URL"}
 _ARGUMENTS = {"path", "sources"}
-_NEVER_DOWNLOADED = {"config", "dest", "labels", "outdir"}
+_NEVER_DOWNLOADED = {"config", "dest", "labels", "outdir", "output"}
 
 
 class PathType(click.ParamType):

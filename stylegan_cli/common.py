@@ -17,9 +17,14 @@ from dnnlib._paths import usual_path
 from dnnlib.errors import UserError, first_line
 from dnnlib.notices import table
 from stylegan import _limits
+from stylegan._notation import check_number
+from stylegan._notation import count_of as count_of
+from stylegan._notation import parse_edit as parse_edit
+from stylegan._notation import parse_number as parse_number
+from stylegan._notation import parse_range as parse_range
+from stylegan._notation import parse_ranges as parse_ranges
 from stylegan._protocol import Generator
 from stylegan._shapes import as_size
-from stylegan.choices import DIRECTION_METHODS
 from stylegan_cli._path_flags import treat_as_path
 from stylegan_cli._process import running_as_command
 from stylegan_cli._spelling import respelt
@@ -133,6 +138,20 @@ def known_class(G: Generator, class_idx: str | None) -> str | None:
     return class_idx
 
 
+def effective_noise(G: Generator, noise_mode: str, noise_seed: int | None) -> dict[str, Any]:
+    """The keywords for StyleGAN2's noise, after a warning for each flag that has no effect on this model."""
+    from stylegan.tools._noise import has_noise
+
+    given = ["--noise-mode"] * (noise_mode != "const") + ["--noise-seed"] * (noise_seed is not None)
+    if given and not has_noise(G):
+        warn(f"{' and '.join(given)} will be ignored: this network has no noise inputs. Only StyleGAN2 has them.")
+        return {}
+    if noise_mode == "none" and noise_seed is not None:
+        warn("--noise-seed is ignored with --noise-mode=none.")
+        noise_seed = None
+    return {"noise_mode": noise_mode, "noise_seed": noise_seed}
+
+
 def parse_path(s: str | Path) -> Path:
     """The type of a flag that takes a path on this machine, and no URL."""
     return Path(usual_path(os.fspath(s)))
@@ -144,47 +163,8 @@ def parse_size(s: str | tuple[int, int]) -> tuple[int, int]:
         size = as_size(s)
     except UserError:
         raise ValueError(f"{s!r} is not a size. Try 256 or 256x256.") from None
-    _check_number(max(size), s)
+    check_number(max(size), s)
     return size
-
-
-def parse_range(s: str | list[int]) -> list[int]:
-    """`'0,1,4-6'` as `[0, 1, 4, 5, 6]`."""
-    if isinstance(s, list):
-        return s
-    ranges = parse_ranges(s)
-    if (count := count_of(ranges)) > _limits.LISTED:
-        raise ValueError(f"{_limits.over(f'A list of {count:,} numbers', _limits.LISTED)}. Give a shorter range.")
-    return list(itertools.chain.from_iterable(ranges))
-
-
-def parse_ranges(s: str | list[int]) -> list[range]:
-    """`'0,4-6'` as `[range(0, 1), range(4, 7)]`, which takes no memory for each number."""
-    if isinstance(s, list):
-        return [range(number, number + 1) for number in s]
-    ranges = []
-    for part in s.split(","):
-        match = re.fullmatch(r"\s*([0-9]+)(?:-([0-9]+))?\s*", part)
-        if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_SEED:
-            raise ValueError(f"{part!r} is neither a number from 0 to {MAX_SEED} nor a rising range. Try 0,1,4-6.")
-        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return ranges
-
-
-def count_of(ranges: Iterable[range]) -> int:
-    return sum(map(len, ranges))
-
-
-def parse_number(s: str | float) -> float:
-    if not math.isfinite(number := float(s)):
-        raise ValueError(f"{s} is not a finite number.")
-    _check_number(number, s)
-    return number
-
-
-def _check_number(number: float, written: object, limit: float = _limits.NUMBER) -> None:
-    if abs(number) > limit:
-        raise ValueError(f"{_limits.over(str(written), limit)}. Give a smaller number.")
 
 
 class Count(click.IntRange):
@@ -197,7 +177,7 @@ class Count(click.IntRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         number = super().convert(value, param, ctx)
         try:
-            _check_number(number, value, self.limit)
+            check_number(number, value, self.limit)
         except ValueError as error:
             self.fail(str(error), param, ctx)
         return number
@@ -210,16 +190,6 @@ class Between(click.FloatRange):
         if math.isnan(number := super().convert(value, param, ctx)):
             self.fail(f"{value} is not a number.", param, ctx)
         return number
-
-
-def parse_edit(s: str) -> tuple[str, int, float, list[int] | None]:
-    """`'pca3:-2:0-4'` as the fields of `stylegan.Edit`. For `'smile.npy:2'`, the file stands in place of the method."""
-    if match := re.fullmatch(r"""(.+\.(?:npy|npz|pt|pth)["']?):([^:]+)(?::([^:]+))?""", s.strip(), re.IGNORECASE):
-        return usual_path(match[1]), 0, parse_number(match[2]), parse_range(match[3]) if match[3] else None
-    if not (match := re.fullmatch(rf"({'|'.join(DIRECTION_METHODS)})([0-9]+):([^:]+)(?::(.+))?", s.strip())):
-        raise ValueError(f"{s!r} is not an edit. Try pca0:2, smile.npy:2, or sefa3:-1.5:0-4 for some styles only.")
-    _check_number(int(match[2]), match[2])
-    return match[1], int(match[2]), parse_number(match[3]), parse_range(match[4]) if match[4] else None
 
 
 def parse_vec2(s: str | tuple[float, float]) -> tuple[float, float]:

@@ -54,6 +54,9 @@ class_choice = click.option(
 noise_mode = click.option(
     "--noise-mode", type=click.Choice(NOISE_MODES), default="const", help="StyleGAN2's fine detail."
 )
+noise_seed = click.option(
+    "--noise-seed", type=SEED, metavar="SEED", help="Draw StyleGAN2's noise from this seed, the same every time."
+)
 computing = together(
     click.option("--device", default="auto", help="auto, cpu, cuda or mps."),
     click.option("--precision", type=click.Choice(PRECISIONS), default="auto", help="auto is fp16 on CUDA, else fp32."),

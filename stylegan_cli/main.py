@@ -2,6 +2,8 @@
 
 import click
 
+from stylegan_cli._blend import blend
+from stylegan_cli._compare import compare
 from stylegan_cli._run import run
 from stylegan_cli.common import HELP
 from stylegan_cli.convert import convert, export
@@ -23,6 +25,8 @@ COMMANDS = [
     video,
     mix,
     project,
+    blend,
+    compare,
     dataset,
     metrics,
     convert,

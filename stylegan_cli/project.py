@@ -1,6 +1,7 @@
 """`stylegan project`."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,25 +10,29 @@ import click
 
 from dnnlib.errors import UserError
 from stylegan._protocol import Generator
-from stylegan.choices import PERCEPTUAL_LOSSES, SPACES
+from stylegan.choices import PERCEPTUAL_LOSSES, SPACES, TRANSFORMS
 from stylegan_cli import flags
 from stylegan_cli.common import (
     HELP,
     Command,
     Count,
+    echo_table,
     known_class,
     make_outdir,
     parse_path,
     progress_bar,
     refuse_overwriting,
+    warn,
 )
 
 _RESULTS = ("target.png", "proj.png", "tuned.png", "tuned.pkl")
+_W_FILE = "projected_w.npz"
+_SHOWN = 32  # Pairs of a target and its projection in the grid.
 
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
 @flags.network
-@click.option("--target", type=parse_path, metavar="FILE", required=True, help="The picture to match.")
+@click.option("--target", type=parse_path, metavar="PATH", required=True, help="The picture to match, or a folder.")
 @flags.outdir
 @click.option("--num-steps", type=Count(), default=1000, help="Of the search.")
 @click.option("--space", type=click.Choice(SPACES), default="w", help="w+ gives each layer a w of its own.")
@@ -37,7 +42,12 @@ _RESULTS = ("target.png", "proj.png", "tuned.png", "tuned.pkl")
 )
 @click.option("--tune-steps", type=Count(least=0), default=0, help="Then tune the network too. Try 350.")
 @click.option("--seed", type=flags.SEED, default=303, help="Of the search.")
-@click.option("--save-video", type=bool, metavar="BOOL", default=True, help="Show the search in proj.mp4.")
+@click.option(
+    "--save-video", type=bool, metavar="BOOL", help="Show the search in proj.mp4.  [default: 1, or 0 for a folder]"
+)
+@click.option("--batch", type=Count(), help="Pictures of a folder that are projected at once. Follows the resolution.")
+@click.option("--transform", type=click.Choice(TRANSFORMS), help="How targets are framed.  [default: as the data was]")
+@click.option("--padding", metavar="COLOUR", help="The colour of the borders that --transform=pad adds.")
 @flags.class_choice
 @flags.computing
 @flags.detector_flag
@@ -48,55 +58,131 @@ def project(
     outdir: Path,
     num_steps: int,
     tune_steps: int,
-    save_video: bool,
+    save_video: bool | None,
     class_idx: str | None,
     device: str,
     precision: str,
+    transform: str | None = None,
+    padding: str | None = None,
     **options: Any,
 ) -> None:
-    """Find the w that draws a given picture. generate.py takes the result as --projected-w.
+    """Find the w that draws a picture, or each picture of a folder. generate.py takes the result as --projected-w.
 
     \b
     python projector.py --network=network-snapshot-000100.pkl --target=photo.jpg --outdir=out
+    python projector.py --network=network-snapshot-000100.pkl --target=photos/ --outdir=out
     """
-    import numpy as np
-
     import stylegan
-    from stylegan.formats.projected import write_projected_w
     from stylegan.formats.video_file import check_video_path
-    from stylegan.tools.projection import Schedule, psnr, read_target
+    from stylegan.tools._noise import has_noise
+    from stylegan.tools.projection import Schedule, _folder, psnr
 
+    save_video = not target.is_dir() if save_video is None else save_video
     try:
         if save_video:
             check_video_path("proj.mp4")
     except UserError as error:
         raise UserError(f"{error}\nOr add --save-video=0.") from error
-    refuse_overwriting([target, network], (outdir / name for name in _RESULTS if tune_steps or "tuned" not in name))
+    if target.is_dir() and outdir.resolve().is_relative_to(target.resolve()):
+        raise UserError(f"Results in {outdir} would pass for pictures of {target}. Choose an --outdir outside it.")
     G = stylegan.load(network, device)
-    wanted = read_target(G, target)
-
-    def draw(G: Generator, name: str) -> None:
-        (picture,) = stylegan.synthesize(G, found.ws)
-        stylegan.save_image(picture, outdir / name)
-        click.echo(f"{outdir / name} matches the target to {psnr(picture, wanted):.1f} dB")
+    if options["fit_noise"] and not has_noise(G):
+        warn("--fit-noise is ignored: this network has no noise inputs. Only StyleGAN2 has them.")
+        options["fit_noise"] = False
+    if options["fit_noise"] and (options.get("batch") or 1) > 1:
+        warn("--batch is ignored: --fit-noise takes one picture at a time.")
+    if target.is_dir():
+        targets = _folder.find_targets(G, target, transform, padding)
+        jobs = {target / file: outdir / name for file, name in targets}
+    else:
+        jobs = {target: outdir}
+    results = (folder / name for folder in jobs.values() for name in _RESULTS if tune_steps or "tuned" not in name)
+    refuse_overwriting([target, network], results)
+    read = functools.partial(stylegan.read_target, G, transform=transform, padding=padding)
+    read(next(iter(jobs)))  # A mistake shows before any folder is made.
 
     make_outdir(outdir)
-    with stylegan.use_precision(precision):
-        with _steps(num_steps) as progress:
-            options |= {"class_idx": known_class(G, class_idx), "progress": progress}
-            found = stylegan.project(G, wanted, Schedule(num_steps=num_steps), **options)
-        stylegan.save_image(wanted, outdir / "target.png")
-        write_projected_w(outdir / "projected_w.npz", found.ws)
-        draw(G, "proj.png")
-        if tune_steps:
-            with _steps(tune_steps) as progress:
-                tuned = stylegan.tune(G, found.ws, wanted, tune_steps, loss=options["loss"], progress=progress)
-            stylegan.export(outdir / "tuned.pkl", tuned)
-            draw(tuned, "tuned.png")
-        if save_video:
-            frames = (np.hstack([wanted, picture]) for picture in stylegan.synthesize(G, found.path))
-            stylegan.write_video(outdir / "proj.mp4", progress_bar(frames, num_steps, "frame"), 10, 16_000_000)
-    click.echo(f"Its w is {outdir / 'projected_w.npz'}" + (f", also for {outdir / 'tuned.pkl'}" if tune_steps else ""))
+    options |= {"class_idx": known_class(G, class_idx), "schedule": Schedule(num_steps=num_steps)}
+    batches = -(-len(jobs) // _batch_size(G, options))
+    with stylegan.use_precision(precision), _steps(num_steps * batches) as progress:
+        found = stylegan.project_many(G, map(read, jobs), progress=progress, **options)
+        save = functools.partial(_save, G, loss=options["loss"], tune_steps=tune_steps, save_video=save_video)
+        if target.is_dir():
+            _save_all(G, outdir, targets, options["loss"], zip(map(read, jobs), found, strict=True), save)
+            return
+        for name, picture in save(outdir, wanted := read(target), next(found)).items():
+            click.echo(f"{outdir / name}.png matches the target to {psnr(picture, wanted):.1f} dB")
+    click.echo(f"Its w is {outdir / _W_FILE}" + (f", also for {outdir / 'tuned.pkl'}" if tune_steps else ""))
+
+
+def _batch_size(G: Generator, options: dict[str, Any]) -> int:
+    from stylegan.tools.projection import search
+
+    return search._batch_size(G, options.get("batch"), options["fit_noise"])
+
+
+def _save(
+    G: Generator, folder: Path, wanted: Any, found: Any, *, loss: str, tune_steps: int, save_video: bool
+) -> dict[str, Any]:
+    """Write one target's results, and return the pictures by the stems of their files."""
+    import numpy as np
+
+    import stylegan
+    from stylegan.formats.projected import write_projected_w
+
+    folder.mkdir(exist_ok=True)
+    stylegan.save_image(wanted, folder / "target.png")
+    write_projected_w(folder / _W_FILE, found.ws)
+    pictures = {"proj": next(stylegan.synthesize(G, found.ws))}
+    stylegan.save_image(pictures["proj"], folder / "proj.png")
+    if tune_steps:
+        with _steps(tune_steps) as progress:
+            tuned = stylegan.tune(G, found.ws, wanted, tune_steps, loss=loss, progress=progress)
+        stylegan.export(folder / "tuned.pkl", tuned)
+        pictures["tuned"] = next(stylegan.synthesize(tuned, found.ws))
+        stylegan.save_image(pictures["tuned"], folder / "tuned.png")
+    if save_video:
+        frames = (np.hstack([wanted, picture]) for picture in stylegan.synthesize(G, found.path))
+        stylegan.write_video(folder / "proj.mp4", progress_bar(frames, len(found.path), "frame"), 10, 16_000_000)
+    return pictures
+
+
+def _save_all(G: Generator, outdir: Path, targets: list[Any], loss: str, results: Iterator[Any], save: Any) -> None:
+    """The table and the file of all w also cover a folder that was interrupted."""
+    import numpy as np
+    import torch
+
+    import stylegan
+    from stylegan.formats.projected import write_projected_w
+    from stylegan.tools.projection._folder import errors_of, write_errors
+
+    rows: list[dict[str, Any]] = []
+    ws: list[torch.Tensor] = []
+    pairs: list[np.ndarray] = []
+    try:
+        for (file, name), (wanted, found) in zip(targets, results, strict=True):
+            pictures = save(outdir / name, wanted, found)
+            row: dict[str, Any] = {"file": file, "results": name}
+            for stem, picture in pictures.items():
+                prefix = "" if stem == "proj" else f"{stem}_"
+                row |= {prefix + key: value for key, value in errors_of(G, picture, wanted, loss).items()}
+            rows.append(row)
+            ws.append(found.ws.clone())
+            pairs += [np.hstack([wanted, pictures["proj"]])] * (len(pairs) < _SHOWN)
+    finally:
+        if rows:
+            write_errors(outdir / "errors.csv", rows)
+            write_projected_w(outdir / _W_FILE, torch.cat(ws))
+            stylegan.save_image(stylegan.tile(pairs, min(len(pairs), 4)), outdir / "grid.png")
+    worst, median = max(rows, key=lambda row: row[loss]), np.median([row["psnr"] for row in rows])
+    summary = {
+        "Projected": f"{len(rows)} pictures, with a median match of {median:.1f} dB",
+        "Matched worst": f"{worst['file']}, with a distance of {worst[loss]:.3g} and {worst['psnr']:.1f} dB",
+        "Errors": outdir / "errors.csv",
+        "Side by side": outdir / "grid.png",
+        "All w": outdir / _W_FILE,
+    }
+    echo_table(summary)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Datasets and command lines for tests."""
 
 import contextlib
+import copy
 import io
 import json
 import os
@@ -133,6 +134,14 @@ def model_file(folder, name):
     """One of the reference's small snapshots."""
     (path := folder / f"{name}.pkl").write_bytes(conformance.read(f"networks/{name}.pkl"))
     return path
+
+
+def fine_tuned(G):
+    """A copy whose weights have all moved a little."""
+    twin, random = copy.deepcopy(G).requires_grad_(False), torch.Generator().manual_seed(0)
+    for weight in twin.parameters():
+        weight.mul_(1 + 0.3 * torch.randn(weight.shape, generator=random))
+    return twin
 
 
 def photographs(folder, count):

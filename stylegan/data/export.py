@@ -17,6 +17,7 @@ from dnnlib.notices import notify
 from stylegan._attributes import is_raw
 from stylegan._shapes import Size, check_size
 from stylegan._window import Window
+from stylegan.data import _framing
 from stylegan.data._label_files import Labelling, read_labels
 from stylegan.data.labels import FILE_NAME, Labels, Unlabelled
 from stylegan.data.preparation import Findings, Workshop, decode_all
@@ -67,7 +68,9 @@ def export_dataset(
             write(_member_name(numbers[index]), _png(pixels))
             kept.append(index)
         found = _labels(pictures, np.array(kept), Labelling(labels, label_columns)) if use_labels else None
-        write(FILE_NAME, json.dumps(_label_file(found, numbers[kept])).encode())
+        framing = _framing.of_recipe(recipe, survey) or _framing.recorded_in(pictures)
+        contents = ({_framing.KEY: framing} if framing else {}) | _label_file(found, numbers[kept])
+        write(FILE_NAME, json.dumps(contents).encode())
     found = found and found._replace(unused=())
     return Report(pictures, survey, recipe, findings, found, None, size is None, left_out, dedupe, use_labels)
 

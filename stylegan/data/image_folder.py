@@ -12,7 +12,7 @@ import numpy as np
 from dnnlib.errors import InputError, UserError
 from stylegan._shapes import Resolution, Size, as_size, base_of
 from stylegan._window import Window
-from stylegan.data import arrays
+from stylegan.data import _framing, arrays
 from stylegan.data._label_files import Labelling, read_labels
 from stylegan.data.dataset import Dataset
 from stylegan.data.decoding import decode
@@ -118,6 +118,11 @@ class ImageFolderDataset(Dataset):
         ranges = self.survey.tally("value_range")
         is_typed = 2 * ranges[None] > ranges.total()  # As uint16 is.
         return list(map(float, arrays.RANGES["0..65535" if is_typed else self.recipe.usual_range]))
+
+    @property
+    def framing(self) -> list[Any] | None:
+        """How the pictures were brought to their shape, unless they were cropped to their centres."""
+        return _framing.of_recipe(self.recipe, self.survey) or _framing.recorded_in(self._source)
 
     @property
     def content_id(self) -> str | None:

@@ -39,11 +39,26 @@ def _directions(x: Tensor, gain: Tensor | float) -> Tensor:
     return (unit * gain).flatten(1) / (x.shape[2] * x.shape[3]) ** 0.5
 
 
-def _filled(build: Callable[[], nn.Module], path: Path) -> Any:
+def _filled(
+    build: Callable[[], nn.Module], path: Path, convert: Callable[[dict[str, Tensor]], dict[str, Tensor]] = dict
+) -> Any:
     with torch.device("meta"):
         network = build()
-    network.load_state_dict(read_tensors(path), assign=True)
+    network.load_state_dict(convert(read_tensors(path)), assign=True)
     return network
+
+
+def _as_in_torchvision(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """timm publishes the same VGG-16 with its dense layers under other names, and as convolutions."""
+    for theirs, ours in {
+        "pre_logits.fc1": "classifier.0",
+        "pre_logits.fc2": "classifier.3",
+        "head.fc": "classifier.6",
+    }.items():
+        if f"{theirs}.weight" in tensors:
+            tensors[f"{ours}.weight"] = tensors.pop(f"{theirs}.weight").flatten(1)
+            tensors[f"{ours}.bias"] = tensors.pop(f"{theirs}.bias")
+    return tensors
 
 
 class Inception(nn.Module):
@@ -71,7 +86,7 @@ class Vgg16(nn.Module):
         from torchvision.models import vgg16
 
         super().__init__()
-        self.network = _filled(vgg16, path)
+        self.network = _filled(vgg16, path, _as_in_torchvision)
 
     def forward(
         self, images: Tensor, return_features: bool = False, resize_images: bool = True, return_lpips: bool = False

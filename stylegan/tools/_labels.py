@@ -95,3 +95,18 @@ def _for_the_only_attribute(attributes: Sequence[Attribute], wish: Any) -> dict[
 
 def _example(attributes: Any) -> str:
     return f"--class={_attributes.example(attributes)}"
+
+
+def label_text(G: Generator, class_idx: Label | None) -> str | None:
+    """One spelling for each class, whether it was given by name or by number."""
+    if G.c_dim == 0:
+        return None
+    vector = label(G, class_idx)[0]
+    if not vector_attributes(G) and torch.equal(vector, (torch.arange(G.c_dim) == vector.argmax()).float()):
+        return class_names(G)[vector.argmax()]
+    return class_idx if isinstance(class_idx, str) else ",".join(f"{number:g}" for number in vector.tolist())
+
+
+def class_names(G: Generator) -> list[str]:
+    """Classes that have no names go by their numbers."""
+    return list(map(str, getattr(G, "class_names", None) or range(G.c_dim)))

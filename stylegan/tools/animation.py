@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
-from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
 from dnnlib.errors import UserError
@@ -14,8 +13,10 @@ from stylegan._protocol import Generator
 from stylegan._shapes import image_shape
 from stylegan.images import tile
 from stylegan.loading import load
+from stylegan.tools import _routes
+from stylegan.tools._films import Film, musical_course, silent_course
 from stylegan.tools._labels import Label
-from stylegan.tools.sampling import batch_size, generate, map_seeds, synthesize
+from stylegan.tools.sampling import generate, map_seeds
 
 
 def keyframe_seeds(
@@ -49,8 +50,13 @@ def interpolate(
     degree: int = 3,
     wraps: int = 2,
     points: Tensor | np.ndarray | None = None,
-) -> Iterator[np.ndarray]:
-    """Yield HWC uint8 frames that pass smoothly through some seeds, and lead back to the first.
+    path: str = "spline",
+    constant_speed: bool = False,
+    audio: str | os.PathLike[str] | None = None,
+    audio_strength: float = 1,
+    fps: float = 60,
+) -> Film:
+    """An iterator over HWC uint8 frames that pass smoothly through some seeds and back to the first. It has a `len`.
 
     Args:
         G: The generator.
@@ -64,6 +70,12 @@ def interpolate(
         wraps: How often the loop is repeated on either side when the spline is fitted, so that its ends meet smoothly.
         points: Points of W, [N, num_ws, w_dim], to pass through in place of seeds. `keyframes` are then their numbers,
             and `truncation_psi` and `class_idx` have no effect.
+        path: `spline`, or `circle` for a round trip at constant speed through three keyframes.
+        constant_speed: Move evenly through W. A plain spline, as in the reference, slows down near each seed.
+        audio: A sound file. Its loudness sets the pace and its onsets push the picture, the coarse styles with the
+            bass and the fine ones with the treble. The film is then as long as the sound.
+        audio_strength: How far onsets push the picture.
+        fps: Frames per second, which keeps the frames in time with `audio`.
     """
     seeds = np.atleast_2d(keyframes if isinstance(keyframes, np.ndarray) else np.array(_limits.listed(keyframes)))
     cells, count = seeds.shape
@@ -78,22 +90,11 @@ def interpolate(
         ws = torch.as_tensor(points).detach().float()[order]
     else:
         raise UserError(f"With {len(points)} points, the keyframes must be numbers from 0 to {len(points) - 1}.")
-    ws = ws.cpu().unflatten(0, (count, cells))
-    times = np.arange(-wraps * count, (wraps + 1) * count)
-    path = make_interp_spline(times, ws.numpy()[times % count], degree)
-    at_once = max(batch_size(G) // cells, 1)
-
-    def frames() -> Iterator[np.ndarray]:
-        for start in range(0, count * w_frames, at_once):
-            moments = np.arange(start, min(start + at_once, count * w_frames)) / float(w_frames)
-            yield from _grids(G, torch.from_numpy(path(moments)), columns)
-
-    return frames()
-
-
-def _grids(G: Generator, ws: Tensor, columns: int | None) -> Iterator[np.ndarray]:
-    pictures = np.stack(list(synthesize(G, ws.flatten(0, 1))))
-    return (tile(cells, columns) for cells in np.split(pictures, len(ws)))
+    by_cell = ws.cpu().unflatten(0, (count, cells)).transpose(0, 1).numpy()
+    course = silent_course([_routes.loop(cell, path, constant_speed, degree, wraps) for cell in by_cell], w_frames)
+    if audio is not None:
+        return Film(G, *musical_course(G, course, audio, fps, audio_strength, keeps_times=False), columns)
+    return Film(G, course, count * w_frames, columns)
 
 
 def time_lapse(

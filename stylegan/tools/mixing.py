@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dnnlib.errors import UserError
@@ -10,10 +11,14 @@ from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan.images import tile
 from stylegan.tools._labels import Label
-from stylegan.tools.sampling import batch_size, label, map_seeds, synthesize
+from stylegan.tools._points import one_point
+from stylegan.tools.sampling import batch_size, map_seeds, synthesize
 
-Pair = tuple[int, int]
-"""The seeds of a row and of a column."""
+Parent = int | str
+"""A seed, or the name of a point of W."""
+
+Pair = tuple[Parent, Parent]
+"""The parents of a row and of a column."""
 
 _COARSE = 7
 
@@ -34,7 +39,7 @@ def mixed(ws: Tensor, donor: Tensor, rows: Sequence[int]) -> Tensor:
     return result
 
 
-def pairs_of(rows: Sequence[int], columns: Sequence[int]) -> list[Pair]:
+def pairs_of(rows: Sequence[Parent], columns: Sequence[Parent]) -> list[Pair]:
     """Each seed with itself, then each row with each column."""
     cells = (len(rows) + 1) * (len(columns) + 1)
     _limits.check(cells, _limits.CELLS, f"A grid of {cells:,} images", "Give fewer rows or columns.")
@@ -44,13 +49,15 @@ def pairs_of(rows: Sequence[int], columns: Sequence[int]) -> list[Pair]:
 
 def mix_styles(
     G: Generator,
-    rows: Sequence[int],
-    columns: Sequence[int],
+    rows: Sequence[Parent],
+    columns: Sequence[Parent],
     styles: Sequence[int] | None = None,
     *,
     truncation_psi: float = 1,
     class_idx: Label | None = None,
     noise_mode: str = "const",
+    noise_seed: int | None = None,
+    points: Mapping[str, Tensor | np.ndarray] | None = None,
 ) -> Iterator[tuple[Pair, np.ndarray]]:
     """Yield `((row, column), image)` for each seed alone, and for each row's seed with some styles of each column's.
 
@@ -64,20 +71,29 @@ def mix_styles(
         class_idx: For a conditional generator: a class by number or by name, attributes such as `"sex=f,age=40"`,
             or the whole vector.
         noise_mode: StyleGAN2's fine detail: `const`, `random` or `none`.
+        noise_seed: Makes StyleGAN2's noise from this seed.
+        points: Points of W, [num_ws, w_dim], by name, such as projected photographs. Their names can stand in place
+            of seeds, and they are not truncated.
     """
-    label(G, class_idx)  # A wrong class shows now, not at the first picture.
+    parents = dict.fromkeys((*rows, *columns))
+    seeds = [parent for parent in parents if not isinstance(parent, str)]
+    if unknown := [parent for parent in parents if isinstance(parent, str) and parent not in (points or {})]:
+        raise UserError(f"{unknown[0]!r} is neither a seed nor the name of one of the `points`.")
+    ws: dict[Parent, Tensor] = {name: one_point(G, w) for name, w in (points or {}).items()}
     pairs, taken, batch = pairs_of(rows, columns), style_rows(G, styles), batch_size(G)
+    if seeds:
+        ws.update(zip(seeds, map_seeds(G, seeds, truncation_psi, class_idx).cpu(), strict=True))
 
     def pictures() -> Iterator[np.ndarray]:
         for start in range(0, len(pairs), batch):
             sides = zip(*pairs[start : start + batch], strict=True)
-            ws, donors = (map_seeds(G, seeds, truncation_psi, class_idx) for seeds in sides)
-            yield from synthesize(G, mixed(ws, donors, taken), noise_mode=noise_mode)
+            own, donors = (torch.stack([ws[parent] for parent in side]) for side in sides)
+            yield from synthesize(G, mixed(own, donors, taken), noise_mode=noise_mode, noise_seed=noise_seed)
 
     return zip(pairs, pictures(), strict=True)
 
 
-def mixing_grid(pictures: Mapping[Pair, np.ndarray], rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
+def mixing_grid(pictures: Mapping[Pair, np.ndarray], rows: Sequence[Parent], columns: Sequence[Parent]) -> np.ndarray:
     """One image with the columns' seeds along the top, the rows' down the left, and their mixtures between.
 
     Args:

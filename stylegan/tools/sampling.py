@@ -21,6 +21,7 @@ from stylegan.images import to_pixels
 from stylegan.networks.stylegan3 import SynthesisInput, SynthesisNetwork
 from stylegan.tools._labels import Label, assorted_labels
 from stylegan.tools._labels import label as label
+from stylegan.tools._noise import SeededNoise, has_noise
 
 
 def latents(seeds: Iterable[int], z_dim: int) -> Tensor:
@@ -110,6 +111,7 @@ def generate(
     batch: int | None = None,
     offset: Tensor | None = None,
     data_units: bool = False,
+    noise_seed: int | None = None,
 ) -> Iterator[np.ndarray]:
     """Yield one HWC uint8 image for each seed. `G` is not changed, so threads can share it.
 
@@ -126,6 +128,8 @@ def generate(
         batch: How many images to make at once. By default that follows their size and the device.
         offset: A tensor [num_ws, w_dim] to add to every point of W. `edit_offset` makes one.
         data_units: Yield float32 in the units of the training data, such as 0 to 4095, in place of uint8.
+        noise_seed: Makes StyleGAN2's noise from this seed. With `noise_mode="const"` all images share that noise.
+            With `"random"` each has its own, which is the same every time.
     """
     label(G, class_idx)  # A wrong class shows now, not at the first picture.
     remaining, size = iter(seeds), min(batch or batch_size(G), _limits.BATCH + 1)
@@ -133,8 +137,8 @@ def generate(
     if batch and (first := next(batches, None)):  # No later one is larger.
         _check_batch(G, len(first))
         batches = itertools.chain([first], batches)
-    mapped = (map_seeds(G, part, truncation_psi, class_idx) for part in batches)
-    return _render(G, mapped, offset, noise_mode, translate, rotate, data_units)
+    mapped = ((part, map_seeds(G, part, truncation_psi, class_idx)) for part in batches)
+    return _render(G, mapped, offset, noise_mode, translate, rotate, data_units, noise_seed)
 
 
 def synthesize(
@@ -147,6 +151,7 @@ def synthesize(
     batch: int | None = None,
     offset: Tensor | None = None,
     data_units: bool = False,
+    noise_seed: int | None = None,
 ) -> Iterator[np.ndarray]:
     """Yield one HWC uint8 image for each point of W. `G` is not changed, so threads can share it.
 
@@ -159,6 +164,8 @@ def synthesize(
         batch: How many images to make at once. By default that follows their size and the device.
         offset: A tensor [num_ws, w_dim] to add to every point of W. `edit_offset` makes one.
         data_units: Yield float32 in the units of the training data, such as 0 to 4095, in place of uint8.
+        noise_seed: Makes StyleGAN2's noise from this seed. With `noise_mode="const"` all images share that noise.
+            With `"random"` each has its own, which is the same every time.
     """
     if tuple(ws.shape[1:]) != (G.num_ws, G.w_dim):
         raise UserError(
@@ -167,25 +174,31 @@ def synthesize(
         )
     if batch:
         _check_batch(G, batch := min(batch, len(ws)))
-    device = next(G.parameters()).device
-    batches = torch.as_tensor(ws).float().split(batch or batch_size(G))
-    return _render(G, (part.to(device) for part in batches), offset, noise_mode, translate, rotate, data_units)
+    device, size = next(G.parameters()).device, batch or batch_size(G)
+    parts = zip(itertools.count(0, size), torch.as_tensor(ws).float().split(size), strict=False)
+    batches = ((range(start, start + len(part)), part.to(device)) for start, part in parts)
+    return _render(G, batches, offset, noise_mode, translate, rotate, data_units, noise_seed)
 
 
 def _render(
     G: Generator,
-    batches: Iterable[Tensor],
+    batches: Iterable[tuple[Sequence[int], Tensor]],
     offset: Tensor | None,
     noise_mode: str,
     translate: Sequence[float],
     rotate: float,
     data_units: bool,
+    noise_seed: int | None,
 ) -> Iterator[np.ndarray]:
-    synthesis = _moved(G, translate, rotate)
-    for ws in batches:
+    """Each batch is its images' seeds or numbers, which tell their noise apart, and their w."""
+    synthesis, noise = _moved(G, translate, rotate), None
+    if noise_seed is not None and noise_mode != "none" and has_noise(G):
+        noise = SeededNoise(G, noise_seed, is_shared=noise_mode == "const")
+    for numbers, ws in batches:
         with torch.no_grad():
             cross_check(G, len(ws))
-            images = synthesis(ws if offset is None else ws + offset.to(ws), noise_mode=noise_mode)
+            styles = ws if offset is None else ws + offset.to(ws)
+            images = noise.draw(styles, numbers) if noise else synthesis(styles, noise_mode=noise_mode)
         yield from to_units(images, value_range(G)) if data_units else to_pixels(images)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import huggingface_hub
+import lpips
 import numpy as np
 import pytest
 import torch
@@ -27,6 +28,8 @@ from metrics import distances
 from metrics.metric_main import calc_metric
 from metrics.metric_utils import FeatureStats, get_feature_detector
 from stylegan.perception import detectors, weights
+from stylegan.tools.projection import Schedule
+from stylegan.tools.projection.target import Distance
 from training.dataset import ImageFolderDataset
 
 CPU = torch.device("cpu")
@@ -118,6 +121,29 @@ def test_fid_kid_and_is_agree_with_torch_fidelity(server, monkeypatch, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning:torchvision")
+def test_projection_computes_what_the_lpips_package_does(server, monkeypatch):
+    """The channels' weights are the published ones, which that package carries. Their checksum is ours to check."""
+    network, real = torchvision.models.vgg16().eval(), Path(lpips.__file__).parent / "weights/v0.1/vgg.pth"
+    publish("vgg16", saved(network.state_dict()), server, monkeypatch)
+    publish("lpips", real.read_bytes(), server, monkeypatch, weights.PUBLISHED["lpips"].sha256)
+    monkeypatch.setattr("torchvision.models.vgg16", lambda **_: network)
+    theirs = lpips.LPIPS(net="vgg", verbose=False)
+    G = snapshot("sg2_rgb")["G_ema"]
+    monkeypatch.setattr("torchvision.models.vgg16", torchvision.models.vgg.vgg16)
+    distance = Distance(G, list(stylegan.generate(G, [1, 2])), "lpips")
+    images = G.synthesis(stylegan.map_seeds(G, [3, 4]), noise_mode="const").requires_grad_()
+    ours, expected = distance(images), theirs(images, distance.image).sum()
+    torch.testing.assert_close(ours, expected, atol=0, rtol=1e-4)
+    (gradient,), (wanted,) = (torch.autograd.grad(value, images) for value in (ours, expected))
+    assert (gradient - wanted).norm() < 0.01 * wanted.norm()
+
+    # The first step of a search starts from the mean of W, and reports this distance.
+    target, reported, schedule = next(stylegan.generate(G, [1])), [], Schedule(num_steps=1, initial_noise_factor=0)
+    start = stylegan.project(G, target, schedule, progress=reported.append).ws
+    assert reported == pytest.approx([theirs(G.synthesis(start, noise_mode="const"), distance.image[:1]).item()], 1e-4)
+
+
 def test_vgg_and_lpips_agree_with_torch_fidelity_and_serve_their_metrics(server, monkeypatch):
     network, faces = torchvision.models.vgg16().eval(), pixels("demo", range(4))
     gains = {

@@ -1,5 +1,6 @@
 """With the real ResNet-18. LPIPS, whose weights are random in tests, is tried in `test_detectors.py`."""
 
+import csv
 import importlib.util
 import math
 
@@ -8,10 +9,12 @@ import numpy as np
 import pytest
 import torch
 from conformance import snapshot
-from helpers import ROOT, encode, fail, model_file, pixels_of, succeed
+from helpers import ROOT, encode, fail, model_file, pixels_of, succeed, write_files
 
 import stylegan
 from dnnlib.errors import UserError
+from stylegan.data.export import export_dataset
+from stylegan.formats.snapshot import read_snapshot, write_snapshot
 from stylegan.networks import stylegan2
 from stylegan.perception import weights
 from stylegan.tools.projection import Schedule, psnr, search
@@ -92,3 +95,59 @@ def test_mistakes_show_before_the_search(tmp_path, server, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert "pip install av\nOr add --save-video=0" in fail(*flags, f"--target={tmp_path / 'a.png'}")
     assert not list(tmp_path.glob("out/*"))
+
+
+def test_a_batch_finds_what_each_search_finds_alone():
+    G, schedule = snapshot("sg2_rgb")["G_ema"], Schedule(num_steps=5, w_avg_samples=100)
+    targets = list(stylegan.generate(G, range(3)))
+    together = stylegan.project_many(G, iter(targets), schedule, batch=2, loss="resnet18", space="w+")
+    for target, found in zip(targets, together, strict=True):
+        alone = stylegan.project(G, target, schedule, loss="resnet18", space="w+")
+        torch.testing.assert_close(found.path, alone.path, atol=2e-3, rtol=0)
+
+
+def test_a_folder_gets_a_table_of_errors(tmp_path):
+    G, out = stylegan.load(network := model_file(tmp_path, "sg2_rgb")), tmp_path / "out"
+    pictures = dict(zip(["=a.png", "b.bmp", "b.png", "more/c.png"], stylegan.generate(G, range(4)), strict=True))
+    files = {name: encode(pixels, name[-3:]) for name, pixels in pictures.items()} | {"cut.png": "x", "notes.txt": "x"}
+    flags = "project", f"--network={network}", f"--target={write_files(tmp_path / 'in', files)}", "--loss=resnet18"
+    assert "cut.png" in succeed(*flags, "--num-steps=3", "--batch=3", f"--outdir={out}")
+    with (out / "errors.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["file"] for row in rows] == ["'=a.png", "b.bmp", "b.png", "more/c.png"]
+    for row, target, w in zip(rows, pictures.values(), np.load(out / "projected_w.npz")["w"], strict=True):
+        assert np.array_equal(pixels_of(out / row["results"] / "target.png"), target)
+        assert np.array_equal(np.load(out / row["results"] / "projected_w.npz")["w"][0], w)
+        assert float(row["psnr"]) == pytest.approx(psnr(picture(G, w[None]), target), abs=0.01)
+        assert float(row["resnet18"]) > 0
+    assert "outside it" in fail(*flags, f"--outdir={tmp_path / 'in/out'}")
+
+
+@pytest.mark.parametrize(
+    ("framing", "is_prepared"),
+    [
+        ({"transform": "pad", "padding": "red"}, False),
+        ({"transform": "stretch"}, False),
+        ({"transform": "center-crop-wide"}, False),
+        ({"transform": "pad", "padding": "red"}, True),
+        ({"transform": "center-crop-wide", "size": (16, 8)}, True),
+        ({}, True),  # The dataset tool stretches, as the reference's does.
+    ],
+)
+def test_a_target_is_framed_as_the_data_was(tmp_path, framing, is_prepared):
+    photograph = encode(np.random.RandomState(0).randint(0, 256, (30, 36, 3), np.uint8))
+    data = write_files(tmp_path / "photos", {"a.png": photograph, "b.png": photograph})
+    if is_prepared:
+        export_dataset(data, data := tmp_path / "set.zip", **{"size": (16, 16)} | framing)
+    small = {"cbase": 64, "cmax": 4, "grid": 1, "batch": 2, "kimg": 0.002, "resolution": 16, "mirror": False}
+    run = stylegan.train(data, cfg="tiny", outdir=tmp_path / "runs", **small, **{} if is_prepared else framing)
+    stylegan.export(tmp_path / "g.safetensors", stylegan.load(run))
+    G, file = stylegan.load(tmp_path / "g.safetensors"), tmp_path / "photos/a.png"
+    assert np.array_equal(stylegan.read_target(G, file), pixels_of(run.reals_file))
+    assert not np.array_equal(stylegan.read_target(G, file, transform="center-crop"), pixels_of(run.reals_file))
+    if not is_prepared:  # Released snapshots have no record of their own, but their dataset's keywords tell.
+        del (contents := read_snapshot(run.latest))["G_ema"].framing
+        write_snapshot(tmp_path / "old.pkl", contents)
+        assert np.array_equal(
+            stylegan.read_target(stylegan.load(tmp_path / "old.pkl"), file), pixels_of(run.reals_file)
+        )

@@ -8,7 +8,7 @@ import torch
 from stylegan._protocol import Generator
 from stylegan._shapes import image_size
 from stylegan.images import enlarge, tile
-from stylegan.tools.sampling import synthesize
+from stylegan.tools.sampling import latents, synthesize
 
 _LEAST_CELL, _SHEET_WIDTH = 96, 1152  # In pixels.
 _MORPH_COLUMNS, _MORPH_ROWS, _KEYFRAMES, _FRAMES_BETWEEN = 4, 2, 5, 15
@@ -16,7 +16,7 @@ MORPH_FPS = 16
 
 
 class Showcase:
-    """Untruncated samples of fixed latents, with nothing picked out. `labels` is [N, c_dim], and is gone through."""
+    """Untruncated samples of the first seeds, with nothing picked out. `labels` is [N, c_dim], and is gone through."""
 
     def __init__(self, G: Generator, labels: torch.Tensor) -> None:
         self._G, self._labels = G, labels
@@ -39,7 +39,7 @@ class Showcase:
     @torch.no_grad()
     def _ws(self, count: int, cells: int) -> torch.Tensor:
         device = next(self._G.parameters()).device
-        z = torch.randn(count, self._G.z_dim, generator=torch.Generator().manual_seed(0))
+        z = latents(range(count), self._G.z_dim)
         c = self._labels[torch.arange(count) % cells * len(self._labels) // cells]
         return self._G.mapping(z.to(device), c.to(device))
 

@@ -15,7 +15,7 @@ from stylegan._protocol import Generator
 from stylegan.cross_check import cross_check
 from stylegan.data.dataset import Dataset
 from stylegan.images import save_image, tile
-from stylegan.tools.sampling import batch_size
+from stylegan.tools.sampling import batch_size, latents
 
 
 def setup_snapshot_image_grid(
@@ -57,13 +57,16 @@ def save_image_grid(img: Any, fname: str | os.PathLike[str], drange: Sequence[fl
 
 
 class SampleGrid:
-    """A fixed choice of reals, and fixed latents with their labels, so that a run's sheets can be compared."""
+    """A fixed choice of reals, and fixed latents with their labels, so that a run's sheets can be compared.
+
+    The cells show the seeds from `seed` on, row by row, as `generate` draws them.
+    """
 
     def __init__(self, dataset: Dataset, z_dim: int, seed: int, grid_size: Sequence[int] | None) -> None:
         (self.columns, _), images, labels = setup_snapshot_image_grid(dataset, grid_size=grid_size)
         self.reals = to_sheet(images, (0, 255), self.columns)
         self._labels = torch.from_numpy(labels)
-        self._z = torch.randn(len(labels), z_dim, generator=torch.Generator().manual_seed(seed))
+        self._z = latents(range(seed, seed + len(labels)), z_dim)
 
     @torch.no_grad()
     def fakes(self, G: Generator, device: torch.device, at_most: int) -> np.ndarray:

@@ -109,7 +109,7 @@ class RunDirectory(Reporter):
         }
         columns, rows = config.reporting.grid, config.reporting.grid_rows
         size = (columns, rows or columns) if columns else None
-        self._grid = SampleGrid(trainer.dataset, trainer.G.z_dim, config.start.seed, size)
+        self._grid = SampleGrid(trainer.dataset, trainer.G.z_dim, 0, size)
         schedule = config.schedule
         self._send(events.Start(*self._now, schedule.kimg, bool(saved), schedule.minutes, trainer.clock.progress))
         if not saved:

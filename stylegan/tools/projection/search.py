@@ -1,10 +1,11 @@
 """Gradient descent in W (Karras et al. 2020, appendix D)."""
 
 import copy
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +18,9 @@ from stylegan._protocol import Generator
 from stylegan.choices import SPACES
 from stylegan.tools._labels import Label
 from stylegan.tools.projection.target import Distance
-from stylegan.tools.sampling import sample_w
+from stylegan.tools.sampling import _check_batch, batch_size, sample_w
+
+_MOST_AT_ONCE = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +60,6 @@ class Projection(NamedTuple):
         return self.path[-1:]
 
 
-@torch.enable_grad()
 def project(
     G: Generator,
     target: np.ndarray,
@@ -84,11 +86,74 @@ def project(
         seed: Seeds the search.
         progress: Is told the distance after each step.
     """
+    options: dict[str, Any] = {"space": space, "loss": loss, "class_idx": class_idx, "seed": seed}
+    return next(project_many(G, [target], schedule, fit_noise=fit_noise, progress=progress, **options))
+
+
+def project_many(
+    G: Generator,
+    targets: Iterable[np.ndarray],
+    schedule: Schedule = Schedule(),
+    *,
+    batch: int | None = None,
+    space: str = "w",
+    loss: str = "lpips",
+    class_idx: Label | None = None,
+    fit_noise: bool = False,
+    seed: int = 303,
+    progress: Callable[[float], object] = lambda distance: None,
+) -> Iterator[Projection]:
+    """Yield what `project` finds for each of many images. They are searched for in batches, which is faster.
+
+    Args:
+        G: The generator.
+        targets: The images to match, as `read_target` gives them. They are read a batch at a time.
+        schedule: The number of steps, the learning rate and its ramps.
+        batch: How many images to search for at once. By default that follows their size and the device.
+        space: `w` or `w+`, as for `project`.
+        loss: `lpips` or `resnet18`, as for `project`.
+        class_idx: A conditional generator starts from the mean of this class, or else from that of all classes.
+        fit_noise: As for `project`. A network has one set of noise, so this takes one image at a time.
+        seed: Seeds each search.
+        progress: Is told the batch's mean distance after each step.
+    """
+    size, remaining = _batch_size(G, batch, fit_noise), iter(targets)
+    while part := list(itertools.islice(remaining, size)):
+        shape = len(part), schedule.num_steps, G.num_ws if space == "w+" else 1, G.w_dim
+        _limits.check_memory(4 * math.prod(shape), f"The w of {schedule.num_steps:,} steps", "Lower --num-steps.")
+        steps = _search(copy.deepcopy(G), part, schedule, space, loss, class_idx, fit_noise, seed)
+        paths = torch.empty([max(length, 0) for length in shape])
+        for step, (ws, distance) in enumerate(steps):
+            paths[:, step] = ws
+            progress(distance)
+        yield from (Projection(path.expand(-1, G.num_ws, -1)) for path in paths)
+
+
+def _batch_size(G: Generator, batch: int | None, fit_noise: bool) -> int:
+    """The backward pass keeps every feature map, of the generator and of the loss, so fewer fit than in sampling."""
+    if batch:
+        _check_batch(G, batch)
+    return 1 if fit_noise else batch or min(max(batch_size(G) // 2, 1), _MOST_AT_ONCE)
+
+
+@torch.enable_grad()
+def _search(
+    G: Generator,
+    targets: Sequence[np.ndarray],
+    schedule: Schedule,
+    space: str,
+    loss: str,
+    class_idx: Label | None,
+    fit_noise: bool = False,
+    seed: int = 303,
+) -> Iterator[tuple[Tensor, float]]:
+    """After each step, the w of all targets and their mean distance. `G` must be a copy that may be changed.
+
+    Every target is shaken alike and has its own gradient, so its result does not depend on the others.
+    """
     if space not in SPACES or schedule.num_steps < 1:
         raise UserError(f"Projection takes at least one step, in one of the spaces {', '.join(SPACES)}.")
-    need = 4 * schedule.num_steps * (G.num_ws if space == "w+" else 1) * G.w_dim
-    _limits.check_memory(need, f"The w of {schedule.num_steps:,} steps", "Lower --num-steps.")
-    distance, G = Distance(G, target, loss), copy.deepcopy(G).requires_grad_(False).eval()
+    distance, G = Distance(G, targets, loss), G.requires_grad_(False).eval()
     random = torch.Generator().manual_seed(seed)
 
     def normal(like: Tensor) -> Tensor:
@@ -96,12 +161,11 @@ def project(
 
     samples = sample_w(G, schedule.w_avg_samples, class_idx)
     spread = samples.var(0, correction=0).sum().sqrt()
-    w = samples.mean(0).repeat(1, G.num_ws if space == "w+" else 1, 1).requires_grad_()
+    w = samples.mean(0).repeat(len(targets), G.num_ws if space == "w+" else 1, 1).requires_grad_()
     maps = [buffer for name, buffer in G.synthesis.named_buffers() if fit_noise and name.endswith("noise_const")]
     optimizer = torch.optim.Adam([w, *(noise.copy_(normal(noise)).requires_grad_() for noise in maps)])
-    path = w.new_empty(schedule.num_steps, *w.shape[1:])
     for step in range(schedule.num_steps):
-        shaken = w + normal(w) * (spread * schedule.shake(step))
+        shaken = w + normal(w[:1]) * (spread * schedule.shake(step))
         error = distance(G.synthesis(shaken.expand(-1, G.num_ws, -1), noise_mode="const"))
         optimizer.zero_grad()
         (error + schedule.regularize_noise_weight * sum(map(_structure, maps))).backward()
@@ -110,9 +174,7 @@ def project(
         with torch.no_grad():
             for noise in maps:
                 noise.sub_(noise.mean()).div_(noise.square().mean().sqrt())
-            path[step] = w[0]
-        progress(finite(error))
-    return Projection(path.cpu().expand(-1, G.num_ws, -1))
+        yield w.detach().to("cpu", copy=True), finite(error) / len(targets)
 
 
 def finite(error: Tensor) -> float:

@@ -1,7 +1,9 @@
 """The picture to be matched, and how far another is from it."""
 
+import dataclasses
 import math
 import os
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -11,26 +13,33 @@ from torch import Tensor
 from dnnlib.errors import UserError
 from stylegan._deep_images import own_window
 from stylegan._protocol import Generator
-from stylegan._shapes import image_shape, image_size
+from stylegan._shapes import image_shape
 from stylegan.choices import PERCEPTUAL_LOSSES
+from stylegan.data import _framing
 from stylegan.data.decoding import has_deep_values, read_picture
-from stylegan.data.recipe import MODES, Recipe
+from stylegan.data.recipe import MODES
 from stylegan.perception import detectors
 from stylegan.perception.weights import Unavailable
 
 _LARGEST, _SMALLEST = 256, 16  # Limits of the shorter side at which pictures are compared. VGG halves it four times.
 
 
-def read_target(G: Generator, path: str | os.PathLike[str]) -> np.ndarray:
-    """Read an image as HWC uint8, cropped and resized to the generator's size as a dataset's would be.
+def read_target(
+    G: Generator, path: str | os.PathLike[str], *, transform: str | None = None, padding: str | None = None
+) -> np.ndarray:
+    """Read an image as HWC uint8, cropped, padded or stretched to the generator's size as its training data was.
 
     Args:
         G: The generator.
         path: Any image file that a dataset may hold. If it has more than 8 bits, it is in the units of the
             generator's training data.
+        transform: `center-crop`, `center-crop-wide`, `pad` or `stretch`. By default it is the one that the model has
+            recorded, or else `center-crop`.
+        padding: The colour around a padded image, in place of the recorded one.
     """
     window = own_window(G) if own_window(G) and has_deep_values(path) else None
-    return read_picture(path, Recipe(image_size(G), _channels(G), window=window)).transpose(1, 2, 0)
+    recipe = _framing.recipe_for(G, _channels(G), transform, padding)
+    return read_picture(path, dataclasses.replace(recipe, window=window)).transpose(1, 2, 0)
 
 
 def _channels(G: Generator) -> int:
@@ -46,18 +55,19 @@ def psnr(a: np.ndarray, b: np.ndarray) -> float:
 
 
 class Distance:
-    """How far an image [1, C, H, W] in [-1, 1] is from the HWC uint8 `target`, in the eyes of a pretrained network."""
+    """How far an image [1, C, H, W] in [-1, 1] is from the HWC uint8 `target`, in the eyes of a pretrained network.
 
-    def __init__(self, G: Generator, target: np.ndarray, loss: str) -> None:
-        shape = (*image_shape(G)[1:], _channels(G))
-        if target.shape != shape:
-            raise UserError(f"This network draws pictures of shape {shape}, not {target.shape}. Use read_target.")
+    With a list of targets, it takes as many images, and sums their distances.
+    """
+
+    def __init__(self, G: Generator, target: np.ndarray | Sequence[np.ndarray], loss: str) -> None:
+        shape, targets = (*image_shape(G)[1:], _channels(G)), [target] if isinstance(target, np.ndarray) else target
+        if wrong := [one.shape for one in targets if one.shape != shape]:
+            raise UserError(f"This network draws pictures of shape {shape}, not {wrong[0]}. Use read_target.")
         if loss not in PERCEPTUAL_LOSSES:
             raise UserError(f"There is no loss {loss!r}. Choose from {', '.join(PERCEPTUAL_LOSSES)}.")
         device = next(G.parameters()).device
-        self.image = (
-            torch.tensor(np.ascontiguousarray(target), device=device).permute(2, 0, 1)[None].float() / 127.5 - 1
-        )
+        self.image = torch.tensor(np.stack(targets), device=device).permute(0, 3, 1, 2).float() / 127.5 - 1
         try:
             self._network = detectors.load("vgg16" if loss == "lpips" else loss, device)
             self._wanted = self._features(self.image)

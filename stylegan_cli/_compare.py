@@ -1,0 +1,35 @@
+"""`stylegan compare`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stylegan_cli import flags
+from stylegan_cli.common import HELP, Command, parse_path, parse_range
+
+
+@click.command(cls=Command, context_settings=HELP | {"show_default": True})
+@click.argument("sources", nargs=-1, required=True, metavar="RUN...")
+@click.option("--outdir", type=parse_path, metavar="DIR", default="comparison", help="Where the results go.")
+@click.option("--seeds", type=parse_range, metavar="LIST", default="0-9", help="The seeds to draw with each run.")
+@click.option("--by", type=click.Choice(["kimg", "hours"]), default="kimg", help="What the curves are plotted against.")
+@flags.truncation
+@flags.class_choice
+@flags.computing
+@flags.model_flags
+def compare(sources: tuple[str, ...], outdir: Path, precision: str, **options: Any) -> None:
+    """Show runs side by side: the settings that differ, the best scores, the curves, and the same seeds.
+
+    A folder of runs stands for all that it holds. RUN:best draws with a run's best snapshot, in place of its newest.
+
+    \b
+    stylegan compare training-runs
+    stylegan compare training-runs/00003-faces:best training-runs/00007-faces:best --by=hours
+    """
+    import stylegan
+
+    with stylegan.use_precision(precision):
+        comparison = stylegan.compare(sources, **options)
+    click.echo(comparison)
+    click.echo(f"\nWrote {', '.join(map(str, comparison.save(outdir)))}")
