@@ -9,13 +9,21 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, pixels_of
 from playwright.sync_api import sync_playwright
 
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_WATCH_FOR_POP_UPS = """
+const watcher = new MutationObserver(
+    () => document.querySelectorAll(".toast-body").forEach(one => reportPopUp(one.textContent)));
+watcher.observe(document, {childList: true, subtree: true});
+addEventListener("beforeunload", () => watcher.disconnect());  // A page that is being left loses its connection.
+"""
 
 
 def chromium_path():
@@ -27,12 +35,17 @@ def chromium_path():
 
 @contextlib.contextmanager
 def explorer(*arguments):
-    """The process, with its `url`."""
+    """The process, with its `url`, and a function `errors` that gives what it has written to stderr."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-u", ROOT / "visualizer.py", *arguments, f"--port={port}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        (log := Path(folder, "stderr.txt")).open("w") as stderr,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as process,
+    ):
         try:
+            process.errors = log.read_text
             process.url = re.search(r"http://\S+/", process.stdout.readline())[0]
             yield process
         finally:
@@ -49,10 +62,13 @@ def chromium():
 
 
 class Page:
-    """Requests for other hosts are stopped, and listed in `foreign`."""
+    """Requests for other hosts are stopped, and listed in `foreign`. Pop-ups and scripts' errors are in `faults`."""
 
-    def __init__(self, browser, url):
-        self.tab, self.foreign = browser.new_page(viewport={"width": 1280, "height": 800}), []
+    def __init__(self, browser, url, width=1280):
+        self.tab, self.foreign, self.faults = browser.new_page(viewport={"width": width, "height": 800}), [], []
+        self.tab.on("pageerror", lambda error: self.faults.append(str(error)))
+        self.tab.expose_function("reportPopUp", lambda text: self.faults.append(text))
+        self.tab.add_init_script(_WATCH_FOR_POP_UPS)
         self.tab.set_default_timeout(60_000)
         self.tab.route(lambda address: not address.startswith(url), self._refuse)
         self.tab.goto(url)
@@ -62,28 +78,44 @@ class Page:
         route.abort()
 
     def pixels(self, name="picture"):
-        response = self.tab.request.get(self.tab.locator(f"#{name} img").get_attribute("src"))
-        return pixels_of(io.BytesIO(response.body()))
+        return pixels_of(io.BytesIO(self.file_of(name)))
+
+    def file_of(self, name, place=0):
+        return self.tab.request.get(self.images(name).nth(place).get_attribute("src")).body()
+
+    def images(self, name):
+        return self.tab.locator(f"#{name} img")
+
+    def text(self, name):
+        return self.tab.locator(f"#{name} :is(textarea, input)").input_value()
 
     def message(self):
-        return self.tab.locator("#message :is(textarea, input)").input_value()
+        return self.text("message")
+
+    def download(self, name):
+        with self.tab.expect_download() as download:
+            self.tab.get_by_text(name, exact=True).click()
+        return download.value.path()
 
     def open_tab(self, name):
         self.tab.get_by_role("tab", name=name, exact=True).click()
 
     def type(self, label, value):
-        """Into a number, or the number of a slider."""
+        self.number(label).fill(str(value))
+
+    def number(self, label):
+        """The field of a number, or of a slider."""
         field = self.tab.get_by_label(label, exact=True).or_(
             self.tab.get_by_label(f"number input for {label}", exact=True)
         )
-        field.and_(self.tab.locator("input[type=number]")).fill(str(value))
+        return field.and_(self.tab.locator("input[type=number]"))
 
     def choose(self, label, option):
         self.tab.get_by_label(label, exact=True).click()
         self.tab.get_by_role("option", name=option, exact=True).click()
 
     def click(self, name):
-        self.tab.get_by_role("button", name=name).click()
+        self.tab.get_by_role("button", name=name, exact=True).click()
 
     def wait_until(self, condition):
         deadline = time.monotonic() + 60

@@ -39,7 +39,7 @@ def serve(
         stack.enter_context(use_precision(precision))
         from stylegan_cli.explorer.page import LOOK, build_page
 
-        page = build_page(shelf, folder, capture_dir)
+        page = build_page(shelf, folder, capture_dir, stack)
         private: dict[str, Any] = {"share": False, "ssr_mode": False, "mcp_server": False, "enable_monitoring": False}
         try:
             quiet = "google.colab" not in sys.modules  # There, Gradio's own lines tell how to reach the page.

@@ -1,7 +1,7 @@
 """From the state of the page's controls to its pictures."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -9,7 +9,6 @@ from torch import Tensor
 from dnnlib.errors import UserError
 from stylegan import _attributes
 from stylegan._protocol import Generator
-from stylegan.devices import seeded
 from stylegan.tools import inspection
 from stylegan.tools.directions import Edit, edit_offset
 from stylegan.tools.mixing import mixed, style_rows
@@ -53,12 +52,19 @@ class Drawing(NamedTuple):
     summary: str
 
 
-def draw(model: Model, controls: Controls, projected: Tensor | None = None) -> Drawing:
-    """A `projected` w takes the place of the seed."""
+def picture_of(model: Model, controls: Controls, projected: Tensor | None = None) -> tuple[Tensor, np.ndarray]:
+    """The w and its picture. A `projected` w takes the place of the seed."""
     G, ws = model.G, _styles(model, controls, projected)
-    motion = {"translate": (controls.x, controls.y), "rotate": controls.angle} if can_move(G) else {}
-    with seeded(_seed(controls.noise_seed), ws.device), inspection.watching(G, controls.layer) as outputs:
-        (picture,) = synthesize(G, ws, noise_mode=controls.noise, **motion)  # type: ignore[arg-type]
+    options: dict[str, Any] = {"translate": (controls.x, controls.y), "rotate": controls.angle} if can_move(G) else {}
+    is_seeded = controls.noise == "random"  # It is the noise that `generate --noise-seed` gives.
+    options |= {"noise_seed": _seed(controls.noise_seed)} if is_seeded else {"noise_mode": controls.noise}
+    return ws, next(synthesize(G, ws, **options))
+
+
+def draw(model: Model, controls: Controls, projected: Tensor | None = None) -> Drawing:
+    """The picture, and what the chosen layer puts out on the way."""
+    with inspection.watching(model.G, controls.layer) as outputs:
+        ws, picture = picture_of(model, controls, projected)
     planes = outputs.get(controls.layer, ws.new_tensor(picture).permute(2, 0, 1) / 127.5 - 1)
     count = 3 if controls.three_channels and len(planes) >= 3 else 1
     first = min(max(controls.channel or 0, 0), len(planes) - count)

@@ -10,9 +10,13 @@ from torch import Tensor
 
 from dnnlib.errors import UserError
 from stylegan._protocol import Generator
+from stylegan.data.sources.base import file_state
 from stylegan.formats._resolver import named_path
 from stylegan.loading import load
 from stylegan.runs import MODEL_SUFFIXES, Run
+from stylegan.tools._image_files import model_name
+
+_KEPT_MODELS = 4  # Two tabs that each compare two.
 
 
 @dataclass
@@ -21,12 +25,19 @@ class Model:
     G: Generator
     folder: Path | None  # Where the run's records are, if the explorer was given that folder.
     directions: dict[str, Tensor] = field(default_factory=dict)
+    name: str = ""  # What pictures record of it.
+    file_state: object = None  # It changes when the file is written again, as network-best.pkl is.
+
+    @property
+    def key(self) -> object:
+        return self.label, self.file_state
 
 
 class Shelf:
     def __init__(self, sources: Sequence[str | os.PathLike[str]], device: torch.device) -> None:
         self._sources, self._device = [os.fspath(source) for source in sources], device
-        self._open: Model | None = None
+        self._open: dict[str, Model] = {}  # The one that was used last is last.
+        self._known: dict[str, tuple[str, Path | None]] = {}  # Entries, so that no redraw has to walk the folders.
         for source in self._sources:
             if (path := named_path(source)) and not path.exists():
                 raise UserError(f"{source} does not exist. Give model files, or folders of models or runs.")
@@ -38,13 +49,17 @@ class Shelf:
         return list(self._entries())
 
     def open(self, label: str) -> Model:
-        """Only the last model stays in memory."""
-        if self._open is None or self._open.label != label:
-            if (entry := self._entries().get(label)) is None:
+        """The last few models stay in memory, also if training has since deleted their files."""
+        model, entry = self._open.pop(label, None), self._known.get(label) or self._entries().get(label)
+        path = entry and named_path(entry[0])
+        state = file_state(path) if path and path.exists() else None
+        if model is None or (state and state != model.file_state):
+            if entry is None or (path and not state):
                 raise UserError("That model is no longer there. Refresh the list.")
-            self._open = None
-            self._open = Model(label, load(entry[0], self._device), entry[1])
-        return self._open
+            self._open = dict(list(self._open.items())[1 - _KEPT_MODELS :])
+            model = Model(label, load(entry[0], self._device), entry[1], name=model_name(entry[0]), file_state=state)
+        self._open[label], self._known[label] = model, entry  # type: ignore[assignment]
+        return model
 
     def _entries(self) -> dict[str, tuple[str, Path | None]]:
         entries: dict[str, tuple[str, Path | None]] = {}
@@ -54,7 +69,8 @@ class Shelf:
                     label = path.relative_to(folder).as_posix() if len(self._sources) == 1 else path.as_posix()
                     entries[_printable(label)] = str(path), path.parent
             else:
-                entries[_printable(source)] = source, None
+                is_choice = folder is not None and source.endswith((":best", ":latest"))
+                entries[_printable(source)] = source, folder.parent if folder and is_choice else None
         return entries
 
 

@@ -1,27 +1,35 @@
 """The explorer, as a browser sees it."""
 
 import importlib.util
+import io
 import json
+import time
 
+import av
 import numpy as np
+import PIL.Image
 import psutil
 import pytest
 import torch
 from browser import Page, chromium, chromium_path, explorer
 from conformance import snapshot
-from helpers import ROOT, encode, fail, model_file, pixels_of
+from helpers import ROOT, encode, fail, fine_tuned, model_file, pixels_of
 
 import stylegan
 from dnnlib.errors import UserError
+from stylegan.networks import stylegan2
 from stylegan.perception import weights
 from stylegan.tools import inspection
+from stylegan.tools.projection import psnr
+from stylegan_cli.explorer._choices import carried_over, remembered
+from stylegan_cli.explorer._tabs import Choices, Job, Projection, Tabs
 from stylegan_cli.explorer.shelf import Shelf
 
 pytest.importorskip("gradio")
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 STYLEGAN2, STYLEGAN3 = "00001-run/network-snapshot-000004.pkl", f"00000-{MARKUP}/g.pkl"
-ATTRIBUTES = "00000-scans/g.pkl"
+ATTRIBUTES, RECTANGLE, TUNED = "00000-scans/g.pkl", "00000-wide/g.safetensors", "00001-run/network-best.pkl"
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +38,10 @@ def runs(tmp_path_factory):
     named = snapshot("sg3t_cond_gray")["G_ema"]
     named.class_names = [MARKUP, *map(str, range(1, named.c_dim))]
     scans = stylegan.load(ROOT / "tests/released/run-2/export.safetensors")
-    for name, G in ((STYLEGAN2, snapshot("sg2_rgb")["G_ema"]), (STYLEGAN3, named), (ATTRIBUTES, scans)):
-        (folder / name).parent.mkdir()
+    plain, wide = snapshot("sg2_rgb")["G_ema"], stylegan2.Generator(8, 0, 64, 16, 4, channel_max=8, init_res=[2, 4])
+    models = {STYLEGAN2: plain, STYLEGAN3: named, ATTRIBUTES: scans, RECTANGLE: wide, TUNED: fine_tuned(plain)}
+    for name, G in models.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         stylegan.export(folder / name, G)
     ticks = [{"Progress/kimg": {"mean": kimg}, "Loss/G/loss": {"mean": 1 / (1 + kimg)}} for kimg in range(5)]
     (folder / STYLEGAN2).with_name("stats.jsonl").write_text("".join(json.dumps(tick) + "\n" for tick in ticks))
@@ -50,8 +60,19 @@ def served(runs):
 @pytest.fixture
 def page(served):
     page = Page(served[1], served[0].url)
+    earlier = len(served[0].errors())
     yield page
     page.tab.close()
+    assert page.faults == []
+    assert "Traceback" not in served[0].errors()[earlier:]
+
+
+def upload(page, name, data):
+    if clear := page.tab.locator("#upload").get_by_label("Clear").all():
+        clear[0].click()
+    page.tab.locator("#upload input").set_input_files({"name": name, "mimeType": "image/png", "buffer": data})
+    page.tab.locator("#upload").get_by_label("Clear").wait_for()
+    page.click("Project it")
 
 
 def shows(page, pictures, name="picture"):
@@ -74,6 +95,7 @@ class TestInABrowser:
         page.type("Truncation", 0.5)
         ws, donor = stylegan.map_seeds(G, [5, 1000], 0.5).split(1)
         seen.append(shows(page, stylegan.synthesize(G, ws)))
+        page.open_tab("Mix")
         page.tab.get_by_role("checkbox", name="1", exact=True).first.check()
         ws[:, 1] = donor[:, 1]
         seen.append(shows(page, stylegan.synthesize(G, ws)))
@@ -86,12 +108,10 @@ class TestInABrowser:
         seen.append(shows(page, stylegan.synthesize(G, ws, noise_mode="none")))
         assert np.abs(np.diff(np.array(seen, int), axis=0)).max((1, 2, 3)).min() > 2
 
-        with page.tab.expect_download() as download:
-            page.tab.get_by_text("Download its w").click()
-        np.testing.assert_allclose(np.load(download.value.path())["w"], ws, atol=1e-5)
-        with page.tab.expect_download() as download:
-            page.tab.get_by_text("Download it", exact=True).click()
-        assert np.array_equal(pixels_of(download.value.path()), page.pixels())
+        words = "Seed 5, truncation 0.5. Mixed with style 1 of seed 1000. Edited by +2 along pca0. Without noise."
+        assert page.text("recipe") == f"{STYLEGAN2}\n{words}"
+        np.testing.assert_allclose(np.load(page.download("Download its w"))["w"], ws, atol=1e-5)
+        assert np.array_equal(pixels_of(page.download("Download it")), page.pixels())
         page.click("Save on the server")
         page.wait_until(lambda: "Saved" in page.message())
         assert np.array_equal(pixels_of(runs / "captures/00000.png"), page.pixels())
@@ -102,6 +122,7 @@ class TestInABrowser:
             next(stylegan.synthesize(G, ws, noise_mode="none"))
         shows(page, [inspection.show_channels(outputs["b8.conv1"][:3], normalise=True)], "activations")
         assert page.pixels("spectrum").shape == (8, 8, 3)
+        assert "+50 dB" in page.tab.locator("#scale").inner_text()
         page.open_tab("Curves")
         page.tab.locator("#curves img").wait_for()
 
@@ -127,14 +148,54 @@ class TestInABrowser:
         page.tab.get_by_label("Label", exact=True).fill("sex=m,age=60")
         page.tab.keyboard.press("Enter")
         shows(page, stylegan.generate(G, [0], class_idx="sex=m,age=60"))
-        page.choose("Model", STYLEGAN3)
-        shows(page, stylegan.generate(stylegan.load(runs / STYLEGAN3), [0], class_idx=0))
+        page.tab.get_by_label("Label", exact=True).fill("sex")
+        page.tab.keyboard.press("Enter")
+        page.wait_until(lambda: page.message().startswith("Label: "))
+        assert "--" not in page.message()
 
-    def test_a_number_past_its_range_gets_a_message(self, page):
+    def test_every_kind_of_model_follows_every_other_and_keeps_what_applies(self, page, runs):
+        kinds = {STYLEGAN2: None, STYLEGAN3: 3, ATTRIBUTES: "sex=f,age=38.8", RECTANGLE: None}
+        page.pixels()
+        page.type("Seed", 7)
+        page.choose("Model", STYLEGAN3)
+        page.wait_until(lambda: STYLEGAN3 in page.text("recipe"))
+        page.choose("Class", "3")
+        page.wait_until(lambda: "class 3" in page.text("recipe"))
+        a, b, c, d = kinds
+        for name in (a, c, a, d, a, b, d, c, d, b, c, b):  # Every ordered pair.
+            page.choose("Model", name)
+            G = stylegan.load(runs / name)
+            shows(page, stylegan.generate(G, [7], class_idx=kinds[name]))
+            assert page.text("recipe").startswith(f"{name}\nSeed 7")
+            assert page.number("Styles truncated").get_attribute("max") == str(G.num_ws)
+            assert page.message() == ""
+
+    def test_nothing_stale_stays_under_another_name(self, page, runs):
+        page.pixels()
+        page.choose("Model", RECTANGLE)
+        page.wait_until(lambda: RECTANGLE in page.text("recipe"))
+        page.open_tab("Edit")
+        page.type("Direction", 50)
+        page.type("Amount", 2)
+        page.wait_until(lambda: "+2 along pca50" in page.text("recipe"))
+        page.choose("Model", STYLEGAN2)
+        shows(page, stylegan.generate(G := stylegan.load(runs / STYLEGAN2), [0]))
+        assert "no direction 50" in page.message()
+        assert page.number("Direction").get_attribute("max") == str(G.w_dim - 1)
+        page.choose("Model", "0-damaged.pkl")
+        page.wait_until(lambda: page.message().startswith("Model: "))
+        page.wait_until(lambda: page.images("picture").count() == 0 and page.text("recipe") == "")
+        assert page.tab.locator("a[download][href*=seed0000]").count() == 0
+        page.choose("Model", STYLEGAN2)
+        shows(page, stylegan.generate(G, [0]))
+
+    def test_errors_name_a_control_that_is_in_use(self, page):
         before = page.pixels()
+        page.open_tab("Mix")
+        page.type("Second seed", "")
         for label, usual, absurd, answer in (
             ("Truncation", 1, (1e30, ""), "Truncation takes a number from -1 to 2."),
-            ("Seed", 0, (1e30,), "A seed is a whole number from 0 to 4294967295."),
+            ("Seed", 0, (1e30,), "Seed takes a whole number from 0 to 4294967295."),
         ):
             for value in absurd:
                 page.type(label, value)
@@ -142,27 +203,127 @@ class TestInABrowser:
                 page.type(label, usual)
                 page.wait_until(lambda: not page.message())
         shows(page, [before])
+        page.tab.get_by_role("checkbox", name="1", exact=True).first.check()
+        page.wait_until(lambda: page.message().startswith("Second seed takes"))
 
-    def test_a_bad_upload_gets_a_message_and_a_good_one_is_projected(self, page, runs):
+    def test_a_projection_is_watched_stopped_and_kept(self, page, runs):
         before = page.pixels()
+        page.open_tab("Mix")
+        page.tab.get_by_role("checkbox", name="1", exact=True).first.check()
         page.open_tab("Project")
         page.click("Project it")
         page.wait_until(lambda: page.message() == "Upload a picture first.")
         page.tab.get_by_role("radio", name="resnet18").check()
-        page.type("Steps", 10)
-        for name, data, answer in (
-            ("notes.png", b"text", "Cannot use notes.png"),
-            ("a.jpg", encode(~before, "jpeg"), "dB"),
-        ):
-            if clear := page.tab.locator("#upload").get_by_label("Clear").all():
-                clear[0].click()
-            page.tab.locator("#upload input").set_input_files({"name": name, "mimeType": "image/png", "buffer": data})
-            page.tab.locator("#upload").get_by_label("Clear").wait_for()
-            page.click("Project it")
-            page.wait_until(lambda answer=answer: answer in page.message())
-        page.wait_until(lambda: not np.array_equal(page.pixels(), before))
+        page.type("Steps", 2000)
+        upload(page, "notes.png", b"text")
+        page.wait_until(lambda: "Cannot use notes.png" in page.message())
+        upload(page, "a.png", encode(~before))
+        page.wait_until(lambda: "At step" in page.text("status"))
+        assert np.array_equal(page.pixels("target"), ~before)
+
+        page.tab.reload()
+        page.wait_until(lambda: "At step" in page.text("status"))
+        page.click("Stop")
+        page.wait_until(lambda: "Stopped at step" in page.text("status"))
+        G, ws = stylegan.load(runs / STYLEGAN2), np.load(page.download("Download its w"))["w"]
+        result = shows(page, stylegan.synthesize(G, ws))
+        shows(page, [result], "so_far")
+        assert (ws[:, 0] == ws[:, 1]).all()  # The mix is gone.
+        assert f"a.png. As shown, it matches the upload to {psnr(result, ~before):.1f} dB" in page.text("recipe")
+        assert page.number("Seed").is_disabled()
+        assert page.number("Truncation").is_disabled()
+
+        page.choose("Model", TUNED)
+        shows(page, stylegan.synthesize(stylegan.load(runs / TUNED), ws))
+        assert f"made with {STYLEGAN2}" in page.text("recipe")
+        page.choose("Model", RECTANGLE)
+        page.wait_until(lambda: "The projection does not fit this model" in page.message())
+        page.choose("Model", STYLEGAN2)
+        shows(page, [result])
         page.click("Back to the seed")
         shows(page, [before])
+        page.click("Show the projection")
+        shows(page, [result])
+
+    def test_a_reload_keeps_the_settings_and_tabs_do_not_disturb_each_other(self, served, page, runs):
+        page.pixels()
+        page.choose("Model", STYLEGAN3)
+        page.wait_until(lambda: STYLEGAN3 in page.text("recipe"))
+        page.choose("Class", "2")
+        page.type("Seed", 9)
+        G = stylegan.load(runs / STYLEGAN3)
+        picture = shows(page, stylegan.generate(G, [9], class_idx=2))
+        page.tab.reload()
+        shows(page, [picture])
+        assert page.number("Seed").input_value() == "9"
+
+        other = Page(served[1], served[0].url)
+        first = other.images("picture").get_attribute("src")
+        for seed in range(1, 7):
+            other.type("Seed", seed)
+            other.wait_until(lambda seed=seed: f"Seed {seed}." in other.text("recipe"))
+        assert not other.tab.request.get(first).ok  # Its own old files go.
+        other.tab.close()
+        assert np.array_equal(pixels_of(page.download("Download it")), page.pixels())
+
+    def test_seeds_are_picked_from_the_gallery_and_become_a_film(self, page, runs):
+        G = stylegan.load(runs / STYLEGAN2)
+        shows(page, stylegan.generate(G, [0]), "gallery")
+        page.click("Next seeds")
+        shows(page, stylegan.generate(G, [24]), "gallery")
+        for number, place in enumerate((2, 5), 1):
+            page.images("gallery").nth(place).click()
+            shows(page, stylegan.generate(G, [24 + place]))
+            page.click("Add to the picks")
+            page.wait_until(lambda number=number: f"pick {number}" in page.message())
+        page.open_tab("Film")
+        page.type("Seconds from picture to picture", 0.4)
+        for button, words, frames in (
+            ("Play a morph", "seeds 30, 31, 32", 40),
+            ("Make a film of the picks", "2 picks", 20),
+        ):
+            page.click(button)
+            page.wait_until(lambda words=words: f"{words}. Finished" in page.text("film_status"))
+            assert PIL.Image.open(io.BytesIO(page.file_of("film"))).n_frames > frames / 2
+            with av.open(str(page.download("Download the film"))) as video:
+                assert len(list(video.decode(video=0))) == frames
+        keyframes = np.load(page.download("Download its keyframes"))["w"]
+        np.testing.assert_allclose(keyframes, stylegan.map_seeds(G, [26, 29]), atol=1e-5)
+        page.choose("Model", TUNED)
+        shows(page, stylegan.generate(stylegan.load(runs / TUNED), [26]), "picks")
+        assert page.images("film").count() == 0
+
+    def test_two_snapshots_stand_side_by_side_with_their_blend(self, page, runs):
+        A, B = (stylegan.load(runs / name) for name in (STYLEGAN2, TUNED))
+        page.pixels()
+        page.open_tab("Compare")
+        page.choose("Second model", TUNED)
+        page.type("Share of the second model", 0.25)
+        for name, G in {"left": A, "middle": stylegan.blend(A, B, share=0.25), "right": B}.items():
+            shows(page, stylegan.generate(G, [0]), name)
+        page.choose("What is blended", "Layers from 16 px up")
+        shows(page, stylegan.generate(stylegan.blend(A, B, from_resolution=16, share=0.25), [0]), "middle")
+        page.choose("Second model", STYLEGAN3)
+        shows(page, stylegan.generate(stylegan.load(runs / STYLEGAN3), [0], class_idx=0), "right")
+        assert "There is no blend" in page.text("comparison")
+        assert page.images("middle").count() == 0
+
+    def test_refresh_follows_a_growing_run(self, page, runs):
+        page.pixels()
+        page.open_tab("Curves")
+        before = page.images("curves").get_attribute("src")
+        with (runs / STYLEGAN2).with_name("stats.jsonl").open("a") as file:
+            file.write(json.dumps({"Progress/kimg": {"mean": 9}, "Loss/G/loss": {"mean": 3}}) + "\n")
+        page.click("Refresh")
+        page.wait_until(lambda: page.images("curves").get_attribute("src") != before)
+
+    def test_a_phone_shows_the_whole_name(self, served):
+        phone = Page(served[1], served[0].url, width=360)
+        phone.wait_until(lambda: STYLEGAN2 in phone.text("recipe"))
+        overflow = "part => Math.max(part.scrollWidth - part.clientWidth, part.scrollHeight - part.clientHeight)"
+        phone.wait_until(lambda: phone.tab.locator("#recipe textarea").evaluate(overflow) <= 2)
+        assert phone.tab.evaluate("document.documentElement.scrollWidth") <= 360
+        phone.tab.close()
 
     def test_it_keeps_to_this_machine_and_to_its_own_files(self, served, page, runs):
         page.pixels()
@@ -185,6 +346,36 @@ def test_the_shelf_opens_only_what_it_was_given(tmp_path):
     for label in (str(outside), "../sg2_rgb.pkl", "link.pkl"):
         with pytest.raises(UserError, match="no longer there"):
             shelf.open(label)
+
+
+def test_the_shelf_reads_a_file_again_once_it_has_changed(tmp_path):
+    shelf = Shelf([model_file(tmp_path, "sg2_rgb").parent], torch.device("cpu"))
+    first = shelf.open("sg2_rgb.pkl")
+    assert shelf.open("sg2_rgb.pkl") is first
+    stylegan.export(tmp_path / "sg2_rgb.pkl", tuned := fine_tuned(first.G))
+    torch.testing.assert_close(shelf.open("sg2_rgb.pkl").G.state_dict(), tuned.state_dict())
+
+
+def test_a_duplicated_tab_cannot_stop_the_originals_work(tmp_path):
+    def work(report):
+        while True:
+            report(time.sleep(0.01))
+
+    tabs = Tabs(tmp_path)
+    original = tabs.get("a")
+    original.projection = Projection(Job(1, work), None, "a.png", "g.pkl")
+    (duplicate := tabs.load("b", "a")).stop_projection()
+    assert (original.projection.job.is_running, duplicate.projection.job.is_running) == (True, False)
+    job = original.projection.job
+    tabs.load("c", "a", is_reload=True).stop_projection()
+    assert not job.is_running
+
+
+def test_a_label_that_is_a_bare_number_is_carried_over():
+    G = stylegan2.Generator(8, 2, 8, 8, 1, channel_max=4)
+    G.label_attributes = [{"name": "age", "mean": 40, "std": 20, "min": 0, "max": 90}]
+    values = {"class_idx": "75", "mix_styles": [], "edit_styles": [], "cutoff": 4, "direction": 0}
+    assert carried_over(remembered(values, G, Choices({})), G)["class_idx"] == "75"
 
 
 def test_mistakes(tmp_path, monkeypatch):
