@@ -43,6 +43,7 @@ def test_the_commands_run(page, tmp_path, server, monkeypatch):
         server.files[name] = read(f"networks/{stand_in}.pkl")
         monkeypatch.setitem(PUBLISHED, name, f"{server.root}/{name}")
     (tmp_path / "model.pkl").write_bytes(server.files["ffhq256"])
+    (tmp_path / "tuned.pkl").write_bytes(server.files["ffhq256"])
     (photographs(tmp_path / "photos", 12) / "0.jpg").rename(tmp_path / "photo.jpg")
     (tmp_path / "a.toml").write_text("grid = 2")
     monkeypatch.chdir(tmp_path)
