@@ -37,6 +37,7 @@ def test_the_references_stylegan3_command(tmp_path):
     assert sample(run, tmp_path).shape[:2] == (16, 16)
 
 
+@pytest.mark.slow
 def test_mmgeneration_fine_tuning_with_scores_on_few_pictures(tmp_path):
     (source := tmp_path / "iter_800000.pth").write_bytes(read("networks/mmgen_stylegan2.pth"))
     data = photographs(tmp_path / "photos", 40)

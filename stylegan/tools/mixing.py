@@ -75,12 +75,12 @@ def mix_styles(
         points: Points of W, [num_ws, w_dim], by name, such as projected photographs. Their names can stand in place
             of seeds, and they are not truncated.
     """
+    pairs, taken, batch = pairs_of(rows, columns), style_rows(G, styles), batch_size(G)
     parents = dict.fromkeys((*rows, *columns))
     seeds = [parent for parent in parents if not isinstance(parent, str)]
     if unknown := [parent for parent in parents if isinstance(parent, str) and parent not in (points or {})]:
         raise UserError(f"{unknown[0]!r} is neither a seed nor the name of one of the `points`.")
     ws: dict[Parent, Tensor] = {name: one_point(G, w) for name, w in (points or {}).items()}
-    pairs, taken, batch = pairs_of(rows, columns), style_rows(G, styles), batch_size(G)
     if seeds:
         ws.update(zip(seeds, map_seeds(G, seeds, truncation_psi, class_idx).cpu(), strict=True))
 

@@ -95,6 +95,7 @@ def test_stylegan2_grows_without_changing_its_picture():
 @pytest.mark.parametrize(
     ("name", "side"), [("sg2_rgb", 16), ("sg2_gray_resnet", 64), ("sg3t_cond_gray", 16), ("sg3t_cond_gray", 64)]
 )
+@pytest.mark.slow
 def test_imitation_carries_the_picture_to_another_resolution(name, side, monkeypatch):
     monkeypatch.setattr(imitation, "_STEPS", 60)
     G = snapshot(name)["G_ema"]

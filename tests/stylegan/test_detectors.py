@@ -144,6 +144,7 @@ def test_projection_computes_what_the_lpips_package_does(server, monkeypatch):
     assert reported == pytest.approx([theirs(G.synthesis(start, noise_mode="const"), distance.image[:1]).item()], 1e-4)
 
 
+@pytest.mark.slow
 def test_vgg_and_lpips_agree_with_torch_fidelity_and_serve_their_metrics(server, monkeypatch):
     network, faces = torchvision.models.vgg16().eval(), pixels("demo", range(4))
     gains = {

@@ -58,7 +58,7 @@ def found_by(edition, files):
     return {name: torch.load(f"{path}.found", weights_only=False) for name, path in files.items()}
 
 
-@pytest.mark.parametrize("edition", ["older", "newer"])
+@pytest.mark.parametrize("edition", [pytest.param("older", marks=pytest.mark.slow), "newer"])
 def test_a_stock_reader_computes_what_we_do_and_finds_all_that_the_reference_stores(edition, files):
     class Raw(pickle.Unpickler):
         def find_class(self, module, symbol):

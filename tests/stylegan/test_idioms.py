@@ -61,6 +61,7 @@ def test_per_sample_gradients_go_through_augmentation_and_the_discriminator():
     assert error(func.grad(lambda x: augmented(x).square().sum())(images), expected) < 1e-4
 
 
+@pytest.mark.slow
 def test_compile_and_autocast(G):
     draw = functools.partial(G, noise_mode="const")
     assert error(torch.compile(draw, backend="aot_eager")(Z), draw(Z)) < 1e-5

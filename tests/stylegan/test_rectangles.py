@@ -164,6 +164,7 @@ def test_onnx_holds_a_rectangle(tmp_path):
     ("family", "size", "resolution"),
     [("stylegan2", "32x16", 16), ("stylegan3", "20x12", 16), ("stylegan2", "10x8", 8), ("stylegan3", "10x8", 8)],
 )
+@pytest.mark.slow
 def test_a_square_model_is_fine_tuned_on_wide_pictures(family, size, resolution, tmp_path, monkeypatch):
     monkeypatch.setattr(adaptation.imitation, "_STEPS", 2)
     brief = SMALL | FAMILIES[family] | {"outdir": tmp_path, "kimg": 0.004, "data": photos(tmp_path / "a", [(30, 20)])}

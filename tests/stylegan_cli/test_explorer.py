@@ -141,6 +141,7 @@ class TestInABrowser:
         page.wait_until(lambda: "0-damaged.pkl" in page.message())
         assert page.tab.locator("img[src=x], b").count() == 0
 
+    @pytest.mark.slow
     def test_attributes_are_typed(self, page, runs):
         page.pixels()
         page.choose("Model", ATTRIBUTES)
@@ -170,6 +171,7 @@ class TestInABrowser:
             assert page.number("Styles truncated").get_attribute("max") == str(G.num_ws)
             assert page.message() == ""
 
+    @pytest.mark.slow
     def test_nothing_stale_stays_under_another_name(self, page, runs):
         page.pixels()
         page.choose("Model", RECTANGLE)
@@ -189,6 +191,7 @@ class TestInABrowser:
         page.choose("Model", STYLEGAN2)
         shows(page, stylegan.generate(G, [0]))
 
+    @pytest.mark.slow
     def test_errors_name_a_control_that_is_in_use(self, page):
         before = page.pixels()
         page.open_tab("Mix")
@@ -245,6 +248,7 @@ class TestInABrowser:
         page.click("Show the projection")
         shows(page, [result])
 
+    @pytest.mark.slow
     def test_a_reload_keeps_the_settings_and_tabs_do_not_disturb_each_other(self, served, page, runs):
         page.pixels()
         page.choose("Model", STYLEGAN3)
@@ -266,6 +270,7 @@ class TestInABrowser:
         other.tab.close()
         assert np.array_equal(pixels_of(page.download("Download it")), page.pixels())
 
+    @pytest.mark.slow
     def test_seeds_are_picked_from_the_gallery_and_become_a_film(self, page, runs):
         G = stylegan.load(runs / STYLEGAN2)
         shows(page, stylegan.generate(G, [0]), "gallery")
@@ -293,6 +298,7 @@ class TestInABrowser:
         shows(page, stylegan.generate(stylegan.load(runs / TUNED), [26]), "picks")
         assert page.images("film").count() == 0
 
+    @pytest.mark.slow
     def test_two_snapshots_stand_side_by_side_with_their_blend(self, page, runs):
         A, B = (stylegan.load(runs / name) for name in (STYLEGAN2, TUNED))
         page.pixels()

@@ -1,5 +1,6 @@
 """Input past any sensible size streams, or is refused with the limit that docs/limits.md gives."""
 
+import importlib
 import itertools
 import json
 import re
@@ -130,14 +131,11 @@ def test_large_numbers_that_mean_never_or_all_are_taken(tmp_path):
 
 
 def test_the_command_draws_the_widest_range_a_picture_at_a_time(monkeypatch, tmp_path):
-    save = stylegan.save_image
+    def three_and_stop(items, count):
+        yield from itertools.islice(items, 3)
+        raise KeyboardInterrupt
 
-    def save_three(pixels, path):
-        save(pixels, path)
-        if path.name == "seed0002.png":
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(stylegan, "save_image", save_three)
+    monkeypatch.setattr(importlib.import_module("stylegan_cli.generate"), "progress_bar", three_and_stop)
     fail("generate", f"--network={MODEL}", f"--seeds={ALL_SEEDS}", "--outdir=.")
     assert sorted(path.name for path in tmp_path.iterdir()) == [f"seed000{seed}.png" for seed in range(3)]
 

@@ -49,7 +49,7 @@ class StrictDevice(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("preset", ["stylegan2", "stylegan3-t", "stylegan3-r"])
+@pytest.mark.parametrize("preset", ["stylegan2", "stylegan3-t", pytest.param("stylegan3-r", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("precision", "path"), [*((name, "native") for name in ("fp32", "tf32", "fp16", "bf16")), ("auto", "portable")]
 )

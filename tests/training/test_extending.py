@@ -109,6 +109,7 @@ def test_a_term_adds_its_weighted_gradient_and_reuses_the_fakes(loss_class):
     ],
     ids=["a second critic and average", "a loss with state", "the reference's style"],
 )
+@pytest.mark.slow
 def test_own_code_comes_back_when_a_run_is_resumed(own, tmp_path):
     succeed("train", *flags(tmp_path / "whole", kimg=0.032, **own))
     succeed("train", *flags(tmp_path, kimg=0.016, **own))

@@ -52,6 +52,7 @@ def test_trials_grow_as_far_as_the_smaller_ones_promise(room, expected, trials):
     assert tried == trials
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_number_that_it_fitted_until_told_otherwise(tmp_path, monkeypatch):
     def train(name, available, *more):
         memory = types.SimpleNamespace(total=2**40, available=available)

@@ -174,6 +174,7 @@ def change_gamma(trainer):
         ({"meddle": change_gamma}, "changed between two steps"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_replayed_takes_ordinary_steps_after_one_note(stand_in, options, reason, capsys):
     assert_same_course("stylegan2", steps=4, **options)
     (note,) = [line for line in capsys.readouterr().err.splitlines() if "CUDA graphs" in line]

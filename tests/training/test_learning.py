@@ -9,7 +9,11 @@ import stylegan
 RED, BLUE = [200, 40, 40], [40, 40, 200]
 
 
-@pytest.mark.parametrize("family", [{"cfg": "auto", "pl_weight": 0}, {"cfg": "stylegan3-t", "g_layers": 3}], ids=str)
+@pytest.mark.parametrize(
+    "family",
+    [{"cfg": "auto", "pl_weight": 0}, pytest.param({"cfg": "stylegan3-t", "g_layers": 3}, marks=pytest.mark.slow)],
+    ids=str,
+)
 def test_each_class_learns_its_own_wide_image(family, tmp_path):
     """Class 0 is red above blue, and class 1 is blue left of red."""
     images = np.full((2, 8, 12, 3), BLUE, np.uint8)

@@ -107,6 +107,7 @@ def test_a_stopped_run_that_is_ended_early_gets_its_last_snapshot(tmp_path, monk
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
+@pytest.mark.slow
 def test_data_that_vanishes_ends_the_process_and_its_loaders(tmp_path):
     data = write_dataset(tmp_path / "a", 8)
     with started(tmp_path / "log", *flags(tmp_path, kimg=99, data=str(data)), "--workers=2") as process:

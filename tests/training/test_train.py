@@ -147,6 +147,7 @@ def test_two_processes_share_the_batch(tiny, tmp_path):
     assert (newest(tmp_path) / "log.txt").read_text().count("tick 1 ") == 1
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_the_log_does_not(tiny, tmp_path):
     pty, termios = pytest.importorskip("pty"), pytest.importorskip("termios")
     ours, theirs = pty.openpty()
