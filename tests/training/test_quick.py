@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 import pytest
-from helpers import fail, photographs, succeed, write_dataset
+from helpers import fail, model_file, photographs, succeed, write_dataset
 from PIL import Image
 from runs import SMALL, last_state
 from test_methods import advance, trainer_for
@@ -121,3 +121,8 @@ def test_the_demo_shows_large_samples_and_a_morph(tmp_path):
 def test_the_demo_with_anything_of_ones_own_is_the_plain_recipe(own):
     settings = load_settings(cfg="demo", **own)
     assert (settings.fit_first, settings.minutes, settings.kimg, settings.gamma) == (0, None, 18, 10)
+
+
+def test_fine_tuning_keeps_the_models_size_also_with_a_prepared_set(tmp_path):
+    flags = f"--resume={model_file(tmp_path, 'sg2_rgb')}", f"--data={write_dataset(tmp_path / 'a.zip', 64)}"
+    assert "Read as:             32x32" in succeed("train", "--cfg=quick", *flags, "--dry-run")

@@ -39,7 +39,8 @@ def open_data(
 ) -> TrainingData:
     """`class_order` and `attributes` are those of a run that is carried on.
 
-    Unless a resolution is given, pictures are made no larger than a square of `largest_side`.
+    With `largest_side` and no resolution, even a prepared set is brought to `fallback_resolution`, or else made no
+    larger than a square of that side.
     """
     if not s.data:
         raise UserError("Give --data: a folder, archive or URL of pictures, or --data=demo for the built-in faces.")
@@ -58,8 +59,8 @@ def open_data(
             "label_rules": s.label_rules,
             "fallback_resolution": fallback_resolution,
         }
-        if largest_side and not (s.resolution or fallback_resolution):
-            kwargs["resolution"] = _at_most(largest_side, path, s, dry_run)
+        if largest_side and not s.resolution:
+            kwargs["resolution"] = fallback_resolution or _at_most(largest_side, path, s, dry_run)
         dataset = ImageFolderDataset(**kwargs, **wishes, **rules, resize=True, dry_run=dry_run)
     except NotFetched:
         assumed = min(_ASSUMED_SIDE, 1 << (s.cbase or _ASSUMED_SIDE).bit_length() - 1)

@@ -42,7 +42,7 @@ def overlaid(runs: Mapping[str, Path], by: str = "kimg", columns: int = 3) -> An
 def _curves(folder: Path, by: str) -> dict[str, Curve]:
     panels = sorted(read_curves(folder).items(), key=lambda panel: panel[0] in _PANELS)
     curves = {
-        f"{title}: {label}" if title in _PANELS else label: points
+        f"{title}: {label}" if title in ("Losses", "D's scores") else label: points
         for title, panel in panels
         for label, points in panel.items()
         if any(value for _, value in points)  # A run without ADA reports a probability of 0.

@@ -88,10 +88,22 @@ def refusing_damage(location: str) -> Iterator[None]:
         raise InputError(f"{location} is damaged or cut short ({reason}). Copy or download it again.") from error
 
 
+@contextlib.contextmanager
+def _new_zip(file: BinaryIO) -> Iterator[zipfile.ZipFile]:
+    """It is not finished after an error. A signal can leave a member open, and closing would then raise another."""
+    archive = zipfile.ZipFile(file, "w")
+    try:
+        yield archive
+    except BaseException:
+        archive.fp = None
+        raise
+    archive.close()
+
+
 def _repack(path: Path, location: str, file: BinaryIO) -> None:
     from tqdm import tqdm
 
-    with zipfile.ZipFile(file, "w") as archive, refusing_damage(location):
+    with _new_zip(file) as archive, refusing_damage(location):
         for name, content in tqdm(members(path, location), "Unpacking", unit="file", leave=False, disable=None):
             with archive.open(name or "_", "w", force_zip64=True) as member:
                 if content and is_wanted(name):
