@@ -37,6 +37,7 @@ def test_filters_of_low_rank(rank, dtype):
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 @pytest.mark.parametrize(("up_taps", "down_taps", "up"), [((12,), (12,), 2), ((24,), (12, 12), 4)])
+@pytest.mark.slow
 def test_fused_sums_count_every_sample_once(up_taps, down_taps, up, layout):
     op = fused_filter(up_taps, down_taps, up, 2, [9, 8, 9, 8], 41.337)  # Many samples pass this clamp.
     assert_same(op, fused_operands((2, 17, 70, 140)), torch.float32, layout, layout)

@@ -179,6 +179,7 @@ def test_a_run_of_days_says_so_and_names_a_smaller_preset():
 
 
 @pytest.mark.skipif("STYLEGAN_TEST_DATA" not in os.environ, reason="STYLEGAN_TEST_DATA does not name the photographs")
+@pytest.mark.slow
 def test_stylegan3_trains_on_photographs_with_ada(tiny, tmp_path):
     data = Path(os.environ["STYLEGAN_TEST_DATA"], "data/sunflowers-64.zip")
     flags = "--cfg=stylegan3-t --gpus=1 --batch=8 --gamma=0.5 --mirror=1 --cbase=512 --kimg=0.16 --target=0"
