@@ -22,4 +22,9 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
 def table(rows: Mapping[str, object], notes: Sequence[str] = ()) -> str:
     """Labelled values in two columns, and then the notes. Names from files cannot garble a terminal."""
     lines = [f"{label + ':':<21}{value}" for label, value in rows.items()] + (["", *notes] if notes else [])
-    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+    return "\n".join(map(_printable, lines))
+
+
+def _printable(text: str) -> str:
+    """With escapes in place of the characters that cannot be shown."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dnnlib.errors import UserError
 from dnnlib.files import atomic_write
-from dnnlib.notices import table
+from dnnlib.notices import _printable, table
 from metrics._likeness import SHOWN, Verdict, resized
 from stylegan.images import save_image
 
@@ -127,7 +127,7 @@ def _sheet(samples: Findings, baseline: Findings, preview_of: Callable[[int], Te
 
     def caption(start: str, name: str) -> str:
         """A long name keeps its end."""
-        name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+        name = _printable(name)
         while font.getlength(start + name) > width - _GAP:
             name = "…" + name[2:]
         return start + name

@@ -1,15 +1,16 @@
 """From a file to a generator that is ready to call, and back."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
 from dnnlib.errors import InputError
 from stylegan._protocol import Generator
 from stylegan._sharing.files import export_file
+from stylegan.choices import TRANSFORMS
 from stylegan.cross_check import cross_check
-from stylegan.data import _framing
 from stylegan.devices import pick_device
 from stylegan.formats.snapshot import read_snapshot
 
@@ -34,10 +35,17 @@ def load(
     contents = read_snapshot(source, trust_code=trust_code, channel_order=channel_order, needs_discriminator=False)
     if (G := contents["G_ema"]) is None:
         raise InputError(f"{source} has no generator. Use legacy.load_network_pkl to get at its other networks.")
-    if not hasattr(G, "framing") and (framing := _framing.of_keywords(contents["training_set_kwargs"])):
+    if not hasattr(G, "framing") and (framing := _framing_of(contents["training_set_kwargs"])):
         G.framing = framing
     cross_check(G.requires_grad_(False).eval().to(target))
     return G
+
+
+def _framing_of(keywords: Any) -> list[Any] | None:
+    """From a snapshot's `training_set_kwargs`, for a generator that has no record of its own."""
+    if isinstance(keywords, Mapping) and keywords.get("resize") and keywords.get("transform") in TRANSFORMS[1:]:
+        return [keywords["transform"], keywords.get("padding"), None]
+    return None
 
 
 def export(

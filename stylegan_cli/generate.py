@@ -99,7 +99,7 @@ def generate(
     import stylegan
     from stylegan.formats.projected import read_points
     from stylegan.formats.snapshot import file_of
-    from stylegan.tools._image_files import model_name
+    from stylegan.tools._image_files import ImageWriter, model_name
     from stylegan.tools._labels import label_text
 
     G = stylegan.load(source := file_of(network), device)
@@ -113,7 +113,7 @@ def generate(
             rendering |= {"class_mix": mix, "first_seed": first_seed or 0, "model_name": record["Model"]}
             _write_set(G, outdir, count, format=kind, truncation_psi=truncation_psi, **rendering)
             return
-        rendering["data_units"] = kind in ("png16", "npy")
+        rendering["data_units"] = ImageWriter(G, kind).data_units
         if projected_w is not None:
             if seeds is not None or truncation_psi != 1 or class_idx is not None:
                 warn("--seeds, --trunc and --class are ignored with --projected-w.")
@@ -164,7 +164,7 @@ def _write_pictures(G: Generator, outdir: Path, kind: str, grid: bool, count: in
     import stylegan
     from stylegan._limits import check_grid
     from stylegan._shapes import image_shape
-    from stylegan.tools._image_files import ImageWriter, note_of, recorded_class
+    from stylegan.tools._image_files import ImageWriter, note_of
 
     if grid:
         check_grid(count, image_shape(G), "Draw fewer, or leave out --grid.")
@@ -175,7 +175,7 @@ def _write_pictures(G: Generator, outdir: Path, kind: str, grid: bool, count: in
         if (
             record.get("Class") is not None
             and path.exists()
-            and (news := _make_way(path, record["Class"], recorded_class(path)))
+            and (news := _make_way(path, record["Class"]))
             and not told
         ):
             warn(f"{news} Give each class an --outdir of its own, or use --count.")
@@ -191,11 +191,11 @@ def _write_pictures(G: Generator, outdir: Path, kind: str, grid: bool, count: in
         click.echo(f"The grid is {outdir / 'grid.png'}")
 
 
-def _make_way(path: Path, label: str, earlier: str | None) -> str | None:
-    """Rename the picture at `path` if its `earlier` class is another, and return what to tell the user."""
+def _make_way(path: Path, label: str) -> str | None:
+    """Rename the picture at `path` if it is of another class, and return what to tell the user."""
     from stylegan.tools._image_files import file_name_for, note_of, recorded_class
 
-    if earlier == label:
+    if (earlier := recorded_class(path)) == label:
         return None
     if earlier is None:
         return f"Pictures of unknown class are being replaced, such as {path}."

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,7 @@ def project(
     import stylegan
     from stylegan.formats.video_file import check_video_path
     from stylegan.tools._noise import has_noise
-    from stylegan.tools.projection import Schedule, _folder, psnr
+    from stylegan.tools.projection import Schedule, _folder, psnr, search
 
     save_video = not target.is_dir() if save_video is None else save_video
     try:
@@ -99,26 +100,21 @@ def project(
     results = (folder / name for folder in jobs.values() for name in _RESULTS if tune_steps or "tuned" not in name)
     refuse_overwriting([target, network], results)
     read = functools.partial(stylegan.read_target, G, transform=transform, padding=padding)
-    read(next(iter(jobs)))  # A mistake shows before any folder is made.
+    wanted = read(next(iter(jobs)))  # A mistake shows before any folder is made.
+    searched, shown = itertools.tee(itertools.chain([wanted], map(read, list(jobs)[1:])))
 
     make_outdir(outdir)
     options |= {"class_idx": known_class(G, class_idx), "schedule": Schedule(num_steps=num_steps)}
-    batches = -(-len(jobs) // _batch_size(G, options))
+    batches = -(-len(jobs) // search._batch_size(G, options.get("batch"), options["fit_noise"]))
     with stylegan.use_precision(precision), _steps(num_steps * batches) as progress:
-        found = stylegan.project_many(G, map(read, jobs), progress=progress, **options)
+        found = stylegan.project_many(G, searched, progress=progress, **options)
         save = functools.partial(_save, G, loss=options["loss"], tune_steps=tune_steps, save_video=save_video)
         if target.is_dir():
-            _save_all(G, outdir, targets, options["loss"], zip(map(read, jobs), found, strict=True), save)
+            _save_all(G, outdir, targets, options["loss"], zip(shown, found, strict=True), save)
             return
-        for name, picture in save(outdir, wanted := read(target), next(found)).items():
+        for name, picture in save(outdir, wanted, next(found)).items():
             click.echo(f"{outdir / name}.png matches the target to {psnr(picture, wanted):.1f} dB")
     click.echo(f"Its w is {outdir / _W_FILE}" + (f", also for {outdir / 'tuned.pkl'}" if tune_steps else ""))
-
-
-def _batch_size(G: Generator, options: dict[str, Any]) -> int:
-    from stylegan.tools.projection import search
-
-    return search._batch_size(G, options.get("batch"), options["fit_noise"])
 
 
 def _save(

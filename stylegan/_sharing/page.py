@@ -17,6 +17,7 @@ from stylegan import _attributes
 from stylegan._protocol import Generator
 from stylegan._shapes import image_shape
 from stylegan.formats import onnx_file
+from stylegan.tools._labels import class_names
 from stylegan.tools.sampling import can_move
 
 RUNTIME_VERSION = "1.31.1"
@@ -77,7 +78,7 @@ def _controls(G: Generator) -> list[dict[str, Any]]:
     if not G.c_dim:
         return []
     if not (attributes := _attributes.vector_attributes(G)):
-        return [{"name": "Class", "classes": list(map(str, getattr(G, "class_names", None) or range(G.c_dim)))}]
+        return [{"name": "Class", "classes": class_names(G)}]
     if _attributes.is_raw(attributes):
         return [{"name": "Label", "vector": _attributes.example(attributes)}]
     return attributes

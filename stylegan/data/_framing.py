@@ -7,7 +7,6 @@ for `center-crop-wide` the strip's height as a share of its width. Cropping to t
 import contextlib
 import zipfile
 import zlib
-from collections.abc import Mapping
 from typing import Any
 
 from dnnlib import text
@@ -42,13 +41,6 @@ def recorded_in(source: Source) -> list[Any] | None:
                 found := text.parse(data, "JSON", file), dict
             ):
                 return found[KEY] if _is_framing(found.get(KEY)) else None
-    return None
-
-
-def of_keywords(keywords: Any) -> list[Any] | None:
-    """From a snapshot's `training_set_kwargs`, for a generator that has no record of its own."""
-    if isinstance(keywords, Mapping) and keywords.get("resize") and keywords.get("transform") in TRANSFORMS[1:]:
-        return [keywords["transform"], keywords.get("padding"), None]
     return None
 
 

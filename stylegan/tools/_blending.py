@@ -12,7 +12,7 @@ from dnnlib.errors import UserError
 from dnnlib.notices import notify, some_of
 from stylegan._protocol import Generator
 
-_RELATED = 0.1  # The least correlation of the weights. That of unrelated networks is within 0.02 of zero.
+_RELATED = 0.1  # The least correlation of the weights. That of unrelated networks is near zero.
 
 
 def blend(A: Generator, B: Generator, *, from_resolution: int | None = None, share: float | None = None) -> Generator:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from stylegan._protocol import Generator
 from stylegan.images import tile
 from stylegan.tools._music import band_of_each_style, listen
 from stylegan.tools._routes import Route
-from stylegan.tools.sampling import batch_size, sample_w, synthesize
+from stylegan.tools.directions import find_directions
+from stylegan.tools.sampling import batch_size, synthesize
 
 _PUSH = 0.5  # How far a full onset moves w, as a share of the distance between a random w and the mean.
 _PACE = 2  # Times the usual speed, at full loudness.
@@ -62,9 +64,8 @@ def musical_course(
     if keeps_times:
         reached, pushes = np.arange(len(loudness))[:, None].repeat(3, 1), (pushes + loudness) / 2
     # A push follows the main axis of W, along which pictures change visibly whatever the model.
-    samples = sample_w(G, 2000).cpu().double()
-    spread, axis = samples.var(0).sum().sqrt(), torch.linalg.eigh(torch.cov(samples.T).reshape(G.w_dim, -1))[1][:, -1]
-    step = (strength * _PUSH * spread * axis * axis[axis.abs().argmax()].sign()).numpy()
+    directions = find_directions(G)  # Each is as long as the deviation along it, so their norm is the spread of W.
+    step = (strength * _PUSH * directions.norm() * F.normalize(directions[0], dim=0)).numpy()
 
     def moved(frames: np.ndarray) -> np.ndarray:
         by_band = [course(reached[frames, band])[:, :, bands == band] for band in range(3)]

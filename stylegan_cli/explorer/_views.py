@@ -19,7 +19,7 @@ from stylegan.runs import Run
 from stylegan.tools._blending import are_related, blend
 from stylegan.tools.projection import psnr
 from stylegan.tools.sampling import map_seeds, synthesize
-from stylegan_cli.explorer._choices import carried_over, controls_for, in_words, seed_in
+from stylegan_cli.explorer._choices import UNCHANGED, carried_over, controls_for, in_words, seed_in
 from stylegan_cli.explorer._tabs import Choices, Job, Tab, Values
 from stylegan_cli.explorer.drawing import Controls, chosen_label, draw, picture_of
 from stylegan_cli.explorer.layout import check_range
@@ -120,7 +120,7 @@ def gallery_size(model: Model) -> int:
 
 
 def _gallery_key(scene: Scene) -> Any:
-    plain = scene.values | {"seed": 0, "mix_styles": [], "amount": 0, "noise": "const", "x": 0, "y": 0, "angle": 0}
+    plain = scene.values | UNCHANGED | {"seed": 0}
     controls = controls_for(scene.model.G, plain, scene.parts, is_projected=False)
     first = seed_in(scene.parts["first_seed"], scene.values["first_seed"])
     return scene.model.key, first, controls.psi, controls.class_idx, int(controls.cutoff)
@@ -221,7 +221,7 @@ def _film(scene: Scene, folder: Path) -> Values:
     if (film := scene.tab.film) and film.model == scene.model.key:
         shown["film_status"] = f"{film.caption} {_progress(film.job, 'frame')}"
         if not film.job.is_running and film.job.latest:
-            # The files may lie in the folder of a tab that this one was copied from, which can go away.
+            # The job holds the bytes, since it can outlive the tab that started it.
             for name, data in film.job.latest.items():
                 (folder / name).write_bytes(data)
             preview, video, points = (folder / name for name in film.job.latest)

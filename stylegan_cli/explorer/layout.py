@@ -11,6 +11,7 @@ from dnnlib.errors import UserError
 from stylegan import _attributes
 from stylegan._protocol import Generator
 from stylegan.choices import DIRECTION_METHODS, NOISE_MODES, PERCEPTUAL_LOSSES, SPACES
+from stylegan.tools._labels import class_names
 from stylegan.tools._noise import has_noise
 from stylegan.tools.inspection import _DECIBELS
 from stylegan.tools.sampling import can_move, label
@@ -223,7 +224,6 @@ def _fitted_labels(G: Generator, choice: str | None) -> Any:
         except UserError:
             choice = examples[0]
         return gr.update(choices=examples, value=choice, visible=True, allow_custom_value=True, label="Label")
-    names = getattr(G, "class_names", None) or map(str, range(G.c_dim))
     chosen = str(min(int(choice) if choice and choice.isdecimal() else 0, G.c_dim - 1)) if G.c_dim else None
-    classes = [(name, str(index)) for index, name in enumerate(names)]
+    classes = [(name, str(index)) for index, name in enumerate(class_names(G))]
     return gr.update(choices=classes, value=chosen, visible=G.c_dim > 0, allow_custom_value=False, label="Class")

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from dnnlib import text
 from dnnlib.errors import UserError
 from dnnlib.files import atomic_write
+from dnnlib.notices import _printable
 from metrics.catalogue import METRICS
 from stylegan import _limits
 from stylegan._run_summary import runs_in
@@ -127,10 +128,6 @@ def _runs_of(source: str) -> list[tuple[Run, str]]:
 def _letters(number: int) -> str:
     """A to Z, then AA."""
     return (_letters(number // 26 - 1) if number >= 26 else "") + chr(ord("A") + number % 26)
-
-
-def _printable(cell: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in cell)
 
 
 def _rows(columns: Sequence[Mapping[str, str]], only_differences: bool = False) -> dict[str, list[str]]:
