@@ -95,8 +95,9 @@ def test_a_stop_that_was_swallowed_does_not_make_the_command_deaf():
 
 
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGINT"])
-def test_signals_that_nohup_or_a_shell_turned_off_stay_off(name):
-    signal.signal(signal.Signals[name], signal.SIG_IGN)
+def test_signals_that_nohup_or_a_shell_turned_off_stay_off(name, request):
+    before = signal.signal(signal.Signals[name], signal.SIG_IGN)
+    request.addfinalizer(lambda: signal.signal(signal.Signals[name], before))  # Later tests' processes inherit it.
     with exiting_on_signals():
         assert signal.getsignal(signal.Signals[name]) == signal.SIG_IGN
 
