@@ -11,12 +11,18 @@ from stylegan_cli.common import HELP, Between, Command, Count, parse_path, refus
 
 @click.command(cls=Command, context_settings=HELP)
 @click.argument("sources", nargs=2, metavar="A B")
-@click.option("--dest", type=parse_path, metavar="FILE", required=True, help="The new model: .pkl or .safetensors.")
+@click.option(
+    "--dest", type=parse_path, metavar="FILE", required=True, help="The model file to write: a .pkl or a .safetensors."
+)
 @click.option("--from", "side", type=Count(), metavar="SIDE", help="Take B's layers from this resolution up.")
-@click.option("--share", type=Between(0, 1), help="B's weight.  [default: 1 with --from, else 0.5]")
+@click.option(
+    "--share",
+    type=Between(0, 1),
+    help="The weight of B in the layers that are blended.  [default: 1 with --from, else 0.5]",
+)
 @flags.model_flags
 def blend(sources: tuple[str, str], dest: Path, side: int | None, share: float | None) -> None:
-    """Blend two models, of which one was fine-tuned from the other.
+    """Blend two models, one of which was fine-tuned from the other.
 
     \b
     stylegan blend photos.pkl cartoons.pkl --from=32 --dest=shapes-of-photos.pkl

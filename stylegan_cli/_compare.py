@@ -11,7 +11,13 @@ from stylegan_cli.common import HELP, Command, parse_path, parse_range
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
 @click.argument("sources", nargs=-1, required=True, metavar="RUN...")
-@click.option("--outdir", type=parse_path, metavar="DIR", default="comparison", help="Where the results go.")
+@click.option(
+    "--outdir",
+    type=parse_path,
+    metavar="DIR",
+    default="comparison",
+    help="The folder for the table, the curves and the samples.",
+)
 @click.option("--seeds", type=parse_range, metavar="LIST", default="0-9", help="The seeds to draw with each run.")
 @click.option("--by", type=click.Choice(["kimg", "hours"]), default="kimg", help="What the curves are plotted against.")
 @flags.truncation
@@ -19,9 +25,9 @@ from stylegan_cli.common import HELP, Command, parse_path, parse_range
 @flags.computing
 @flags.model_flags
 def compare(sources: tuple[str, ...], outdir: Path, precision: str, **options: Any) -> None:
-    """Show runs side by side: the settings that differ, the best scores, the curves, and the same seeds.
+    """Compare training runs: their differing settings, best scores, curves and samples.
 
-    A folder of runs stands for all that it holds. RUN:best draws with a run's best snapshot, in place of its newest.
+    A folder of runs stands for all the runs in it. RUN:best samples from a run's best snapshot instead of its newest.
 
     \b
     stylegan compare training-runs

@@ -18,13 +18,13 @@ from stylegan_cli.common import HELP
     type=click.Choice(PARTS),
     metavar="PART",
     multiple=True,
-    help=f"Leave this part as the fork has it. One of {', '.join(PARTS)}.",
+    help=f"Keep the fork's own version of this part. One of {', '.join(PARTS)}.",
 )
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as in python -m.")
 @click.argument("script", type=usual_path, metavar="SCRIPT")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def run(keep: tuple[str, ...], is_module: bool, script: str, arguments: tuple[str, ...]) -> None:
-    """Run a script of a StyleGAN fork on today's PyTorch, without editing it.
+    """Run a script of a StyleGAN fork on a current PyTorch, without editing it.
 
     Our operators, gradient fixes and sampler take the place of the fork's, also in the processes that it starts. All
     that follows SCRIPT goes to the script.

@@ -1,4 +1,4 @@
-"""Flags as the reference's README and its forks write them."""
+"""Accepting flags as the reference's README and its forks spell them."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import click
 
 from training.config._fork_settings import FORK_SETTINGS, ForkSetting, fork_setting, plain
 
-_ANIMATION = "gen_video.py makes videos, and --w-frames sets their length. --trunc truncates."
+_ANIMATION = "Here the video command makes videos, --w-frames sets their length, and --trunc sets the truncation."
 _OF_OTHER_COMMANDS = {
     "generate": {
         "process": ForkSetting(f"chooses between pictures and videos. {_ANIMATION}", ("image",)),
@@ -18,9 +18,9 @@ _OF_OTHER_COMMANDS = {
 
 
 def respelt(ctx: click.Context, arguments: Sequence[str], error: click.NoSuchOption) -> list[str]:
-    """`arguments` with the flag that the command does not know in our spelling, or without it if it asks for nothing.
+    """Rewrite an unknown flag in our spelling, or drop it if it is a fork's flag with a value that has no effect.
 
-    Raises an error that names our way if it is a fork's flag with an effect, and otherwise `error` itself.
+    A fork's flag that would have an effect raises an error that names our equivalent. Any other raises `error`.
     """
     flag = error.option_name
     places = [place for place, word in enumerate(arguments) if word.partition("=")[0] == flag]

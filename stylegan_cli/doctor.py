@@ -15,14 +15,17 @@ from stylegan_cli.common import HELP, Command
 if TYPE_CHECKING:
     import torch
 
-_TRIAL_SECONDS = 400  # No step starts after this, which leaves the last one more than a minute of the eight.
+_TRIAL_SECONDS = 400  # No step starts later than this, so that `--gpu` ends within eight minutes.
 
 
 @click.command(cls=Command, context_settings=HELP)
 @click.option("--gpu", is_flag=True, help="Also check and time every kernel, and train briefly. Up to 8 minutes.")
-@click.option("--device", default="cuda", help="The card for --gpu, such as cuda:1.")
+@click.option("--device", default="cuda", help="The GPU that --gpu checks, such as cuda:1.")
 def doctor(gpu: bool, device: str) -> None:
-    """Show what is installed and which kernels run, and how to fix what is wrong. Exits with 1 if something fails."""
+    """Show what is installed and which kernels run, and how to fix what is wrong.
+
+    The exit status is 1 if something fails.
+    """
     deadline = time.monotonic() + _TRIAL_SECONDS
     healthy = _report_machine()
     if gpu:
@@ -31,11 +34,11 @@ def doctor(gpu: bool, device: str) -> None:
         from torch_utils.kernels import registry
 
         if parse_device(device).type != "cuda" or "cuda" not in registry.BACKENDS or kernels.mode() == "portable":
-            raise UserError("--gpu tries the CUDA kernels. It needs an NVIDIA GPU, and STYLEGAN_KERNELS not portable.")
+            raise UserError("--gpu tries the CUDA kernels. It needs an NVIDIA GPU, and no STYLEGAN_KERNELS=portable.")
         try:
             card = pick_device(device)
         except UserError as error:
-            raise UserError(f"--gpu needs an NVIDIA GPU that PyTorch can use, and {device} is none.") from error
+            raise UserError(f"--gpu needs an NVIDIA GPU that PyTorch can use, and {device} is not one.") from error
         healthy = report_trial(card, deadline) and healthy
     if not healthy:
         sys.exit(1)

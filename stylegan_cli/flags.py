@@ -1,4 +1,4 @@
-"""Flags that several commands have."""
+"""Flags that several commands share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +25,8 @@ SEED = click.IntRange(0, MAX_SEED)
 
 
 def together(*flags: Decorator) -> Decorator:
+    """One decorator that adds several flags, in the given order."""
+
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         for flag in reversed(flags):
             command = flag(command)
@@ -33,33 +35,42 @@ def together(*flags: Decorator) -> Decorator:
     return decorate
 
 
-network = click.option(
-    "--network", metavar="FILE", required=True, help="A file, a URL, a published name, a run, or RUN:best."
+MODEL_HELP = (
+    "The model: a file, a URL, a published name such as ffhq256, hf://OWNER/NAME, or the folder of a training run. "
+    "A run stands for its newest snapshot, and RUN:best for its best one."
 )
-outdir = click.option("--outdir", type=parse_path, metavar="DIR", required=True, help="Where the pictures go.")
+
+network = click.option("--network", metavar="FILE", required=True, help=MODEL_HELP)
+outdir = click.option("--outdir", type=parse_path, metavar="DIR", required=True, help="The folder to write to.")
 truncation = click.option(
     "--trunc",
     "truncation_psi",
     type=parse_number,
     metavar="FLOAT",
     default=1.0,
-    help="Below 1 trades variety for quality.",
+    help="The truncation psi. Values below 1 move pictures towards the average one, trading variety for quality.",
 )
 class_choice = click.option(
     "--class",
     "class_idx",
     metavar="CLASS",
-    help="A conditional network's: a name, a number, attributes as in sex=f,age=40, or a vector.",
+    help="The label for a conditional network: a class name or number, attributes such as sex=f,age=40, or a vector.",
 )
 noise_mode = click.option(
-    "--noise-mode", type=click.Choice(NOISE_MODES), default="const", help="StyleGAN2's fine detail."
+    "--noise-mode",
+    type=click.Choice(NOISE_MODES),
+    default="const",
+    help="The noise that gives StyleGAN2 its fine detail: the model's stored noise, random noise, or none.",
 )
 noise_seed = click.option(
-    "--noise-seed", type=SEED, metavar="SEED", help="Draw StyleGAN2's noise from this seed, the same every time."
+    "--noise-seed",
+    type=SEED,
+    metavar="SEED",
+    help="Draw StyleGAN2's noise from this seed, so that it is the same every time.",
 )
 computing = together(
-    click.option("--device", default="auto", help="auto, cpu, cuda or mps."),
-    click.option("--precision", type=click.Choice(PRECISIONS), default="auto", help="auto is fp16 on CUDA, else fp32."),
+    click.option("--device", default="auto", help=RULES["device"].help),
+    click.option("--precision", type=click.Choice(PRECISIONS), default="auto", help=RULES["precision"].help),
 )
 
 
@@ -78,7 +89,7 @@ reading = together(
 
 
 def model_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """How model files are read. The answers go into the environment, which a run's other processes inherit."""
+    """Add the flags that say how model files are read. They set environment variables, so all ranks see them."""
 
     def setting(variable: str) -> dict[str, Any]:
         def export(ctx: click.Context, _: click.Parameter, value: bool | str | None) -> None:
@@ -88,25 +99,30 @@ def model_flags(command: Callable[..., None]) -> Callable[..., None]:
         return {"callback": export, "expose_value": False}
 
     trusting = click.option(
-        "--trust-code", is_flag=True, help="Run the code that a model file carries or names.", **setting(trust.VARIABLE)
+        "--trust-code",
+        is_flag=True,
+        help="Allow the code that a model file contains or names to run. Only use this for files that you trust.",
+        **setting(trust.VARIABLE),
     )
     ordering = click.option(
         "--channel-order",
         type=click.Choice(CHANNEL_ORDERS),
-        help="What an MMGeneration file was trained on. auto asks its config, and assumes bgr.",
+        help="The colour order of an MMGeneration model. auto reads it from the file's config, or else assumes bgr.",
         **setting(CHANNEL_ORDER_VARIABLE),
     )
     return trusting(ordering(command))
 
 
 def detector_flag(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--detector`, which sets environment variables too."""
+
     def export(ctx: click.Context, _: click.Parameter, pairs: Sequence[str]) -> None:
         for name, _equals, source in (pair.partition("=") for pair in pairs):
             if name not in DETECTORS or not source:
                 raise click.BadParameter(f"Write NAME=PATH, where NAME is one of {', '.join(DETECTORS)}.")
             ctx.with_resource(environment(detector_variable(name), usual_path(source)))
 
-    explanation = "A metric's weights from a file or a hub repository, such as dinov2=facebook/dinov2-base."
+    explanation = "Load a feature network's weights from a file or a Hub repository, as in dinov2=facebook/dinov2-base."
     return click.option(
         "--detector", metavar="NAME=PATH", multiple=True, callback=export, expose_value=False, help=explanation
     )(command)

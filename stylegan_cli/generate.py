@@ -26,13 +26,31 @@ from stylegan_cli.common import (
     warn,
 )
 
+_TOPICS = {
+    "Basics": ["network", "seeds", "projected-w", "outdir", "grid", "format", "batch"],
+    "Synthetic datasets": ["count", "class-mix", "first-seed"],
+    "Steering the pictures": ["trunc", "class", "edit", "noise-mode", "noise-seed", "translate", "rotate"],
+}
 
-@click.command(cls=Command, context_settings=HELP | {"show_default": True})
+
+@click.command(cls=Command, topics=_TOPICS, context_settings=HELP | {"show_default": True})
 @flags.network
-@click.option("--seeds", type=parse_ranges, metavar="LIST", help="One picture for each, such as 0,1,4-6.")
-@click.option("--count", type=Count(), help="Make a dataset of so many pictures, with a manifest. It can be resumed.")
-@click.option("--class-mix", metavar="MIX", help="For --count: weights, such as cat:3,dog:1.  [default: all equal]")
-@click.option("--first-seed", type=flags.SEED, metavar="SEED", help="For --count.  [default: 0]")
+@click.option(
+    "--seeds", type=parse_ranges, metavar="LIST", help="The seeds to draw, such as 0,1,4-6. Each gives one picture."
+)
+@click.option(
+    "--count",
+    type=Count(),
+    help="Make a dataset of this many pictures, with a manifest.csv. Repeat the command to resume it.",
+)
+@click.option(
+    "--class-mix",
+    metavar="MIX",
+    help="The proportions of the classes in that dataset, such as cat:3,dog:1.  [default: all equal]",
+)
+@click.option(
+    "--first-seed", type=flags.SEED, metavar="SEED", help="The seed of that dataset's first picture.  [default: 0]"
+)
 @flags.outdir
 @click.option("--grid", is_flag=True, help="Also put all pictures side by side in grid.png.")
 @click.option(
@@ -40,26 +58,35 @@ from stylegan_cli.common import (
     "kind",
     type=click.Choice(IMAGE_FORMATS),
     default="png",
-    help="png16 and npy keep more than 8 bits, in the units of the training data.",
+    help="The file format. png16 and npy keep more than 8 bits, in the units of the training data.",
 )
 @flags.truncation
 @flags.class_choice
 @flags.noise_mode
 @flags.noise_seed
 @click.option(
-    "--translate", type=parse_vec2, metavar="X,Y", default="0,0", help="StyleGAN3: image widths right and down."
+    "--translate",
+    type=parse_vec2,
+    metavar="X,Y",
+    default="0,0",
+    help="Move a StyleGAN3 picture right and down, in image widths.",
 )
-@click.option("--rotate", type=parse_number, metavar="DEGREES", default=0.0, help="StyleGAN3: anticlockwise.")
-@click.option("--projected-w", metavar="FILE", help="Draw the points of W in this .npz, .npy or .pt instead of seeds.")
+@click.option(
+    "--rotate", type=parse_number, metavar="DEGREES", default=0.0, help="Rotate a StyleGAN3 picture anticlockwise."
+)
+@click.option(
+    "--projected-w", metavar="FILE", help="Draw the latents w in this .npz, .npy or .pt file instead of seeds."
+)
 @click.option(
     "--edit",
     "edits",
     type=parse_edit,
     metavar="EDIT",
     multiple=True,
-    help="Move along a direction in W: pca0:2, smile.npy:2, or sefa3:-1.5:0-4 for some styles only.",
+    help="Move along a direction in W, as DIRECTION:AMOUNT or DIRECTION:AMOUNT:LAYERS. Examples are pca0:2, "
+    "smile.npy:2 and sefa3:-1.5:0-4. It can be given several times.",
 )
-@click.option("--batch", type=Count(), help="Pictures made at once. Follows the resolution.")
+@click.option("--batch", type=Count(), help="How many pictures to make at once. The default depends on the resolution.")
 @flags.computing
 @flags.model_flags
 def generate(
@@ -79,11 +106,13 @@ def generate(
     first_seed: int | None = None,
     **rendering: Any,
 ) -> None:
-    """Make pictures with a trained network. A seed gives the same picture as in NVIDIA's code.
+    """Make pictures with a trained network.
+
+    A seed gives the same picture as in NVIDIA's code.
 
     \b
-    python generate.py --network=network-snapshot-000100.pkl --seeds=0-15 --outdir=out --grid
-    python generate.py --network=network-snapshot-000100.pkl --count=10000 --outdir=synthetic
+    stylegan generate --network=network-snapshot-000100.pkl --seeds=0-15 --outdir=out --grid
+    stylegan generate --network=network-snapshot-000100.pkl --count=10000 --outdir=synthetic
     """
     if seeds is None and projected_w is None and count is None:
         raise click.UsageError("Give --seeds, such as --seeds=0-15, or --count, or --projected-w.")
@@ -144,7 +173,7 @@ def _rendering(G: Generator, kind: str, edits: tuple[Any, ...], **given: Any) ->
     if kind == "png16" and not _deep_images.fits_png16(window := _deep_images.value_range(G)):
         click.echo("Note: the data's {:g} to {:g} become 0 to 65535. --format=npy keeps its units.".format(*window))
     if edits:
-        moves = [(way if way in DIRECTION_METHODS else read_direction(way, G), *rest) for way, *rest in edits]
+        moves = [(name if name in DIRECTION_METHODS else read_direction(name, G), *rest) for name, *rest in edits]
         given["offset"] = stylegan.edit_offset(G, itertools.starmap(stylegan.Edit, moves))
     return given
 
@@ -160,7 +189,7 @@ def _write_set(G: Generator, outdir: Path, count: int, **options: Any) -> None:
 
 
 def _write_pictures(G: Generator, outdir: Path, kind: str, grid: bool, count: int, items: Iterable[Any]) -> None:
-    """Each item is a file's stem and record, and its pixels."""
+    """Write one file for each item, which has the form `((file stem, metadata), pixels)`."""
     import stylegan
     from stylegan._limits import check_grid
     from stylegan._shapes import image_shape
@@ -169,17 +198,17 @@ def _write_pictures(G: Generator, outdir: Path, kind: str, grid: bool, count: in
     if grid:
         check_grid(count, image_shape(G), "Draw fewer, or leave out --grid.")
     make_outdir(outdir)
-    writer, cells, told = ImageWriter(G, kind), [], False
+    writer, cells, has_warned = ImageWriter(G, kind), [], False
     for (stem, record), pixels in progress_bar(items, count):
         path = outdir / f"{stem}{writer.suffix}"
         if (
             record.get("Class") is not None
             and path.exists()
-            and (news := _make_way(path, record["Class"]))
-            and not told
+            and (warning := _keep_other_class(path, record["Class"]))
+            and not has_warned
         ):
-            warn(f"{news} Give each class an --outdir of its own, or use --count.")
-            told = True
+            warn(f"{warning} Give each class an --outdir of its own, or use --count.")
+            has_warned = True
         writer.save(pixels, path, record)
         if kind == "npy" and record.get("Class") is not None:
             note_of(path).write_text(record["Class"], "utf-8", "backslashreplace")
@@ -191,7 +220,7 @@ def _write_pictures(G: Generator, outdir: Path, kind: str, grid: bool, count: in
         click.echo(f"The grid is {outdir / 'grid.png'}")
 
 
-def _make_way(path: Path, label: str) -> str | None:
+def _keep_other_class(path: Path, label: str) -> str | None:
     """Rename the picture at `path` if it is of another class, and return what to tell the user."""
     from stylegan.tools._image_files import file_name_for, note_of, recorded_class
 

@@ -10,29 +10,38 @@ import click
 from stylegan.choices import TRANSFORMS
 from stylegan_cli import flags
 from stylegan_cli.common import HELP, Command, echo_table, parse_path, parse_size
+from training._commands import command, in_users_form
+from training.config.settings import RULES
 
 
 @click.command(cls=Command, context_settings=HELP)
 @click.argument("path")
 @click.option(
-    "--sheet", type=parse_path, metavar="FILE", help="Save the pictures, as training will see them, in a grid."
+    "--sheet", type=parse_path, metavar="FILE", help="Save a grid of the pictures, as training will see them."
 )
-@click.option("--resolution", type=parse_size, metavar="WxH", help="As in train.py, which then finds the work done.")
-@click.option("--transform", type=click.Choice(TRANSFORMS), default="center-crop", help="As in train.py.")
-@click.option("--channels", type=int, help="As in train.py.")
+@click.option(
+    "--resolution",
+    type=parse_size,
+    metavar="WxH",
+    help="The size to read the pictures at. Training at that size then reuses the prepared pictures.",
+)
+@click.option("--transform", type=click.Choice(TRANSFORMS), default="center-crop", help=RULES["transform"].help)
+@click.option("--channels", type=int, help=RULES["channels"].help)
 @flags.reading
-@click.option("--all", "everything", is_flag=True, help="Cut no list short.")
+@click.option("--all", "everything", is_flag=True, help="Print every list in full, such as that of the skipped files.")
 @flags.model_flags
 def info(path: str, everything: bool, sheet: Path | None, **reading: Any) -> None:
-    """Tell what a model file or a run holds, or what training would make of a dataset.
+    """Describe a model file or a run, or show how training would read a dataset.
 
     \b
-    stylegan info photos/ --resolution=256 --sheet=sheet.png
+    stylegan info photos/ --resolution=256 --sheet=grid.png
     """
     if rows := _model_or_run(path):
         if sheet:
-            raise click.UsageError(f"--sheet shows a dataset, and {path} is none. generate.py --grid draws samples.")
-        echo_table(rows)
+            raise click.UsageError(
+                f"--sheet shows a dataset, and {path} is not one. For samples, use: {command('generate')} --grid"
+            )
+        echo_table({name: in_users_form(text) if name.startswith("To ") else text for name, text in rows.items()})
         return
 
     from stylegan.data._sheet import save_sheet
@@ -40,7 +49,7 @@ def info(path: str, everything: bool, sheet: Path | None, **reading: Any) -> Non
     from stylegan.data.survey import check_side
 
     check_side(reading["resolution"])
-    use_labels = bool(reading["labels"] or reading["label_columns"])  # Then a fault in them is an error.
+    use_labels = bool(reading["labels"] or reading["label_columns"])  # If so, faulty labels are an error.
     dataset = ImageFolderDataset(path, resize=True, bits=None, use_labels=use_labels, **reading)
     with contextlib.closing(dataset):
         report, rows = dataset.report(thorough=True), {"Usable": f"{len(dataset):,} pictures"}
@@ -52,6 +61,7 @@ def info(path: str, everything: bool, sheet: Path | None, **reading: Any) -> Non
 
 
 def _model_or_run(path: str) -> dict[str, str]:
+    """The rows that describe `path`, or none if it is a dataset."""
     from stylegan._run_summary import describe_run, runs_in
     from stylegan.data.sources.trees import Folder
     from stylegan.formats.description import describe, is_model
@@ -63,7 +73,7 @@ def _model_or_run(path: str) -> dict[str, str]:
     if is_model(path):
         return model(path)
     folder = Path(path).expanduser()
-    # Runs may also have been started inside their data.
+    # A folder that holds both pictures and runs is a dataset.
     if not (runs := runs_in(path)) or (runs[0].path != folder and Folder(path, folder).names):
         return {}
     rows = {"Runs": f"{len(runs)}, of which this is the newest"} if len(runs) > 1 else {}

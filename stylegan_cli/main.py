@@ -1,9 +1,10 @@
-"""All commands under one name."""
+"""The `stylegan` command, which gathers all the others."""
 
 import click
 
 from stylegan_cli._blend import blend
 from stylegan_cli._compare import compare
+from stylegan_cli._help import TopicGroup
 from stylegan_cli._run import run
 from stylegan_cli.common import HELP
 from stylegan_cli.convert import convert, export
@@ -19,27 +20,26 @@ from stylegan_cli.spectra import spectra
 from stylegan_cli.train import train
 from stylegan_cli.video import video
 
-COMMANDS = [
-    train,
-    generate,
-    video,
-    mix,
-    project,
-    blend,
-    compare,
-    dataset,
-    metrics,
-    convert,
-    export,
-    spectra,
-    explore,
-    info,
-    doctor,
-    run,
-]
+_TOPICS = {
+    "Training": [train, dataset, metrics, compare],
+    "Using a model": [generate, video, mix, project, blend, explore],
+    "Inspecting and sharing": [info, spectra, export, convert],
+    "Troubleshooting and other people's code": [doctor, run],
+}
+COMMANDS = [command for commands in _TOPICS.values() for command in commands]
 
 
-@click.group(commands=COMMANDS, context_settings=HELP)
+@click.group(
+    cls=TopicGroup,
+    commands=COMMANDS,
+    topics={heading: [command.name for command in commands] for heading, commands in _TOPICS.items()},
+    context_settings=HELP,
+)
 @click.version_option(package_name="stylegan-evergreen")
 def main() -> None:
-    """Train and sample StyleGAN2 and StyleGAN3."""
+    """Train and sample StyleGAN2 and StyleGAN3. Add --help to any command to see its options.
+
+    \b
+    stylegan train --cfg=demo
+    stylegan generate --network=training-runs --seeds=0-15 --grid --outdir=out
+    """

@@ -20,15 +20,22 @@ from stylegan_cli.common import (
 
 @click.command(cls=Command, context_settings=HELP | {"show_default": True})
 @flags.network
-@click.option("--rows", type=parse_range, metavar="LIST", help="Seeds down the left.")
-@click.option("--cols", type=parse_range, metavar="LIST", help="Seeds along the top.")
-@click.option("--row-w", metavar="FILE", multiple=True, help="Projected pictures as rows. Give it once for each file.")
-@click.option("--col-w", metavar="FILE", multiple=True, help="Projected pictures as columns.")
+@click.option("--rows", type=parse_range, metavar="LIST", help="The seeds of the rows, such as 1-4.")
+@click.option("--cols", type=parse_range, metavar="LIST", help="The seeds of the columns, such as 5-9.")
+@click.option(
+    "--row-w", metavar="FILE", multiple=True, help="Use the latents w in this file as rows. Give it once for each file."
+)
+@click.option(
+    "--col-w",
+    metavar="FILE",
+    multiple=True,
+    help="Use the latents w in this file as columns. Give it once for each file.",
+)
 @click.option(
     "--styles",
     type=parse_range,
     metavar="LIST",
-    help="What the columns give; 0 is coarsest.  [default: 0-6, or half of a small network's]",
+    help="The layers that take the column's style; 0 is the coarsest.  [default: 0-6, or half of a small network]",
 )
 @flags.outdir
 @flags.truncation
@@ -48,10 +55,10 @@ def mix(
     col_w: tuple[str, ...] = (),
     **options: Any,
 ) -> None:
-    """Draw each row's seed with some styles of each column's seed.
+    """Make a style-mixing grid: each row's picture, with some styles taken from each column's.
 
     \b
-    python style_mixing.py --network=network-snapshot-000100.pkl --rows=1-4 --cols=5-9 --styles=0-3 --outdir=out
+    stylegan mix --network=network-snapshot-000100.pkl --rows=1-4 --cols=5-9 --styles=0-3 --outdir=out
     """
     if not ((rows or row_w) and (cols or col_w)):
         raise click.UsageError("Give --rows or --row-w, and --cols or --col-w, such as --rows=1-4 --cols=5-9.")

@@ -31,23 +31,59 @@ _W_FILE = "projected_w.npz"
 _SHOWN = 32  # Pairs of a target and its projection in the grid.
 
 
-@click.command(cls=Command, context_settings=HELP | {"show_default": True})
+_TOPICS = {
+    "Basics": ["network", "target", "outdir", "class", "save-video", "batch"],
+    "Framing the target": ["transform", "padding"],
+    "The search": ["num-steps", "space", "loss", "fit-noise", "tune-steps", "seed"],
+}
+
+
+@click.command(cls=Command, topics=_TOPICS, context_settings=HELP | {"show_default": True})
 @flags.network
-@click.option("--target", type=parse_path, metavar="PATH", required=True, help="The picture to match, or a folder.")
-@flags.outdir
-@click.option("--num-steps", type=Count(), default=1000, help="Of the search.")
-@click.option("--space", type=click.Choice(SPACES), default="w", help="w+ gives each layer a w of its own.")
-@click.option("--loss", type=click.Choice(PERCEPTUAL_LOSSES), default="lpips", help="resnet18 is smaller and faster.")
 @click.option(
-    "--fit-noise", type=bool, metavar="BOOL", default=False, help="Fit StyleGAN2's noise too, as NVIDIA does."
+    "--target", type=parse_path, metavar="PATH", required=True, help="The picture to match, or a folder of pictures."
 )
-@click.option("--tune-steps", type=Count(least=0), default=0, help="Then tune the network too. Try 350.")
-@click.option("--seed", type=flags.SEED, default=303, help="Of the search.")
+@flags.outdir
+@click.option("--num-steps", type=Count(), default=1000, help="The number of optimisation steps.")
+@click.option(
+    "--space",
+    type=click.Choice(SPACES),
+    default="w",
+    help="The space to search. In w+, each layer has its own w, which matches more closely.",
+)
+@click.option(
+    "--loss",
+    type=click.Choice(PERCEPTUAL_LOSSES),
+    default="lpips",
+    help="The perceptual distance to minimise. resnet18 is smaller and faster than lpips.",
+)
+@click.option(
+    "--fit-noise",
+    type=bool,
+    metavar="BOOL",
+    default=False,
+    help="Also optimise StyleGAN2's noise, as NVIDIA's projector does.",
+)
+@click.option(
+    "--tune-steps",
+    type=Count(least=0),
+    default=0,
+    help="After the search, tune the network itself to the picture for this many steps. Try 350.",
+)
+@click.option("--seed", type=flags.SEED, default=303, help="The random seed of the search.")
 @click.option(
     "--save-video", type=bool, metavar="BOOL", help="Show the search in proj.mp4.  [default: 1, or 0 for a folder]"
 )
-@click.option("--batch", type=Count(), help="Pictures of a folder that are projected at once. Follows the resolution.")
-@click.option("--transform", type=click.Choice(TRANSFORMS), help="How targets are framed.  [default: as the data was]")
+@click.option(
+    "--batch",
+    type=Count(),
+    help="How many pictures of a folder to project at once. The default depends on the resolution.",
+)
+@click.option(
+    "--transform",
+    type=click.Choice(TRANSFORMS),
+    help="How a target is brought to the network's size.  [default: as in training]",
+)
 @click.option("--padding", metavar="COLOUR", help="The colour of the borders that --transform=pad adds.")
 @flags.class_choice
 @flags.computing
@@ -67,11 +103,13 @@ def project(
     padding: str | None = None,
     **options: Any,
 ) -> None:
-    """Find the w that draws a picture, or each picture of a folder. generate.py takes the result as --projected-w.
+    """Find the latent w that reproduces a picture, or each picture of a folder.
+
+    The commands generate and video take the result as --projected-w.
 
     \b
-    python projector.py --network=network-snapshot-000100.pkl --target=photo.jpg --outdir=out
-    python projector.py --network=network-snapshot-000100.pkl --target=photos/ --outdir=out
+    stylegan project --network=network-snapshot-000100.pkl --target=photo.jpg --outdir=out
+    stylegan project --network=network-snapshot-000100.pkl --target=photos/ --outdir=out
     """
     import stylegan
     from stylegan.formats.video_file import check_video_path
@@ -85,7 +123,9 @@ def project(
     except UserError as error:
         raise UserError(f"{error}\nOr add --save-video=0.") from error
     if target.is_dir() and outdir.resolve().is_relative_to(target.resolve()):
-        raise UserError(f"Results in {outdir} would pass for pictures of {target}. Choose an --outdir outside it.")
+        raise UserError(
+            f"Results in {outdir} would be mistaken for pictures of {target}. Choose an --outdir outside it."
+        )
     G = stylegan.load(network, device)
     if options["fit_noise"] and not has_noise(G):
         warn("--fit-noise is ignored: this network has no noise inputs. Only StyleGAN2 has them.")
@@ -100,7 +140,7 @@ def project(
     results = (folder / name for folder in jobs.values() for name in _RESULTS if tune_steps or "tuned" not in name)
     refuse_overwriting([target, network], results)
     read = functools.partial(stylegan.read_target, G, transform=transform, padding=padding)
-    wanted = read(next(iter(jobs)))  # A mistake shows before any folder is made.
+    wanted = read(next(iter(jobs)))  # An unreadable target is reported before any folder is made.
     searched, shown = itertools.tee(itertools.chain([wanted], map(read, list(jobs)[1:])))
 
     make_outdir(outdir)
@@ -144,7 +184,7 @@ def _save(
 
 
 def _save_all(G: Generator, outdir: Path, targets: list[Any], loss: str, results: Iterator[Any], save: Any) -> None:
-    """The table and the file of all w also cover a folder that was interrupted."""
+    """Write each target's results and a summary of all. The summary is also written if the command is stopped."""
     import numpy as np
     import torch
 

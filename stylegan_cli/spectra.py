@@ -9,12 +9,15 @@ import click
 
 from dnnlib.errors import UserError
 from stylegan_cli import flags
+from stylegan_cli._help import TopicGroup
 from stylegan_cli.common import HELP, Between, Command, Count, parse_number, parse_path, parse_size, progress_bar
 
 _source = flags.together(
     click.option("--source", metavar="PATH", required=True, help="A dataset, or a model file."),
-    click.option("--num", type=Count(), help="Pictures to use. A dataset's default is all."),
-    click.option("--seed", type=flags.SEED, default=0, help="Chooses them."),
+    click.option("--num", type=Count(), help="How many pictures to use. For a dataset, the default is all of them."),
+    click.option(
+        "--seed", type=flags.SEED, default=0, help="The random seed that chooses or generates those pictures."
+    ),
     click.option("--resolution", type=parse_size, metavar="WxH", help="Crop and resize a dataset to this size."),
     flags.computing,
     flags.model_flags,
@@ -26,21 +29,25 @@ def _plotting(smooth: float) -> Callable[..., Any]:
         click.option(
             "--save", type=parse_path, metavar="FILE", help="Write the plot here instead of opening a window."
         ),
-        click.option("--dpi", type=Between(10, 2000), default=100, help="Of that plot."),
-        click.option("--smooth", type=Between(0, 100), default=smooth, help="A blur, in cycles per image."),
+        click.option(
+            "--dpi", type=Between(10, 2000), default=100, help="The resolution of the plot, in dots per inch."
+        ),
+        click.option(
+            "--smooth", type=Between(0, 100), default=smooth, help="How much to blur the spectrum, in cycles per image."
+        ),
     )
 
 
-@click.group(context_settings=HELP | {"show_default": True})
+@click.group(cls=TopicGroup, context_settings=HELP | {"show_default": True})
 def spectra() -> None:
     """Compare the average spectra of real and generated pictures.
 
     \b
-    python avg_spectra.py stats --source=photos/
-    python avg_spectra.py calc --source=photos/ --dest=real.npz --mean=112.7 --std=69.5
-    python avg_spectra.py calc --source=network.pkl --num=1000 --dest=fake.npz --mean=112.7 --std=69.5
-    python avg_spectra.py heatmap real.npz --save=real.png
-    python avg_spectra.py slices real.npz fake.npz --save=both.png
+    stylegan spectra stats --source=photos/
+    stylegan spectra calc --source=photos/ --dest=real.npz --mean=112.7 --std=69.5
+    stylegan spectra calc --source=network.pkl --num=1000 --dest=fake.npz --mean=112.7 --std=69.5
+    stylegan spectra heatmap real.npz --save=real.png
+    stylegan spectra slices real.npz fake.npz --save=both.png
     """
 
 
@@ -56,11 +63,23 @@ def stats(**source: Any) -> None:
 
 @spectra.command(cls=Command)
 @_source
-@click.option("--dest", type=parse_path, metavar="FILE", required=True, help="The .npz to write.")
-@click.option("--mean", type=parse_number, metavar="FLOAT", required=True, help="Of the real pictures.")
-@click.option("--std", type=parse_number, metavar="FLOAT", required=True, help="Of the real pictures.")
-@click.option("--beta", type=Between(0, 100), default=8, help="Of the Kaiser window.")
-@click.option("--interp", type=Count(), default=4, help="Frequencies per cycle per image.")
+@click.option("--dest", type=parse_path, metavar="FILE", required=True, help="The .npz file to write.")
+@click.option(
+    "--mean",
+    type=parse_number,
+    metavar="FLOAT",
+    required=True,
+    help="The mean pixel value of the real pictures, which stats prints.",
+)
+@click.option(
+    "--std",
+    type=parse_number,
+    metavar="FLOAT",
+    required=True,
+    help="The standard deviation of their pixel values, which stats prints too.",
+)
+@click.option("--beta", type=Between(0, 100), default=8, help="The shape parameter of the Kaiser window.")
+@click.option("--interp", type=Count(), default=4, help="How many frequencies to sample for each cycle per image.")
 def calc(dest: Path, mean: float, std: float, beta: float, interp: int, **source: Any) -> None:
     """Save the average spectrum of a dataset or a network."""
     import stylegan
@@ -77,7 +96,7 @@ def calc(dest: Path, mean: float, std: float, beta: float, interp: int, **source
 @click.argument("npz_file", type=parse_path)
 @_plotting(smooth=1.25)
 def heatmap(npz_file: Path, save: Path | None, dpi: float, smooth: float) -> None:
-    """Plot a spectrum over both frequencies."""
+    """Plot a spectrum over the horizontal and vertical frequencies."""
     from stylegan.tools import spectrum_plots
     from stylegan.tools.spectra import Spectrum
 

@@ -1,5 +1,6 @@
 """`stylegan train`."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from dnnlib.errors import UserError
 from stylegan.choices import TRACKERS
 from stylegan_cli.common import HELP, Command
 from stylegan_cli.flags import detector_flag, model_flags
-from training.config import gan_zoo
+from training.config import gan_zoo, sections
 from training.config.presets import load_settings, preset_names
 from training.config.settings import RULES, Settings, kind_of
 
@@ -26,12 +27,31 @@ _METAVARS = {
     "diffaugment": "STEPS",
     "log_to": ",".join(TRACKERS),
 }
-_MAY_STAND_ALONE: dict[str, dict[str, Any]] = {"dedupe": {"is_flag": False, "flag_value": True, "default": None}}
+_OPTIONAL_VALUE: dict[str, dict[str, Any]] = {"dedupe": {"is_flag": False, "flag_value": True, "default": None}}
 _SPELLINGS = {"diffaugment": ["--DiffAugment", "--diffaugment", "diffaugment"]}
 
 
+def _flags_of(*parts: Any) -> list[str]:
+    return [field.name.replace("_", "-") for part in parts for field in dataclasses.fields(part)]
+
+
+# A flag is listed under the first topic that has it, so a new setting appears with the rest of its section.
+_TOPICS = {
+    "Basics": ["data", "cfg", "config", "outdir", "desc", "kimg", "minutes", "seed", "dry-run", "verbose"],
+    "Resuming and fine-tuning": ["resume", "continue", "freezeg", "freezem", "freezed", *_flags_of(sections.Start)],
+    "Labels": ["cond", "labels", "label-columns"],
+    "Data": _flags_of(sections.Data),
+    "Networks": _flags_of(sections.Networks, sections.Generator, sections.Discriminator),
+    "Batch, loss and optimisers": _flags_of(sections.Schedule, sections.Loss, sections.Optimizer),
+    "Augmentation": _flags_of(sections.Augmentation),
+    "Methods for few pictures and little time": _flags_of(sections.Methods),
+    "Snapshots, metrics and logging": _flags_of(sections.Reporting),
+    "Hardware": _flags_of(sections.Hardware),
+}
+
+
 def _settings_as_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """A flag's default is `None`, so that one that is not given leaves the preset's value alone."""
+    """Add a flag for each setting. Their defaults are `None`, so a flag that is not given keeps the preset's value."""
     for name, rule in reversed(RULES.items()):
         if rule.is_flag:
             kind, default = kind_of(name), getattr(Settings, name)
@@ -46,7 +66,7 @@ def _settings_as_flags(command: Callable[..., None]) -> Callable[..., None]:
                 type=parser,
                 metavar=metavar,
                 help=rule.help + listed + shown,
-                **_MAY_STAND_ALONE.get(name, {}),
+                **_OPTIONAL_VALUE.get(name, {}),
             )
             command = flag(command)
     return command
@@ -61,29 +81,40 @@ class _TrainCommand(Command):
         return super().parse_args(ctx, args)
 
 
-@click.command(cls=_TrainCommand, context_settings=HELP)
+@click.command(cls=_TrainCommand, topics=_TOPICS, context_settings=HELP)
 @_settings_as_flags
-@click.option("-c", "--config", metavar="FILE", help="A TOML or JSON file of settings, or a preset. Flags win over it.")
-@click.option("-n", "--dry-run", is_flag=True, help="Print the options and stop.")
-@click.option("--continue", "carry_on", is_flag=True, help="Carry on with the newest run of this command, or start it.")
+@click.option(
+    "-c", "--config", metavar="FILE", help="A TOML or JSON file of settings, or a preset's name. Flags override it."
+)
+@click.option("-n", "--dry-run", is_flag=True, help="Print the options as JSON and stop, without creating anything.")
+@click.option(
+    "--verbose", is_flag=True, help="Also print the options, the layer tables and the other details of log.txt."
+)
+@click.option(
+    "--continue",
+    "carry_on",
+    is_flag=True,
+    help="Resume the newest run that was started with this command, or start it if there is none.",
+)
 @detector_flag
 @model_flags
-def train(config: str | None, dry_run: bool, carry_on: bool, **flags: Any) -> None:
-    """Train a generator on your pictures. Only --data is needed; a preset may change the defaults shown.
+def train(config: str | None, dry_run: bool, carry_on: bool, verbose: bool = False, **flags: Any) -> None:
+    """Train a generator on your pictures.
+
+    Only --data is needed. A preset, which --cfg chooses, may change the defaults shown here.
 
     \b
-    python train.py --cfg=demo
-    python train.py --cfg=quick --data=photos/ --minutes=10
-    python train.py --data=photos/ --resolution=256 --mirror=1
-    python train.py --data=photos.zip --cfg=stylegan3-t --gpus=2 --batch=32 --gamma=2
+    stylegan train --cfg=demo
+    stylegan train --cfg=quick --data=photos/ --minutes=10
+    stylegan train --data=photos/ --resolution=256 --mirror=1
+    stylegan train --data=photos.zip --cfg=stylegan3-t --gpus=2 --batch=32 --gamma=2
     """
     settings = load_settings(config, **flags)
 
     from stylegan.runs import Run
+    from stylegan_cli._next_steps import closing_message
     from training.launch import run
 
-    run_dir = run(settings, dry_run, carry_on)
+    run_dir = run(settings, dry_run, carry_on, verbose)
     if run_dir and not dry_run:
-        click.echo(f"\nDone. The last snapshot is {Run(run_dir).latest or 'gone'}")
-        if shown := [str(file) for file in (Run(run_dir).samples_file, Run(run_dir).morph_file) if file.exists()]:
-            click.echo(f"Have a look at {' and '.join(shown)}")
+        click.echo(closing_message(Run(run_dir)))

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from stylegan._protocol import Generator
 from stylegan._shapes import Size, image_size
@@ -23,27 +24,69 @@ from stylegan_cli.common import (
     warn,
 )
 
+_TOPICS = {
+    "Basics": ["network", "output", "fps", "scale", "trunc", "class"],
+    "What to show": ["seeds", "projected-w", "keyframes", "time-lapse", "grid", "num-keyframes", "shuffle-seed"],
+    "Motion": ["w-frames", "constant-speed", "path", "once", "audio", "audio-strength"],
+}
 
-@click.command(cls=Command, context_settings=HELP | {"show_default": True})
+
+@click.command(cls=Command, topics=_TOPICS, context_settings=HELP | {"show_default": True})
 @flags.network
-@click.option("--seeds", type=parse_range, metavar="LIST", help="The pictures to pass through.")
 @click.option(
-    "--projected-w", metavar="FILE", multiple=True, help="Points of W in place of seeds. Give it once for each file."
+    "--seeds", type=parse_range, metavar="LIST", help="The seeds of the pictures to pass through, such as 0-15."
 )
-@click.option("--keyframes", type=parse_path, metavar="FILE", help="A TOML or JSON file of pictures and their times.")
 @click.option(
-    "--output", metavar="FILE|FOLDER/", required=True, help="An .mp4, .webm, .prores.mov or .gif, or a folder for PNGs."
+    "--projected-w",
+    metavar="FILE",
+    multiple=True,
+    help="Pass through the latents w in this file instead of seeds. Give it once for each file.",
 )
-@click.option("--grid", type=parse_size, metavar="WxH", help="Cells, which share out the seeds.  [default: 1x1]")
-@click.option("--num-keyframes", type=Count(), help="Seeds per cell, repeated or cut to fit.")
-@click.option("--shuffle-seed", type=flags.SEED, help="Shuffle the seeds with this.")
-@click.option("--w-frames", type=Count(), default=120, help="Frames from one seed to the next.")
+@click.option(
+    "--keyframes",
+    type=parse_path,
+    metavar="FILE",
+    help="A TOML or JSON file that lists the pictures to pass through, and their timing.",
+)
+@click.option(
+    "--output",
+    metavar="FILE|FOLDER/",
+    required=True,
+    help="The video to write: an .mp4, .webm, .prores.mov or .gif file, or a folder for PNG frames.",
+)
+@click.option(
+    "--grid",
+    type=parse_size,
+    metavar="WxH",
+    help="Show a grid of this many columns and rows. The seeds are divided among its cells.  [default: 1x1]",
+)
+@click.option(
+    "--num-keyframes",
+    type=Count(),
+    help="How many seeds each cell passes through. The list of seeds is repeated or cut to fit.",
+)
+@click.option("--shuffle-seed", type=flags.SEED, help="Shuffle the order of the seeds, using this random seed.")
+@click.option("--w-frames", type=Count(), default=120, help="The number of frames from one keyframe to the next.")
 @click.option("--constant-speed", is_flag=True, help="Move evenly, without slowing down near each keyframe.")
-@click.option("--path", type=click.Choice(FILM_PATHS), default="spline", help="A circle takes three seeds a cell.")
-@click.option("--once", is_flag=True, help="End on the last of the --keyframes, and do not lead back to the first.")
-@click.option("--audio", type=parse_path, metavar="FILE", help="Move the picture with this sound, and keep the sound.")
-@click.option("--audio-strength", type=Between(0, 10), default=1.0, help="How far the sound pushes the picture.")
-@click.option("--time-lapse", is_flag=True, help="Show the seeds in each snapshot of the run that --network names.")
+@click.option(
+    "--path",
+    type=click.Choice(FILM_PATHS),
+    default="spline",
+    help="The shape of the path through the seeds. A circle needs three seeds for each cell.",
+)
+@click.option("--once", is_flag=True, help="End on the last of the --keyframes, instead of looping back to the first.")
+@click.option(
+    "--audio",
+    type=parse_path,
+    metavar="FILE",
+    help="Make the picture react to this sound file, which also becomes the soundtrack.",
+)
+@click.option("--audio-strength", type=Between(0, 10), default=1.0, help="How strongly the picture reacts to --audio.")
+@click.option(
+    "--time-lapse",
+    is_flag=True,
+    help="Show the progress of training: one frame for each snapshot of the run that --network names.",
+)
 @click.option("--fps", type=Between(0.1, 240), help="Frames per second.  [default: 60, or 4 for a time-lapse]")
 @click.option("--scale", type=click.IntRange(1, 32), default=1, help="Enlarge each pixel this many times.")
 @flags.truncation
@@ -54,19 +97,21 @@ def video(network: str, output: str | Path, time_lapse: bool, fps: float | None,
     """Make a video that morphs from picture to picture, or a time-lapse of training.
 
     \b
-    python gen_video.py --network=network-snapshot-000100.pkl --seeds=0-31 --grid=4x2 --output=walk.mp4
-    python gen_video.py --network=network-snapshot-000100.pkl --seeds=0-15 --audio=song.mp3 --output=song.mp4
-    python gen_video.py --network=training-runs/00000-faces --seeds=0-15 --time-lapse --output=training.gif
+    stylegan video --network=network-snapshot-000100.pkl --seeds=0-31 --grid=4x2 --output=walk.mp4
+    stylegan video --network=network-snapshot-000100.pkl --seeds=0-15 --audio=song.mp3 --output=song.mp4
+    stylegan video --network=training-runs/00000-faces --seeds=0-15 --time-lapse --output=training.gif
     """
     if sum(bool(options.get(name)) for name in ("seeds", "projected_w", "keyframes")) != 1:
         raise click.UsageError("Give either --seeds, such as --seeds=0-15, or --projected-w, or --keyframes.")
     if time_lapse and options.get("projected_w"):
-        raise click.UsageError("A point of W belongs to one snapshot, so a time-lapse needs --seeds.")
+        raise click.UsageError("A latent w belongs to one snapshot, so a time-lapse needs --seeds.")
     make = _time_lapse if time_lapse else _from_keyframes if options.get("keyframes") else _walk
     kind, unused = _UNUSED_OPTIONS[make]
     values = {f"--{name.replace('_', '-')}": options.pop(name, None) for name in unused}
     if given := [flag for flag, value in values.items() if value is not False and value not in (None, "spline")]:
         raise click.UsageError(f"{kind} cannot use {' or '.join(given)}. Leave that out.")
+    if time_lapse and click.get_current_context().get_parameter_source("w_frames") != ParameterSource.DEFAULT:
+        warn("--w-frames is ignored: a time-lapse has one frame for each snapshot. --fps sets its speed.")
     if options.get("audio_strength", 1) != 1 and not options.get("audio"):
         warn("--audio-strength is ignored without --audio.")
 
@@ -86,7 +131,7 @@ def video(network: str, output: str | Path, time_lapse: bool, fps: float | None,
 
 
 def _check_frames(output: str | Path, scale: int, G: Generator, grid: Size) -> None:
-    """Before the work that leads to the first of them."""
+    """Refuse frames that are too large for the format, before any time is spent on computing them."""
     from stylegan.formats.video_file import _check_frame_size
 
     width, height = image_size(G)

@@ -16,8 +16,8 @@ from stylegan.runs import Run
 from training.config.presets import load_settings
 from training.config.settings import RULES
 from training.launch import _start
-from training.reports._audience import Audience
-from training.reports._console import ProgressBar, is_watched
+from training.reports._callbacks import Callbacks
+from training.reports._console import ProgressBar, can_show_bar
 
 _KEYWORDS = {name.replace("_", "-"): name for name in (*RULES, "config", "trust_code")} | {"continue": "carry_on=True"}
 
@@ -33,7 +33,7 @@ def train(
     trust_code: bool | None = None,
     **settings: Any,
 ) -> Run:
-    """Train a generator, as `train.py` does, and return the run.
+    """Train a generator, as `stylegan train` does, and return the run.
 
     Only warnings are shown. The rest goes to the run's `log.txt`, and to the logger `stylegan` at the level INFO.
     PyTorch's global random generators are seeded.
@@ -45,7 +45,7 @@ def train(
         callbacks: Functions that are called with each of `stylegan.events`.
         carry_on: Resume the newest run in `outdir` that had these settings, or start it if there is none.
         progress: Whether to show a progress bar. By default there is one in a notebook and on a terminal.
-        verbose: Print everything that `train.py` prints.
+        verbose: Print everything that `stylegan train --verbose` prints.
         trust_code: Allow code that the model file or the run in `resume` carries or names.
         **settings: Any key of a config file, such as `cfg="stylegan3-t"`, `resolution="640x384"`, `kimg=200` or
             `resume=run`. `g_class`, `d_class`, `loss_class` and `loss_terms` take objects as well as names.
@@ -57,10 +57,10 @@ def train(
         listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         if strays := [item for item in listed if isinstance(item, type) or not callable(item)]:
             raise UserError(f"callbacks must be functions or callable objects, and {strays[0]!r} is neither.")
-        bar = [ProgressBar(leave=True)] if (is_watched() if progress is None else progress) else []
+        bar = [ProgressBar(leave=True)] if (can_show_bar() if progress is None else progress) else []
         load_settings(config, **settings)  # A mistake shows before the data is copied.
         given = load_settings(config, data=None if data is None else as_path(data), **settings)
-        run = _start(given, carry_on, Audience([*bar, *listed]))
+        run = _start(given, carry_on, Callbacks([*bar, *listed]), verbose)
     if torch.cuda.is_initialized():
         gc.collect()  # A trainer and its parts refer to each other, and would hold on to the GPU's memory.
     return run

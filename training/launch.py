@@ -7,7 +7,7 @@ import json
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +31,10 @@ from training.config.plan import Plan, plan_run
 from training.config.settings import Settings
 from training.config.stored import with_whereabouts
 from training.config.translation import _as_config, _options_of
-from training.reports._audience import Audience, Listener
+from training.reports._callbacks import Callbacks, Listener
+from training.reports._console import CommandCallbacks
 from training.runs import files
-from training.training_loop import _console_audience, _train
+from training.training_loop import _train
 
 
 class _Overtaken(UserError):
@@ -45,49 +46,59 @@ def next_run_dir(outdir: str | Path, description: str) -> Path:
     return next_run(Path(outdir), description).path
 
 
-def run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Path | None:
-    """Plan and launch or, under `torchrun`, be one of its ranks. Returns the run's directory, but only on rank 0."""
+def run(settings: Settings, dry_run: bool = False, carry_on: bool = False, verbose: bool = False) -> Path | None:
+    """Plan a run and train it or, under `torchrun`, take part in it as one rank.
+
+    Args:
+        settings: What to train, as `load_settings` returns it.
+        dry_run: Print the options, and create nothing.
+        carry_on: Resume the newest run that had these settings, or start it if there is none.
+        verbose: Also print the details that otherwise go only to the run's log.
+
+    Returns:
+        The run's directory, or `None` on the ranks other than 0.
+    """
     with routed(prints=True):
         if dry_run:
             return launch(plan_run(settings, dry_run, carry_on), dry_run)
-        finished = _start(settings, carry_on, _console_audience())
+        finished = _start(settings, carry_on, CommandCallbacks(), verbose)
     return None if is_under_torchrun() and os.environ["RANK"] != "0" else finished.path
 
 
-def launch(plan: Plan, dry_run: bool = False) -> Path:
-    """Print the plan, and unless `dry_run`, carry it out on this machine. Returns the run's directory."""
+def launch(plan: Plan, dry_run: bool = False, verbose: bool = False) -> Path:
+    """Print the plan and, unless `dry_run`, carry it out on this machine. Returns the run's directory."""
     with routed(prints=True):
         if not dry_run:
-            return _launch(plan, _console_audience()).path
-        planned = _announce(plan)
+            return _launch(plan, CommandCallbacks(), verbose).path
+        planned = _announce(plan, verbose=True)
         inform("Dry run; exiting.")
         return planned.path
 
 
-def _start(settings: Settings, carry_on: bool, audience: Audience) -> Run:
+def _start(settings: Settings, carry_on: bool, callbacks: Callbacks, verbose: bool) -> Run:
     if is_under_torchrun():
-        return _join_torchrun(settings, carry_on, audience)
+        return _join_torchrun(settings, carry_on, callbacks, verbose)
     while True:
         with contextlib.suppress(_Overtaken):
-            return _launch(plan_run(settings, carry_on=carry_on), audience)
+            return _launch(plan_run(settings, carry_on=carry_on), callbacks, verbose)
 
 
-def _launch(plan: Plan, audience: Audience) -> Run:
-    config = _config_of(plan, _announce(plan))
+def _launch(plan: Plan, callbacks: Callbacks, verbose: bool) -> Run:
+    config = _config_of(plan, _announce(plan, verbose), verbose)
     hardware = config.hardware
     check_devices(pick_device(hardware.device), hardware.gpus)
     if hardware.gpus > 1:
         _check_that_ranks_can_have(config)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_run_directory(plan, config.run))
-        stack.enter_context(audience.reraising())
-        listener = stack.enter_context(audience.for_another_process()) if hardware.gpus > 1 else audience
+        stack.enter_context(callbacks.reraising())
+        listener = stack.enter_context(callbacks.for_another_process()) if hardware.gpus > 1 else callbacks
         work = functools.partial(_train_as_rank, config, listener, routing(), trust.is_trusted())
         run_on_devices(work, hardware.device, hardware.gpus, 60 * hardware.timeout)
     return config.run
 
 
-def _join_torchrun(settings: Settings, carry_on: bool, audience: Audience) -> Run:
+def _join_torchrun(settings: Settings, carry_on: bool, callbacks: Callbacks, verbose: bool) -> Run:
     restarts = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
     check_gpus(settings.device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     device = pick_device(settings.device)
@@ -104,7 +115,7 @@ def _join_torchrun(settings: Settings, carry_on: bool, audience: Audience) -> Ru
                     notify(f"Note: --gpus is ignored, since torchrun has started {count} ranks.")
                 while config is None:
                     plan = plan_run(settings.with_stated(gpus=count), carry_on=carry_on)
-                    _check_that_ranks_can_have(planned := _config_of(plan, _announce(plan)))
+                    _check_that_ranks_can_have(planned := _config_of(plan, _announce(plan, verbose), verbose))
                     with contextlib.suppress(_Overtaken):
                         stack.enter_context(_run_directory(plan, planned.run))
                         config = planned
@@ -112,16 +123,16 @@ def _join_torchrun(settings: Settings, carry_on: bool, audience: Audience) -> Ru
             config = error
         if isinstance(config := distributed.from_first(config, "rank 0's plan"), UserError):
             raise config
-        with audience.reraising():
-            _train_as_rank(config, audience, routing(), trust.is_trusted())
+        with callbacks.reraising():
+            _train_as_rank(config, callbacks, routing(), trust.is_trusted())
         return config.run
 
 
-def _config_of(plan: Plan, run: Run) -> Config:
+def _config_of(plan: Plan, run: Run, verbose: bool) -> Config:
     config = plan.config
     if config is None or plan.options != _options_of(config):  # A program has made or edited the options.
         config = _as_config(TrainingOptions(**plan.options))
-    config = config.with_values(fit_batch_gpu=plan.fit_batch_gpu)
+    config = config.with_values(fit_batch_gpu=plan.fit_batch_gpu, verbose=verbose)
     return dataclasses.replace(config, run=run, carry_on=plan.run_dir is not None)
 
 
@@ -136,12 +147,17 @@ def _check_that_ranks_can_have(config: Config) -> None:
         raise UserError(f"Other processes cannot import what is defined in a notebook or at a prompt. {advice}")
 
 
-def _announce(plan: Plan) -> Run:
+def _announce(plan: Plan, verbose: bool) -> Run:
+    """Choose the run's folder, and describe the run: briefly on a console, and in full if `verbose` or to a logger."""
     run = Run(plan.run_dir) if plan.run_dir else next_run(Path(plan.outdir), plan.description)
-    inform(f"\nTraining options:\n{_options_text(plan, run)}\n\n{_overview(plan, run, with_notes=routing().prints)}")
     if not routing().prints:
+        inform(_full_description(plan, run, notes=()))
         for note in plan.notes:
             notify(table({}, [note]).strip())
+    elif verbose:
+        inform(_full_description(plan, run, plan.notes))
+    else:
+        inform(table({**(plan.overview or plan.summary), "Results": run}, plan.notes) + "\n")
     return run
 
 
@@ -149,8 +165,9 @@ def _options_text(plan: Plan, run: Run) -> str:
     return json.dumps(storable("", {**plan.options, "run_dir": str(run)}), indent=2)
 
 
-def _overview(plan: Plan, run: Run, with_notes: bool = True) -> str:
-    return table({"Output directory": run, **plan.summary}, plan.notes if with_notes else ()) + "\n"
+def _full_description(plan: Plan, run: Run, notes: Sequence[str]) -> str:
+    summary = table({"Output directory": run, **plan.summary}, notes)
+    return f"\nTraining options:\n{_options_text(plan, run)}\n\n{summary}\n"
 
 
 @contextlib.contextmanager
@@ -180,7 +197,7 @@ def _run_directory(plan: Plan, run: Run) -> Iterator[None]:
     with files.sole_writer(run.path):
         if plan.run_dir is not None:
             describe(run)
-        append_line(run.log_file, _overview(plan, run))
+        append_line(run.log_file, _full_description(plan, run, plan.notes))
         try:
             yield
         except Exception as error:

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from dnnlib._messages import routed
-from dnnlib._shell import flag
 from dnnlib.errors import UserError
 from dnnlib.names import construct_class_by_name
 from torch_utils import distributed
+from training._commands import resume_command
 from training.batches import endless_batches
 from training.config._config import Config
 from training.config.options import TrainingOptions
 from training.config.translation import _as_config
 from training.hardware._fitting import fit_micro_batch
 from training.hardware.device import prepared_device
-from training.reports._audience import Audience, Listener, Wish
-from training.reports._console import ProgressBar, is_watched
+from training.reports._callbacks import Listener, Verdict
+from training.reports._console import CommandCallbacks
 from training.reports.evaluation import Evaluation
 from training.reports.grids import save_image_grid, setup_snapshot_image_grid
 from training.reports.health import Health
@@ -41,11 +41,8 @@ def training_loop(**keywords: Any) -> None:
     """Train in this process, as one of `num_gpus`. The keywords are the fields of `TrainingOptions`."""
     options = TrainingOptions(**keywords)
     with routed(prints=True):
-        _train(_as_config(options), _console_audience(), _Hooks(options.abort_fn, options.progress_fn))
-
-
-def _console_audience() -> Audience:
-    return Audience([ProgressBar(leave=False)] if is_watched() else [])
+        config = _as_config(options).with_values(verbose=True)  # There may be no log to hold the details.
+        _train(config, CommandCallbacks(), _Hooks(options.abort_fn, options.progress_fn))
 
 
 def _train(config: Config, listener: Listener, hooks: _Hooks = _Hooks()) -> None:  # noqa: B008
@@ -106,7 +103,8 @@ class _Loop:
         """Raises unless the run has finished."""
         trainer = self.trainer
         self.reporter.check_saved()
-        saved = f"Stopped and saved at {trainer.nimg / 1000:g} kimg. {flag('resume', trainer.config.run)} carries on."
+        saved = f"Stopped and saved at {trainer.nimg / 1000:g} kimg."
+        saved += f" To resume, run: {resume_command(trainer.config.run)}"
         if isinstance(error := self._data_error, UserError):
             error.args = (f"{error} {saved}",)
         elif error:
@@ -162,5 +160,5 @@ class _Loop:
 
     def _is_told_to_finish(self, abort_fn: Callable[[], bool] | None = None) -> bool:
         """If any rank is, all finish."""
-        own = self.reporter._wish == Wish.FINISH or bool(abort_fn and abort_fn())
+        own = self.reporter._verdict == Verdict.FINISH or bool(abort_fn and abort_fn())
         return bool(distributed.largest(int(own), "the callers' answers"))

@@ -207,7 +207,7 @@ def test_a_gan_zoo_configuration_is_translated(tmp_path):
 
 
 def test_gan_zoos_command_is_answered_with_ours():
-    assert "python train.py -c maps.json --desc=maps\n" in fail(
+    assert "stylegan train -c maps.json --desc=maps\n" in fail(
         "train", "StyleGAN", "-c", "maps.json", "--restart", "-n", "maps"
     )
     succeed("train", "-n", DATA, "--desc", "stylegan")

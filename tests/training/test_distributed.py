@@ -132,7 +132,7 @@ def test_a_job_on_two_nodes_survives_a_killed_worker(tmp_path):
         wait_until(lambda: saved_nimg(tmp_path) > 40, first, second)
         ranks_of(second)[0].kill()
         assert (first.wait(200), second.wait(60)) == (0, 0), first.output() + second.output()
-    assert "Carrying on from" in first.output() + second.output()
+    assert "Resuming from" in first.output() + second.output()
     with started(tmp_path / "c", *flags(tmp_path / "whole", kimg=0.16), "--gpus=2") as whole:
         assert whole.wait(400) == 0
     assert_same_state(only_run(tmp_path), only_run(tmp_path / "whole"))

@@ -21,6 +21,7 @@ def tune(tmp_path):
         data = data or write_dataset(tmp_path / "shapes", resolution=32)
         return (
             "train",
+            "--verbose",
             f"--resume={tmp_path / file}",
             f"--data={data}",
             f"--outdir={tmp_path}/runs",

@@ -259,7 +259,7 @@ def test_a_whole_run_stops_and_carries_on(preset, cards, tmp_path):
     first = succeed("train.py", *flags, "--kimg=1", NULL_GPU_REPORT=report)
     second = succeed("train.py", *flags, "--kimg=2")
     assert f"Each device takes {16 // cards} of its {16 // cards} images" in first
-    assert "Carrying on from checkpoint-0000001008" in second
+    assert "Resuming from checkpoint-0000001008" in second
     assert not re.search("Warning|without CUDA graphs", first + second), first + second
 
     processes = null_gpu.read_report(report)

@@ -6,7 +6,6 @@ import types
 import numpy as np
 import pytest
 from helpers import fail, model_file, photographs, succeed, write_dataset
-from PIL import Image
 from runs import SMALL, last_state
 from test_methods import advance, trainer_for
 
@@ -104,17 +103,9 @@ def test_quick_goes_on_without_a_backbone_but_a_stated_critic_is_needed(tmp_path
     assert "Cannot get the resnet18 detector" in fail(*command, "--critic=resnet18")
     assert not (tmp_path / "runs").exists()
     assert "Warning: training goes on without the resnet18 critic" in succeed(*command)
-    assert "Carrying on" in succeed(*command, "--continue")
+    assert "Resuming from" in succeed(*command, "--continue")
     (run,) = (tmp_path / "runs").iterdir()
     assert stylegan.Run(run).settings["critic"] == "none"
-
-
-def test_the_demo_shows_large_samples_and_a_morph(tmp_path):
-    output = succeed("train", "--cfg=demo", "--kimg=0.032", "--device=cpu", f"--outdir={tmp_path}")
-    run = stylegan.Run(next(tmp_path.iterdir()))
-    assert f"Have a look at {run.samples_file} and {run.morph_file}" in output
-    with Image.open(run.samples_file) as samples, Image.open(run.morph_file) as morph:
-        assert (samples.size, morph.size, morph.n_frames) == ((1152, 768), (384, 192), 75)
 
 
 @pytest.mark.parametrize("own", [{"data": "photos"}, {"loss_terms": [len]}, {"aug": "ada"}, {"resume": "model.pkl"}])

@@ -53,7 +53,7 @@ def test_a_renamed_folder_is_followed_even_if_another_takes_its_name(unbroken, t
     before_step(12, rename, monkeypatch)
     output = succeed(*small(tmp_path))
     assert "Warning" not in output
-    assert f"The last snapshot is {tmp_path / 'good-one'}" in output
+    assert f"The results are in {tmp_path / 'good-one'}" in output
     assert not list(only_run(tmp_path).iterdir())
     assert_same_state(tmp_path / "good-one", unbroken)
     assert len(statistics(tmp_path / "good-one")) == len(statistics(unbroken))

@@ -1,8 +1,6 @@
 import json
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +58,7 @@ def test_a_run_writes_the_references_directory(tiny, tmp_path):
         ("1", "0.6"),
         ("2", "1.1"),
     ]
-    assert "should take roughly" in log
-    assert "left" not in output
+    assert "%|" not in output
 
     first, second, _ = statistics(run)
     assert (first["Loss/G/loss"]["num"], second["Loss/G/loss"]["num"]) == (100, 500)
@@ -145,22 +142,6 @@ def test_two_processes_share_the_batch(tiny, tmp_path):
     python(ROOT / "train.py", *tiny, "--data=demo", "--resolution=8", "--gpus=2", "--batch=8", "--kimg=0.04")
     assert [tick["Loss/D/loss"]["num"] for tick in statistics(newest(tmp_path))] == [8, 32]
     assert (newest(tmp_path) / "log.txt").read_text().count("tick 1 ") == 1
-
-
-@pytest.mark.slow
-def test_a_terminal_gets_a_bar_and_the_log_does_not(tiny, tmp_path):
-    pty, termios = pytest.importorskip("pty"), pytest.importorskip("termios")
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 100))
-    command = [sys.executable, ROOT / "train.py", *tiny, "--data=demo", "--resolution=8", "--batch=4", "--kimg=0.1"]
-    screen = b""
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs) as process, os.fdopen(ours, "rb", 0) as terminal:
-        os.close(theirs)
-        while b"Done." not in screen:
-            screen += terminal.read(4096)
-    assert process.returncode == 0
-    assert re.search(r"\d+%\|.*/0\.1 kimg, [\d:]+ left", screen.decode(errors="replace"))
-    assert "left" not in (newest(tmp_path) / "log.txt").read_text()
 
 
 def test_the_loop_can_be_called_watched_and_stopped(tmp_path):

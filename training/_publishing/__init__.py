@@ -20,6 +20,7 @@ from stylegan.formats import _resolver, safetensors_file
 from stylegan.formats._standard_twins import with_standard_twins
 from stylegan.formats.snapshot import read_snapshot
 from stylegan.images import save_image
+from training._commands import command
 from training._publishing.card import model_card
 from training._publishing.history import History, history_of
 
@@ -80,7 +81,7 @@ def share(
             except UserError as error:
                 if dest is None:
                     raise
-                again = f"stylegan export {flag('network', place)} --push={repository}{' --private' * private}"
+                again = f"{command('export')} {flag('network', place)} --push={repository}{' --private' * private}"
                 raise UserError(f"{error}\nThe folder is whole. To push it, run: {again}") from error
 
 

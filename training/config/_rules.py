@@ -37,7 +37,7 @@ class Rule(NamedTuple):
 
 
 def flag(default: Any, help: str, **rule: Any) -> Any:
-    """A setting that is a flag of `train.py`, a key of config files, and a keyword of `stylegan.train`."""
+    """A setting that is a flag of `stylegan train`, a key of config files, and a keyword of `stylegan.train`."""
     return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from dnnlib._shell import quoted
 from dnnlib.errors import UserError
+from training._commands import command
 
 _MODELS = ("stylegan", "pgan", "dcgan", "ppgan")
 _RENAMED = {
@@ -54,7 +55,7 @@ def translate(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
 
 
 def refuse_command(arguments: Sequence[str]) -> None:
-    """Answer `train.py StyleGAN -c FILE --restart -n NAME` with the command to use."""
+    """If these are arguments such as `StyleGAN -c FILE --restart`, raise an error that gives our command."""
     previous = ["", *arguments]
     positional = (
         now
@@ -71,7 +72,7 @@ def refuse_command(arguments: Sequence[str]) -> None:
             words.append(flag + ("=" if flag[1] == "-" else " ") + quoted(value))
     raise UserError(
         "That is pytorch_GAN_zoo's command line. Its configuration files work here, with no model name:\n\n"
-        f"    python train.py {' '.join(words or ['-c CONFIG.json'])}\n\n"
+        f"    {command('train')} {' '.join(words or ['-c CONFIG.json'])}\n\n"
         "Each command starts a new run, as --restart does there. Here -n means a dry run. The file is read "
         "as for its StyleGAN, so for PGAN add a --resolution of half the one that it gives."
     )

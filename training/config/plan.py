@@ -11,7 +11,7 @@ from dnnlib.errors import UserError
 from dnnlib.extras import require
 from metrics.metric_main import check_metrics
 from stylegan._families import FAMILIES
-from stylegan._shapes import ImageShape, base_keyword, image_size, size_text
+from stylegan._shapes import ImageShape, base_keyword, image_size
 from stylegan.choices import PIPELINES
 from stylegan.devices import check_gpus, parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
@@ -19,14 +19,14 @@ from stylegan.runs import Run, numbered_runs
 from training.config import _quick
 from training.config._carried_data import reopen_data
 from training.config._config import Config, Constructors
-from training.config._constructors import STOCK_LOSS, configure
+from training.config._constructors import configure
 from training.config._fingerprint import Fingerprint
-from training.config._methods import check_methods, methods_summary
-from training.config._own_code import TermSpec, name_of
+from training.config._methods import check_methods
 from training.config._room import check_room
+from training.config._summary import overview_of, summary_of
 from training.config._try_out import check_loss, try_networks
 from training.config.data import open_data
-from training.config.derived import _takes_papers_batch, complete
+from training.config.derived import complete
 from training.config.origin import Origin
 from training.config.presets import _is_left_to_the_preset
 from training.config.settings import Settings
@@ -52,6 +52,7 @@ class Plan:
     config: Config | None = None
     fingerprint: Fingerprint | None = None
     known_runs: frozenset[Run] | None = None  # Those that `--continue` has looked at.
+    overview: dict[str, str] | None = None  # The short form of `summary`, for the console. A dry run has none.
 
 
 def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Plan:
@@ -121,22 +122,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
     if not full.d_class and (group := fitting_group(full.mbstd_group, full.batch_gpu)) != full.mbstd_group:
         notes.append(f"Note: --mbstd-group={full.mbstd_group} does not divide {full.batch_gpu} images; using {group}.")
 
-    def chosen(name: str) -> str:
-        basis = "as in the paper" if name == "batch" and _takes_papers_batch(full) else f"for {size_text(size)}"
-        return f" (chosen {basis}; --{name} sets it)" if getattr(settings, name) is None else ""
-
-    summary = {
-        **data_summary,
-        "Generator": name_of(full.g_class or full.generator),
-        **_loss_summary(config),
-        **methods_summary(full),
-        **choices,
-        **origin_summary,
-        "Device": full.device if full.gpus == 1 else f"{full.device}, {full.gpus} processes",
-        "Batch size": f"{full.batch}{chosen('batch')}",
-        **({} if full.critic_only or full.fit_first == 1 else {"R1 gamma": f"{full.gamma:g}{chosen('gamma')}"}),
-        "Training duration": _duration(full),
-    }
+    summary = data_summary | summary_of(settings, full, config, size, choices | origin_summary)
     record = record_of(asked, full, keywords, dataset)
     record = stored.renewed(record, asked) if stored else record
     fits = _is_left_to_the_preset(asked, "batch_gpu") and (stored is None or stored.record.get("fit_batch_gpu", False))
@@ -153,13 +139,8 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         config=config,
         fingerprint=Fingerprint.of(dataset),
         known_runs=known_runs,
+        overview=None if dry_run else overview_of(summary, full, networks[0]),
     )
-
-
-def _duration(full: Settings) -> str:
-    if not full.minutes:
-        return f"{full.kimg:g} kimg"
-    return f"{full.minutes:g} minutes" + f", or {full.kimg:g} kimg if that is sooner" * (full.kimg != Settings.kimg)
 
 
 def _description(full: Settings, data_name: str) -> str:
@@ -172,13 +153,6 @@ def _description(full: Settings, data_name: str) -> str:
 def _with_base(keywords: dict[str, Any], base: tuple[int, int] | None) -> dict[str, Any]:
     chosen = base_keyword(base) if base else {}
     return keywords | {key: {**chosen, **keywords[key]} for key in ("G_kwargs", "D_kwargs")}
-
-
-def _loss_summary(config: Config) -> dict[str, str]:
-    """Nothing for the stock loss."""
-    terms = [f"{term.weight:g} * {name_of(term.name)}" for term in map(TermSpec.of, config.loss.loss_terms or ())]
-    loss = " + ".join([name_of(config.constructors.loss_kwargs["class_name"]), *terms])
-    return {} if loss == STOCK_LOSS else {"Loss": loss}
 
 
 def _check_augmentation(s: Settings) -> list[str]:

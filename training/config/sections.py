@@ -183,6 +183,11 @@ class Methods:
         """Whether any method in use has stages."""
         return bool(self.critic != "none" or self.fit_first or self.phase_in_labels)
 
+    @property
+    def trains_discriminator(self) -> bool:
+        """False for a run that trains against a critic alone, or that only fits the generator to the pictures."""
+        return not self.critic_only and self.fit_first < 1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
@@ -268,6 +273,7 @@ class Reporting:
         None, "Columns and rows of the sample sheets; up to 32 if not given.", least=1, role="circumstance"
     )
     showcase: bool = key(False, "At the end, write enlarged samples and a short morph.", role="circumstance")
+    verbose: bool = False  # Whether the details that go to the log are printed too.
     grid_rows: int | None = None  # If not as many as the columns.
     grid_snap: int | None = None  # Ticks between grids, if not `snap`. For both, 0 is never.
 

@@ -65,7 +65,7 @@ def check(values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         if name not in RULES:
             similar = difflib.get_close_matches(name.lower(), RULES, n=1)
-            advice = f"Did you mean {similar[0]}?" if similar else "Settings are named like train.py's flags."
+            advice = f"Did you mean {similar[0]}?" if similar else "Settings are named like the flags of training."
             raise UserError(f"There is no setting {name!r}. {advice}")
         if _limits.is_nested_too_deeply(value):
             raise UserError(f"{_limits.over(f'The nesting of {name}', _limits.NESTING)} levels. Flatten it.")

@@ -120,7 +120,7 @@ def _runs_of(source: str) -> list[tuple[Run, str]]:
     folder, choice = _resolver._split_choice(source)
     if folder is None or not (runs := runs_in(str(folder))):
         raise UserError(
-            f"{source} is neither a training run nor a folder of runs. Give a folder that train.py has made."
+            f"{source} is neither a training run nor a folder of runs. Give a folder that training has made."
         )
     return [(run, choice or "latest") for run in runs]
 

@@ -12,6 +12,7 @@ from stylegan.networks.precision import use_precision
 from stylegan.runs import read_records
 from torch_utils import distributed
 from torch_utils.distributed import RankLost
+from training.reports._console import can_show_bar
 from training.runs.directory import Reporter
 from training.trainer import Trainer
 
@@ -66,10 +67,12 @@ class Evaluation:
         given = {"G": trainer.G_ema, "dataset_kwargs": config.constructors.training_set_kwargs, **self._shared}
         given["picture"] = config.run.memorisation_file(trainer.nimg)
         precision = "fp32" if config.hardware.precision == "tf32" else config.hardware.precision
+        # Without a terminal, a metric shows its progress in dozens of lines.
+        shows_progress = routing().prints and (config.reporting.verbose or can_show_bar())
         for name in self.pending():
             try:
                 with trainer.undisturbed(), use_precision(precision):
-                    result = calc_metric(name, **given, progress=ProgressMonitor(verbose=routing().prints))
+                    result = calc_metric(name, **given, progress=ProgressMonitor(verbose=shows_progress))
             except RankLost:
                 raise
             except Exception as error:

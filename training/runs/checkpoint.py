@@ -37,7 +37,7 @@ def _newest_sound(run_dir: Path) -> tuple[bytes | None, dict[str, Any] | None]:
             notify(f"Warning: {path.name} is damaged ({reason}).")
             damaged.append(path)
             continue
-        inform(f"Carrying on from {path.name}.")
+        inform(f"Resuming from {path.name}.")
         for path in damaged:  # Or it would pass for the previous one, and a sound one would be deleted.
             path.replace(path.with_suffix(".damaged"))
         return data, state

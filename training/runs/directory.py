@@ -24,12 +24,12 @@ from stylegan.formats.video_file import write_video
 from stylegan.images import save_image
 from stylegan.runs import Run
 from training.reports import trackers
-from training.reports._audience import Audience, Listener, Wish
-from training.reports._console import tell_lines
+from training.reports._callbacks import Callbacks, Listener, Verdict
+from training.reports._console import StepWithForecast, tell_ticks_and_scores
 from training.reports._showcase import MORPH_FPS, Showcase
 from training.reports.board import _TensorBoard
 from training.reports.curves import _Curves
-from training.reports.forecast import introduce
+from training.reports.forecast import _Forecaster, introduce
 from training.reports.grids import SampleGrid
 from training.reports.health import Diverged
 from training.runs import checkpoint, files
@@ -41,11 +41,11 @@ from training.trainer import Trainer
 class Reporter:
     """Reports nothing, as every rank but the first does."""
 
-    _wish = Wish.GO_ON  # That of the caller's callbacks.
+    _verdict = Verdict.CONTINUE  # That of the caller's callbacks.
 
     @property
     def _must_stop(self) -> bool:
-        return self._wish == Wish.STOP
+        return self._verdict == Verdict.STOP
 
     def advance(self) -> None:
         """A step is done."""
@@ -92,7 +92,7 @@ class RunDirectory(Reporter):
 
     def __init__(self, trainer: Trainer, saved: dict[str, Any] | None, listener: Listener | None = None) -> None:
         self.trainer, config = trainer, trainer.config
-        self.run, self._listener = config.run, listener or Audience()
+        self.run, self._listener = config.run, listener or Callbacks()
         self.path.mkdir(parents=True, exist_ok=True)
         if config.carry_on:
             files.rewind(self.path, saved["lengths"] if saved else {}, trainer.nimg / 1000)
@@ -100,8 +100,9 @@ class RunDirectory(Reporter):
 
         self._writer, self._first_nimg = FolderWriter(self.run), trainer.nimg
         self._snapshot_nimg: int | None = None
+        self._forecaster = _Forecaster(trainer)
         self._callbacks: dict[str, events.Callback] = {  # By what they write.
-            "the log": tell_lines,
+            "the log": tell_ticks_and_scores,
             "statistics": _append_statistics,
             "TensorBoard's file": _TensorBoard(max(trainer.image_shape.size), bool(config.reporting.keep)),
             self.run.curves_file.name: _Curves(),
@@ -126,8 +127,9 @@ class RunDirectory(Reporter):
         return super()._must_stop or self._writer.has_lost_folder
 
     def advance(self) -> None:
+        self._forecaster.after_step()
         if self._listener.wants_steps:
-            self._tell_caller(events.Step(*self._now, self.trainer.clock.progress))
+            self._tell_caller(StepWithForecast(*self._now, self.trainer.clock.progress, self._forecaster.seconds_left))
 
     def say(self, *lines: str) -> None:
         for line in lines:
@@ -137,6 +139,7 @@ class RunDirectory(Reporter):
         means = {name: statistic["mean"] for name, statistic in statistics.items()}
         losses = {name: means[f"Loss/{name}/loss"] for name in self.trainer.players if f"Loss/{name}/loss" in means}
         self._send(events.Tick(*self._now, int(means["Progress/tick"]), losses, means, statistics))
+        self._forecaster.after_tick()
         self.say(*warnings)
 
     def log_metric(self, result: dict[str, Any], is_best: bool) -> None:
@@ -221,7 +224,7 @@ class RunDirectory(Reporter):
     def _tell_caller(self, event: events.Event) -> None:
         random = self.trainer.parts["random"]
         before = random.state_dict()  # A callback may well draw random numbers, and must not change the run by that.
-        self._wish = self._listener(event)
+        self._verdict = self._listener(event)
         random.load_state_dict(before)
 
     def _delete_surplus(self) -> None:

@@ -11,8 +11,10 @@ from typing import Any, Protocol
 from stylegan.events import Callback, Event, Step, StopTraining
 
 
-class Wish(enum.IntEnum):
-    GO_ON = 0
+class Verdict(enum.IntEnum):
+    """What the callbacks want the run to do."""
+
+    CONTINUE = 0
     FINISH = 1  # With a last snapshot, as if the run had reached its length.
     STOP = 2  # At once, with a checkpoint.
 
@@ -20,29 +22,29 @@ class Wish(enum.IntEnum):
 class Listener(Protocol):
     @property
     def wants_steps(self) -> bool: ...
-    def __call__(self, event: Event) -> Wish: ...
+    def __call__(self, event: Event) -> Verdict: ...
 
 
-class Audience:
+class Callbacks:
     """A callback that raises is not called again. The run saves and stops, and then `reraising` passes the error on."""
 
     def __init__(self, callbacks: Iterable[Callback] = ()) -> None:
-        self._callbacks, self._wish = list(callbacks), Wish.GO_ON
+        self._callbacks, self._verdict = list(callbacks), Verdict.CONTINUE
         self._error: Exception | None = None
         self.wants_steps = any(map(wants_steps, self._callbacks))
 
-    def __call__(self, event: Event) -> Wish:
+    def __call__(self, event: Event) -> Verdict:
         for callback in list(self._callbacks):
             try:
                 if wants_steps(callback) or not isinstance(event, Step):
                     callback(event)
             except StopTraining:
-                self._wish = max(self._wish, Wish.FINISH)
+                self._verdict = max(self._verdict, Verdict.FINISH)
             except Exception as error:
                 error.add_note(f"A callback raised this. The run was stopped, and can be resumed from {event.run}.")
                 self._callbacks.remove(callback)
-                self._error, self._wish = self._error or error, Wish.STOP
-        return self._wish
+                self._error, self._verdict = self._error or error, Verdict.STOP
+        return self._verdict
 
     @contextlib.contextmanager
     def reraising(self) -> Iterator[None]:
@@ -77,7 +79,7 @@ class _Remote:
     connection: Any
     wants_steps: bool
 
-    def __call__(self, event: Event) -> Wish:
+    def __call__(self, event: Event) -> Verdict:
         self.connection.send(event)
         return self.connection.recv()
 
