@@ -1,4 +1,4 @@
-"""The entry point of `torch.hub.load(REPOSITORY, "generator", "hf://owner/name")`, which needs no installing."""
+"""The entry point for `torch.hub.load(REPOSITORY, "generator", "hf://owner/name")`, which needs no installation."""
 
 import os as _os
 from typing import Any as _Any

@@ -1,8 +1,10 @@
 """StyleGAN2 and StyleGAN3 as a library.
 
+```python
 run = stylegan.train("photos/", cfg="quick")
 G = stylegan.load(run.latest, device="auto")
 stylegan.save_image(stylegan.tile(stylegan.generate(G, seeds=range(16))), "samples.png")
+```
 """
 
 import importlib
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
     from stylegan.networks.precision import use_precision
     from stylegan.runs import Run
     from stylegan.tools._blending import blend
-    from stylegan.tools._keyframes import Keyframe, animate, read_keyframes
+    from stylegan.tools._keyframe_file import read_keyframes
+    from stylegan.tools._keyframes import Keyframe, animate
     from stylegan.tools._synthetic_set import generate_set
     from stylegan.tools.animation import interpolate, time_lapse
     from stylegan.tools.directions import Edit, edit_offset, find_directions
@@ -85,7 +88,8 @@ _EXPORTS = {
     "stylegan.networks.precision": ["use_precision"],
     "stylegan.runs": ["Run"],
     "stylegan.tools._blending": ["blend"],
-    "stylegan.tools._keyframes": ["Keyframe", "animate", "read_keyframes"],
+    "stylegan.tools._keyframe_file": ["read_keyframes"],
+    "stylegan.tools._keyframes": ["Keyframe", "animate"],
     "stylegan.tools._synthetic_set": ["generate_set"],
     "stylegan.tools.animation": ["interpolate", "time_lapse"],
     "stylegan.tools.directions": ["Edit", "edit_offset", "find_directions"],
@@ -97,27 +101,28 @@ _EXPORTS = {
     "training._publishing": ["share"],
     "training.reports._comparison": ["compare"],
 }
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-# Users often have modules of these names, which matters only once they ask for what needs ours.
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+# Users often have their own modules named `metrics` or `training`. That is an error only once they use a function that
+# needs our package of that name.
 _NEEDED_PACKAGES = {name: ["metrics", "training"] for name in ("train", "share", "compare")} | {"evaluate": ["metrics"]}
 
 
 def __getattr__(name: str) -> Any:
-    """PyTorch takes seconds to import, so it waits until something needs it."""
+    """Import a public name on first use, because importing PyTorch takes seconds."""
     if name == "events":
         return importlib.import_module("stylegan.events")
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         return moved_module(__name__, name)
-    _refuse_foreign_copies(_NEEDED_PACKAGES.get(name, ()))
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    _check_not_shadowed(_NEEDED_PACKAGES.get(name, ()))
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)
 
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-def _refuse_foreign_copies(packages: Iterable[str]) -> None:
-    """A module in the working directory, or beside the running script, hides our package of the same name."""
+def _check_not_shadowed(packages: Iterable[str]) -> None:
+    """Raise `ImportError` if a module of the user's shadows one of these packages of ours."""
     for package in packages:
         spec = importlib.util.find_spec(package)
         if spec and spec.origin and Path(spec.origin).resolve().parent != Path(__file__).resolve().parents[1] / package:
@@ -127,4 +132,4 @@ def _refuse_foreign_copies(packages: Iterable[str]) -> None:
             )
 
 
-_refuse_foreign_copies(["dnnlib", "torch_utils"])
+_check_not_shadowed(["dnnlib", "torch_utils"])

@@ -1,7 +1,8 @@
-"""Labels that are made of named attributes, each a class or a number, and the vector that stands for them.
+"""Labels that consist of named attributes, such as `sex=f,age=40`, and their encoding as a label vector.
 
-Attributes are plain dicts, since model files hold them. A class has `name` and `classes`, and takes a one-hot stretch
-of the vector. A number has `name`, `mean`, `std`, `min` and `max`, and takes one place, standardised unless `is_raw`.
+Attributes are plain dictionaries, because model files store them. A categorical attribute has the keys `name` and
+`classes`, and is encoded one-hot. A numeric attribute has `name`, `mean`, `std`, `min` and `max`, and is encoded as one
+number, which is standardised unless the attribute has the key `is_raw`.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ Attribute = dict[str, Any]
 
 
 def folded(text: str) -> str:
-    """The same whatever the letter case, the spacing and the encoding of accents."""
+    """Normalise letter case, spacing and the encoding of accents, so that names can be compared."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
@@ -29,17 +30,17 @@ def number_attribute(name: str, values: np.ndarray) -> Attribute:
 
 
 def raw_attributes(vectors: np.ndarray) -> list[Attribute]:
-    """For vectors that the user has made, and that reach the network as they are."""
+    """Describe label vectors that the user supplied, which reach the network without being standardised."""
     return [number_attribute(f"x{place}", column) | {"is_raw": True} for place, column in enumerate(vectors.T)]
 
 
 def vector_attributes(owner: Any) -> list[Attribute] | None:
-    """Those of a generator or a dataset whose labels are more than one class."""
+    """Return the attributes of a generator or dataset, or `None` if its labels are plain classes or absent."""
     return None if getattr(owner, "class_names", None) else getattr(owner, "label_attributes", None)
 
 
 def place_names(G: Any) -> list[str] | None:
-    """What each number of a generator's label stands for, if that is known."""
+    """Return the name of each element of a generator's label vector, or `None` if the names are not known."""
     return places(attributes) if (attributes := vector_attributes(G)) else getattr(G, "class_names", None)
 
 
@@ -48,9 +49,10 @@ def is_raw(attributes: Sequence[Attribute]) -> bool:
 
 
 def places(attributes: Sequence[Attribute]) -> list[str]:
-    """A name for each place of the vector.
+    """Return a name for each element of the label vector.
 
-    The networks normalise a label's embedding. Numbers alone would lose their size by that, so a 1 stands beside them.
+    A label that has only numeric attributes gets a constant 1 as its last element. The networks normalise a label's
+    embedding, and without the constant that would discard the magnitude of the numbers.
     """
     names = [
         f"{one['name']}={name}" if name else one["name"] for one in attributes for name in one.get("classes", [""])
@@ -59,7 +61,7 @@ def places(attributes: Sequence[Attribute]) -> list[str]:
 
 
 def encode(attributes: Sequence[Attribute], columns: Sequence[np.ndarray]) -> np.ndarray:
-    """float32 vectors, from a column of class numbers or of values for each attribute."""
+    """Build float32 label vectors from one column of class indices or values per attribute."""
     vectors, start = np.zeros((len(columns[0]), len(places(attributes))), np.float32), 0
     for attribute, column in zip(attributes, columns, strict=True):
         if "classes" in attribute:
@@ -72,7 +74,7 @@ def encode(attributes: Sequence[Attribute], columns: Sequence[np.ndarray]) -> np
 
 
 def draw(attributes: Sequence[Attribute], count: int, random: np.random.RandomState) -> np.ndarray:
-    """Vectors like those of the data, but with each attribute drawn on its own."""
+    """Sample label vectors that resemble those of the data. Each attribute is sampled independently."""
     columns = [
         random.randint(len(one["classes"]), size=count)
         if "classes" in one
@@ -89,7 +91,7 @@ def describe(attributes: Sequence[Attribute], most: int = 12) -> str:
 
 
 def example(attributes: Sequence[Attribute], choice: int = 0) -> str:
-    """A value for `--class`, with each class attribute's class of this number and each number near its mean."""
+    """Return an example for `--class`, with class number `choice` of each category and the mean of each number."""
     if is_raw(attributes):
         return ",".join(f"{one['mean']:#.3g}" for one in attributes)
     values = (
@@ -99,38 +101,40 @@ def example(attributes: Sequence[Attribute], choice: int = 0) -> str:
     return ",".join(f"{one['name']}={value}" for one, value in zip(attributes, values, strict=True))
 
 
-def vector_for(attributes: Sequence[Attribute], wishes: str | Mapping[str, Any]) -> np.ndarray:
-    """The vector [1, width] for `"sex=f,age=40"` or for such a dict. A number that is left out takes its mean."""
-    given = {folded(str(name)): value for name, value in _pairs(attributes, wishes)}
+def vector_for(attributes: Sequence[Attribute], requested: str | Mapping[str, Any]) -> np.ndarray:
+    """Return the label [1, c_dim] for `"sex=f,age=40"` or such a dictionary. An omitted number takes its mean."""
+    given = {folded(str(name)): value for name, value in parse_pairs(attributes, requested)}
     if unknown := given.keys() - {folded(one["name"]) for one in attributes}:
         raise UserError(f"This network has no attribute {min(unknown)!r}. It has {describe(attributes)}.")
-    return encode(attributes, [np.array([_value(one, given.get(folded(one["name"])))]) for one in attributes])
+    return encode(attributes, [np.array([parse_value(one, given.get(folded(one["name"])))]) for one in attributes])
 
 
-def _pairs(attributes: Sequence[Attribute], wishes: str | Mapping[str, Any]) -> list[tuple[str, Any]]:
-    if not isinstance(wishes, str):
-        return list(wishes.items())
-    names = "|".join(re.escape(one["name"]) for one in attributes)  # These may hold commas, and so may the classes.
-    parts = re.split(rf"(?:^|,)\s*({names}|[^,=]+?)\s*=", wishes, flags=re.IGNORECASE)
+def parse_pairs(attributes: Sequence[Attribute], requested: str | Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Split `"sex=f,age=40"` into pairs of name and value."""
+    if not isinstance(requested, str):
+        return list(requested.items())
+    names = "|".join(re.escape(one["name"]) for one in attributes)  # Names and classes may contain commas.
+    parts = re.split(rf"(?:^|,)\s*({names}|[^,=]+?)\s*=", requested, flags=re.IGNORECASE)
     pairs = list(zip(parts[1::2], parts[2::2], strict=True))
     if parts[0].strip() or len({folded(name) for name, _ in pairs}) < len(pairs):
         raise UserError(f"Give each attribute once and by name, as in --class={example(attributes)}.")
     return pairs
 
 
-def _value(attribute: Attribute, wish: Any) -> float:
+def parse_value(attribute: Attribute, value: Any) -> float:
+    """Return the class index or the number that `value` stands for in this attribute."""
     name = attribute["name"]
     if "classes" in attribute:
         classes = list(map(folded, attribute["classes"]))
-        if wish is None or folded(str(wish)) not in classes:
-            problem = f"This network needs a {name}" if wish is None else f"There is no {name} {wish!r}"
+        if value is None or folded(str(value)) not in classes:
+            problem = f"This network needs a {name}" if value is None else f"There is no {name} {value!r}"
             raise UserError(f"{problem}. Choose one of {_choices(attribute, 20)}, as in {example([attribute])}.")
-        return classes.index(folded(str(wish)))
-    number = attribute["mean"] if wish is None else np.nan
+        return classes.index(folded(str(value)))
+    number = attribute["mean"] if value is None else np.nan
     with contextlib.suppress(ValueError, TypeError):
-        number = float(wish)
+        number = float(value)
     if not np.isfinite(number):
-        raise UserError(f"{name} takes a number such as {attribute['mean']:#.3g}, not {wish!r}.")
+        raise UserError(f"{name} takes a number such as {attribute['mean']:#.3g}, not {value!r}.")
     if not attribute["min"] <= number <= attribute["max"]:
         notify_once(
             f"Warning: the data had {name} {_choices(attribute, 0)}, so the network has to guess at {number:g}."

@@ -1,4 +1,4 @@
-"""Generated images in the units of the data that the generator learned, and files that can hold those."""
+"""Generated images in the units of the training data, such as 0 to 4095, and the file formats that can store them."""
 
 import io
 import os
@@ -13,44 +13,44 @@ from stylegan._window import Window
 from stylegan.data.arrays import RANGES
 from stylegan.images import _text_chunks
 
-_MOST = 2**16 - 1
+_MAX_UINT16 = 2**16 - 1
 
 
 def value_range(G: Any) -> Window:
-    """The values that black and white had in the data."""
+    """Return the data values that the generator's black and white correspond to."""
     low, high = getattr(G, "value_range", None) or (0, 255)
     return low, high
 
 
 def own_window(G: Any) -> Window | None:
-    """The generator's range, unless it is one of those that any picture is scaled from by its own values."""
+    """Return the generator's value range, or `None` if it is a standard one that follows from an image's data type."""
     return None if (window := value_range(G)) in RANGES.values() else window
 
 
 def to_units(images: Tensor, window: Window) -> np.ndarray:
-    """NCHW values in [-1, 1] as NHWC float32 within `window`. Opacity goes from 0 to 1."""
-    shares = ((images.float() + 1) / 2).clamp(0, 1).movedim(1, -1).cpu().numpy()
-    low, span = _ends(window, shares.shape[-1])
-    return (low + shares * span).astype(np.float32)
+    """Convert NCHW values in [-1, 1] to NHWC float32 values in `window`. Alpha goes from 0 to 1."""
+    fractions = ((images.float() + 1) / 2).clamp(0, 1).movedim(1, -1).cpu().numpy()
+    low, span = _offsets_and_spans(window, fractions.shape[-1])
+    return (low + fractions * span).astype(np.float32)
 
 
 def to_bytes(values: np.ndarray, window: Window) -> np.ndarray:
-    return (_shares(values, window) * 255).round().astype(np.uint8)
+    return (_to_fractions(values, window) * 255).round().astype(np.uint8)
 
 
 def fits_png16(window: Window) -> bool:
-    """Whether whole numbers of 16 bits hold these units, with more levels than 8 bits have."""
-    return window[0] >= 0 and window[1] <= _MOST and window[1] - window[0] > 255
+    """Return whether 16-bit integers can store values in `window` unchanged, with more than 256 levels."""
+    return window[0] >= 0 and window[1] <= _MAX_UINT16 and window[1] - window[0] > 255
 
 
 def save_png16(
     values: np.ndarray, window: Window, path: str | os.PathLike[str], record: Mapping[str, str] | None = None
 ) -> None:
-    """HWC values as they are if they fit, and else with `window` stretched over all 16 bits."""
+    """Save HWC values as a 16-bit PNG: unchanged if they fit, and otherwise with `window` scaled to the full range."""
     import png
 
     height, width, channels = values.shape
-    levels = _shares(values, window) * _MOST
+    levels = _to_fractions(values, window) * _MAX_UINT16
     if fits_png16(window):
         levels[:, :, :3] = values[:, :, :3]
     rows = levels.round().astype(">u2").reshape(height, -1).view(np.uint8)
@@ -62,17 +62,17 @@ def save_png16(
 
 
 def save_npy(values: np.ndarray, path: str | os.PathLike[str]) -> None:
-    """A grey image has no axis of channels."""
+    """Save HWC values as an .npy file. A greyscale image is saved without a channel axis."""
     with atomic_write(path) as file:
         np.save(file, values[:, :, 0] if values.shape[2] == 1 else values)
 
 
-def _shares(values: np.ndarray, window: Window) -> np.ndarray:
-    low, span = _ends(window, values.shape[-1])
+def _to_fractions(values: np.ndarray, window: Window) -> np.ndarray:
+    low, span = _offsets_and_spans(window, values.shape[-1])
     return ((values - low) / span).clip(0, 1)
 
 
-def _ends(window: Window, channels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's lowest value, and its span."""
+def _offsets_and_spans(window: Window, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lowest value and the width of the range of each channel."""
     low, high = np.array([window] * 3 + [(0, 1)] if channels == 4 else [window], float).T
     return low, high - low

@@ -1,4 +1,4 @@
-"""The families of generators, and what sets each apart. Commands can list them without loading PyTorch."""
+"""The generator architectures and their differences. Commands can import this module without loading PyTorch."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 class Family(NamedTuple):
     name: str
-    class_name: str  # As the reference spells it.
+    class_name: str  # The class's name in the reference implementation.
     is_alias_free: bool  # StyleGAN3, whose images can be translated and rotated.
-    widening: int = 1  # How many times the channels of `--cbase` and `--cmax` it has.
-    keywords: Mapping[str, Any] = {}  # What makes the class build this family.
+    widening: int = 1  # The factor by which `--cbase` and `--cmax` are multiplied.
+    keywords: Mapping[str, Any] = {}  # Constructor arguments that select this family.
 
 
 _STYLEGAN3 = "training.networks_stylegan3.Generator"

@@ -42,14 +42,14 @@ MOVED = {
 
 
 def moved_module(package: str, name: str) -> ModuleType:
-    """For a package's `__getattr__`, so that `package.name` works too."""
+    """Import a moved module by its old name. Packages call this from `__getattr__`, so that `package.name` works."""
     if f"{package}.{name}" not in MOVED:
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
     return importlib.import_module(f"{package}.{name}")
 
 
 class _Redirection:
-    """A finder and a loader for Python's import system."""
+    """An import finder and loader that serves each old name with the module in its new place."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         # A user's own `training` package may have modules of these names. Only ours has imported `moved_module`.

@@ -1,4 +1,4 @@
-"""How numbers, lists and edits are written in flags and in keyframe files. The parsers raise `ValueError`."""
+"""Parsers for the numbers, ranges and edits in flags and keyframe files. They raise `ValueError`."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from stylegan.choices import DIRECTION_METHODS
 
 
 def parse_range(s: str | list[int]) -> list[int]:
-    """`'0,1,4-6'` as `[0, 1, 4, 5, 6]`."""
+    """Parse `'0,1,4-6'` into `[0, 1, 4, 5, 6]`."""
     if isinstance(s, list):
         return s
     ranges = parse_ranges(s)
@@ -21,7 +21,7 @@ def parse_range(s: str | list[int]) -> list[int]:
 
 
 def parse_ranges(s: str | list[int]) -> list[range]:
-    """`'0,4-6'` as `[range(0, 1), range(4, 7)]`, which takes no memory for each number."""
+    """Parse `'0,4-6'` into `[range(0, 1), range(4, 7)]`, so that long ranges take no memory."""
     if isinstance(s, list):
         return [range(number, number + 1) for number in s]
     ranges = []
@@ -50,7 +50,7 @@ def check_number(number: float, written: object, limit: float = _limits.NUMBER) 
 
 
 def parse_edit(s: str) -> tuple[str, int, float, list[int] | None]:
-    """`'pca3:-2:0-4'` as the fields of `stylegan.Edit`. For `'smile.npy:2'`, the file stands in place of the method."""
+    """Parse `'pca3:-2:0-4'` into the fields of `stylegan.Edit`. In `'smile.npy:2'`, the path becomes the method."""
     if match := re.fullmatch(r"""(.+\.(?:npy|npz|pt|pth)["']?):([^:]+)(?::([^:]+))?""", s.strip(), re.IGNORECASE):
         return usual_path(match[1]), 0, parse_number(match[2]), parse_range(match[3]) if match[3] else None
     if not (match := re.fullmatch(rf"({'|'.join(DIRECTION_METHODS)})([0-9]+):([^:]+)(?::(.+))?", s.strip())):

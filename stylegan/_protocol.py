@@ -1,32 +1,45 @@
-"""What the tools need of a generator."""
+"""The interface that the tools expect of a generator."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-if TYPE_CHECKING:  # Commands name this protocol, and show their help without loading PyTorch.
+if TYPE_CHECKING:  # Commands import this module, and must be able to show their help without loading PyTorch.
     from torch import Tensor, nn
 
 FROM_DATA = ("class_names", "label_attributes", "value_range", "framing")
-"""What a generator may have kept of its dataset, under the same names."""
+"""The attributes of a dataset that a generator keeps under the same names, if the dataset has them."""
 
 
 class Generator(Protocol):
-    """A `torch.nn.Module` with these attributes. Both of our families fit, and so may a fork's class or your own.
+    """The interface of a generator: a `torch.nn.Module` with the attributes below.
 
-    A generator of rectangles also has `init_res`, the rows and columns of its base. Its images are
-    `img_resolution / 4` times that size.
+    Call it as `G(z)`, or as `G(z, c)` if it is conditional, to get NCHW images that are nominally in [-1, 1]. StyleGAN2
+    and StyleGAN3 both have this interface, and a class from a fork or your own class can have it too.
+
+    A generator of non-square images also has `init_res`, the rows and columns of its smallest feature map. Its images
+    are `img_resolution / 4` times that size.
+
+    Attributes:
+        z_dim: The length of the input latent z.
+        c_dim: The length of the label c. It is 0 if the generator is unconditional.
+        w_dim: The length of the intermediate latent w.
+        num_ws: The number of styles, which is how many w vectors the synthesis network takes for each image.
+        img_resolution: The side of a square image, in pixels.
+        img_channels: The number of channels of an image.
+        mapping: The mapping network, from z `[N, z_dim]` and c `[N, c_dim]` to ws `[N, num_ws, w_dim]`.
+        synthesis: The synthesis network, from ws to images.
     """
 
     z_dim: int
-    c_dim: int  # 0 if the generator is unconditional.
+    c_dim: int
     w_dim: int
     num_ws: int
     img_resolution: int
     img_channels: int
-    mapping: Any  # From z [N, z_dim] and c [N, c_dim] to ws [N, num_ws, w_dim].
-    synthesis: Any  # From ws to NCHW images, nominally in [-1, 1].
+    mapping: Any
+    synthesis: Any
 
     def __call__(self, z: Tensor, c: Tensor | None = None, **options: Any) -> Tensor: ...
     def parameters(self) -> Iterator[nn.Parameter]: ...

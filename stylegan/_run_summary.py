@@ -1,4 +1,4 @@
-"""What the folder of a training run holds, in words."""
+"""A summary of a training run's folder, for `stylegan info`."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from stylegan.runs import Run, numbered_runs
 
 
 def runs_in(source: str) -> list[Run]:
-    """The run that `source` is, or else the runs in it, oldest first."""
+    """Return the run at `source` or, if it is a folder of runs, all of them, oldest first."""
     if not Path(source).expanduser().is_dir():
         return []
     runs = [run for run in (Run(source), *numbered_runs(Run(source).path)) if _is_run(run)]
@@ -20,7 +20,7 @@ def _is_run(run: Run) -> bool:
 
 
 def describe_run(run: Run) -> dict[str, str]:
-    """It may be one of the reference's, which has no settings."""
+    """Return the rows of the summary. The run may be from the reference implementation, which stores no settings."""
     options = text.read_json(run.options_file) if run.options_file.exists() else {}
     tick, total = (run.statistics or [{}])[-1], options.get("total_kimg")
     kimg, minutes = tick.get("Progress/kimg", 0), run.settings.get("minutes")
@@ -39,7 +39,7 @@ def describe_run(run: Run) -> dict[str, str]:
         longer = f" --kimg={2 * total:g}" if total and kimg >= total else ""
         if minutes and tick.get("Progress/share_of_time") == 1:
             longer = f" --minutes={2 * minutes:g}"
-        rows["To carry on"] = f"python train.py {flag('resume', run.path)}{longer}"
+        rows["To resume"] = f"stylegan train {flag('resume', run.path)}{longer}"
     return {name: value for name, value in rows.items() if value}
 
 

@@ -1,8 +1,8 @@
-"""The shape of an image, and which sizes the networks can have.
+"""Image shapes, and the sizes that the networks support.
 
-A network starts from a small base of `init_res` = (rows, columns) cells and doubles it again and again. The usual base
-is 4x4. `img_resolution` is the side that the image would have with that base, so the real image has
-`img_resolution / 4` pixels for each cell. Layers are named, and their channels counted, by that nominal resolution.
+A network starts from a small feature map, its base, of `init_res` = (rows, columns) cells, and doubles it repeatedly.
+The usual base is 4x4. `img_resolution` is the side that the image would have with that base, so the real image has
+`img_resolution / 4` pixels for each cell. This nominal resolution determines the layers' names and channel counts.
 """
 
 import itertools
@@ -27,7 +27,13 @@ _SCALES = [2**power for power in range(1, 12)]
 
 
 class ImageShape(NamedTuple):
-    """The shape of one image, in PyTorch's order."""
+    """The shape of one image, in PyTorch's order.
+
+    Attributes:
+        channels: 1 for greyscale, 3 for RGB and 4 for RGBA.
+        height: The height in pixels.
+        width: The width in pixels.
+    """
 
     channels: int
     height: int
@@ -35,12 +41,12 @@ class ImageShape(NamedTuple):
 
     @property
     def size(self) -> Size:
-        """Width and height."""
+        """The width and the height, in that order."""
         return self.width, self.height
 
 
 def image_size(network: Any) -> Size:
-    """The size of the images that a generator makes, or that a discriminator takes. It may be a fork's."""
+    """Return the size of the images that a generator makes or a discriminator takes. Forks' networks work too."""
     base = getattr(network, "init_res", SQUARE_BASE) if getattr(network, "square", True) else (4, 2)
     return map_size(network.img_resolution, base)[::-1]
 
@@ -50,7 +56,7 @@ def image_shape(network: Any) -> ImageShape:
 
 
 def map_size(resolution: int, init_res: Sequence[int]) -> tuple[int, int]:
-    """Height and width of the feature maps at this nominal resolution."""
+    """Return the height and width of the feature maps at this nominal resolution."""
     return resolution * init_res[0] // 4, resolution * init_res[1] // 4
 
 
@@ -61,12 +67,12 @@ def checked_base(init_res: Sequence[int]) -> tuple[int, int]:
 
 
 def base_keyword(init_res: Sequence[int]) -> dict[str, Any]:
-    """Square networks are given no `init_res`, so that the reference can rebuild them from their keywords."""
+    """Return `init_res` as a constructor argument. The 4x4 default is omitted, as the reference does not accept it."""
     return {} if tuple(init_res) == SQUARE_BASE else {"init_res": list(init_res)}
 
 
 def network_keywords(shape: ImageShape, init_res: Sequence[int] | None = None) -> dict[str, Any]:
-    """The keywords that build a network for such images. Without `init_res`, the base is the one nearest to 4x4."""
+    """Return the constructor arguments for images of this shape. The default base is the one nearest to 4x4."""
     if init_res is None:
         init_res = base_of(shape.size) or (SQUARE_BASE if shape.height == shape.width else None)
     if init_res is None:
@@ -78,7 +84,7 @@ def network_keywords(shape: ImageShape, init_res: Sequence[int] | None = None) -
 
 
 def base_of(size: Size, resolution: int | None = None) -> tuple[int, int] | None:
-    """The `init_res` for images of this size, at this nominal resolution if one is given. `None` if there is none."""
+    """Return an `init_res` that gives this size, at the nominal `resolution` if one is given, or `None`."""
     width, height = size
     bases = [
         (height // scale, width // scale)
@@ -87,7 +93,7 @@ def base_of(size: Size, resolution: int | None = None) -> tuple[int, int] | None
     ]
     if size == (4, 4):
         return SQUARE_BASE
-    # With about 16 cells, the network costs what a square one of its nominal resolution does.
+    # With about 16 cells, the network costs as much as a square one of the same nominal resolution.
     return min(bases, key=lambda base: abs(math.log2(math.prod(base) / 16)), default=None)
 
 
@@ -112,7 +118,7 @@ def _suggestion(size: Size) -> str:
 
 
 def nearest_sizes(size: tuple[float, float], count: int = 3) -> list[Size]:
-    """Possible sizes, the best first. Proportions count most, then the area, then a small base, which trains faster."""
+    """Return the nearest supported sizes, ranked by aspect ratio, then by area, then by a base near 16 cells."""
 
     def distance(other: Size) -> float:
         along_x, along_y = (math.log(new / old) for new, old in zip(other, size, strict=True))
@@ -125,7 +131,7 @@ def nearest_sizes(size: tuple[float, float], count: int = 3) -> list[Size]:
 
 
 def as_size(resolution: Resolution) -> Size:
-    """`256`, `"640x384"` or `(640, 384)` as width and height."""
+    """Convert `256`, `"640x384"` or `(640, 384)` to a width and a height."""
     sides: Any = resolution
     if isinstance(sides, str):
         words = re.split(r"\s*[xX\u00d7*,]\s*", sides.strip())
@@ -142,5 +148,5 @@ def as_resolution(size: Size) -> int | str:
 
 
 def size_text(size: Size) -> str:
-    """`256 px` or `640x384 px`."""
+    """Format a size as `256 px` or `640x384 px`."""
     return f"{as_resolution(size)} px"

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-"""A file starts with this, or Excel would not read it as UTF-8."""
+"""Excel reads a CSV file as UTF-8 only if it starts with these bytes."""
 
 
 def encode_rows(rows: Iterable[Iterable[object]]) -> bytes:
@@ -14,5 +14,5 @@ def encode_rows(rows: Iterable[Iterable[object]]) -> bytes:
 
 
 def _cell(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

@@ -1,4 +1,4 @@
-"""The range of a deep picture's values that lies between black and white."""
+"""The window of an image with more than 8 bits: the range of its values that is mapped from black to white."""
 
 import contextlib
 import math
@@ -13,7 +13,7 @@ Window = tuple[float, float]
 
 
 def as_window(value: Any) -> Window:
-    """From `"LO,HI"` or a pair of numbers."""
+    """Parse a window from `"LO,HI"` or from a pair of numbers."""
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         low, high = map(float, value.split(",") if isinstance(value, str) else value)
         if low < high and math.isfinite(high - low):

@@ -18,7 +18,7 @@ SPACES = ("w", "w+")
 TRACKERS = ("wandb", "mlflow")
 TRANSFORMS = ("center-crop", "center-crop-wide", "pad", "stretch")
 
-_TRANSFORMS = {
+_AUGMENTATION_GROUPS = {
     "blit": ("xflip", "rotate90", "xint"),
     "geom": ("scale", "rotate", "aniso", "xfrac"),
     "color": ("brightness", "contrast", "lumaflip", "hue", "saturation"),
@@ -26,8 +26,10 @@ _TRANSFORMS = {
     "noise": ("noise",),
     "cutout": ("cutout",),
 }
-PIPELINES = _TRANSFORMS | {"bgcfnc"[:count]: sum(list(_TRANSFORMS.values())[:count], ()) for count in range(2, 7)}
-"""The transforms that each `--augpipe` turns on: one group, or the first few groups by their initials."""
+PIPELINES = _AUGMENTATION_GROUPS | {
+    "bgcfnc"[:count]: sum(list(_AUGMENTATION_GROUPS.values())[:count], ()) for count in range(2, 7)
+}
+"""The augmentations that each `--augpipe` turns on: one group, or the first few groups, named by their initials."""
 
 
 def detector_variable(name: str) -> str:
@@ -36,12 +38,12 @@ def detector_variable(name: str) -> str:
 
 
 def parse_names(text: str) -> list[str]:
-    """A comma-separated list, or `none`."""
+    """Parse a comma-separated list of names. `none` is the empty list."""
     return [] if text.strip().lower() == "none" else [name.strip() for name in text.split(",") if name.strip()]
 
 
 def parse_policy(policy: str) -> list[str]:
-    """DiffAugment's steps, from a comma-separated list."""
+    """Parse a comma-separated list of DiffAugment's steps."""
     steps = parse_names(policy)
     if unknown := [step for step in steps if step not in DIFFAUGMENT_STEPS]:
         raise UserError(f"DiffAugment has no step {unknown[0]!r}. List some of {','.join(DIFFAUGMENT_STEPS)}.")

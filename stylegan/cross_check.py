@@ -1,4 +1,4 @@
-"""Holds a device's first picture against the CPU's. PyTorch on MPS has returned flat grey ones, with no error."""
+"""Comparing a device's first image with the CPU's, because PyTorch on MPS has silently returned flat grey images."""
 
 import copy
 from typing import Any
@@ -11,13 +11,16 @@ from stylegan._protocol import Generator
 
 DOUBTED_DEVICES = {"mps"}
 
-_TOLERANCE = 0.02  # Of the mean difference, as a share of the picture's mean magnitude. Both sides are in float32.
+_TOLERANCE = 0.02  # The mean difference allowed, relative to the image's mean magnitude. Both images are in float32.
 _largest_checked: "WeakKeyDictionary[Any, int]" = WeakKeyDictionary()
 
 
 @torch.no_grad()
 def cross_check(G: Generator, batch: int = 1) -> None:
-    """Raise `UserError` if `G` is on a doubted device and draws wrongly there. Faults can depend on `batch`."""
+    """Raise `UserError` if `G` is on one of the `DOUBTED_DEVICES` and its output there differs from the CPU's.
+
+    Such faults can depend on the batch size, so the check is repeated for each larger `batch`.
+    """
     device = next(G.parameters()).device
     if device.type not in DOUBTED_DEVICES or _largest_checked.get(G, 0) >= batch:
         return

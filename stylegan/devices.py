@@ -15,25 +15,25 @@ from dnnlib.notices import notify_once
 from stylegan.diagnosis._obstacles import obstacle
 from torch_utils.kernels.cache import prepare_pytorch_cache
 
-_MOST_ELEMENTS = 2**31 - 1  # In one tensor. Beyond that, cuDNN has only slow algorithms, or none.
+_MOST_ELEMENTS = 2**31 - 1  # For tensors with more elements, cuDNN has only slow algorithms, or none.
 _OUTSIDE_PYTORCH = 256 << 20  # Bytes for what PyTorch's allocator does not count: libraries' code and CUDA graphs.
-_OUT_OF_MEMORY = (
+_OUT_OF_MEMORY_PHRASES = (
     *("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED", "std::bad_alloc"),
-    # cuDNN's words when it could get the workspace for none of its algorithms.
+    # cuDNN says this when it cannot allocate the workspace for any of its algorithms.
     *("unable to find an engine", "Unable to find a valid cuDNN algorithm"),
 )
 
 
 def parse_device(name: str | torch.device) -> torch.device:
-    """The device of this name, whether or not the machine has it."""
+    """Parse a device's name, without checking that the machine has that device."""
     if not re.fullmatch(r"(cpu|cuda|mps)(:(0|[1-9][0-9]?))?", str(name)):
         raise UserError(f"Unknown device {str(name)!r}. Choose auto, cpu, cuda, a GPU such as cuda:1, or mps.")
     return torch.device(name)
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """The named device, which must exist. `auto` is the first of CUDA, MPS and the CPU that does."""
-    with warnings.catch_warnings(action="ignore"):  # PyTorch's complaints about the driver are ours to explain.
+    """Return the named device, after checking that it works. `auto` prefers CUDA, then MPS, then the CPU."""
+    with warnings.catch_warnings(action="ignore"):  # We explain driver problems ourselves, below.
         present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     device = parse_device(next(kind for kind in present if present[kind]) if name == "auto" else name)
     if device.type == "cuda":
@@ -53,7 +53,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def check_gpus(name: str | torch.device, count: int = 1) -> None:
-    """Raise `UserError` if `name` is `auto` or a GPU, and this machine has `count` from there that cannot be used."""
+    """Raise `UserError` if `name` is `auto` or a GPU, and one of the `count` GPUs from there on is unusable."""
     device = parse_device("cuda" if name == "auto" else name)
     if device.type == "cuda" and (reason := obstacle(device.index or 0, count)):
         raise UserError(f"{reason}\nTo go on without the GPU, which is far slower, give --device=cpu.")
@@ -62,8 +62,8 @@ def check_gpus(name: str | torch.device, count: int = 1) -> None:
 def free_memory(device: torch.device) -> int:
     """How many more bytes this process could reserve on a CUDA device."""
     free, total = torch.cuda.mem_get_info(device)
-    # A limit of the user's own counts too. Older releases of PyTorch cannot tell it.
-    share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda index: 1)(_index_of(device))
+    # The user may have limited the process's share of the memory. Older releases of PyTorch cannot report that limit.
+    share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda index: 1)(_device_index(device))
     return max(min(free, int(share * total) - torch.cuda.memory_reserved(device)), 0)
 
 
@@ -76,10 +76,10 @@ def forbid_spilling(device: torch.device) -> None:
     if sys.platform == "win32" or "microsoft" in platform.release().lower():
         free, total = torch.cuda.mem_get_info(device)
         limit = torch.cuda.memory_reserved(device) + min(free_memory(device), free - _OUTSIDE_PYTORCH)
-        torch.cuda.set_per_process_memory_fraction(max(limit, 0) / total, _index_of(device))
+        torch.cuda.set_per_process_memory_fraction(max(limit, 0) / total, _device_index(device))
 
 
-def _index_of(device: torch.device) -> int:
+def _device_index(device: torch.device) -> int:
     return torch.cuda.current_device() if device.index is None else device.index
 
 
@@ -99,7 +99,7 @@ def synchronize(device: torch.device) -> None:
 
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Inside the block, random draws on `device` follow from `seed`. After it, they go on as if it had not been."""
+    """Seed the random numbers of `device` inside the block, and restore their previous state after it."""
     source: Any = torch if device.type == "cpu" else getattr(torch, device.type)
     where = () if device.type == "cpu" else (device,)
     before = source.get_rng_state(*where)
@@ -111,7 +111,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has an exception of its own for this."""
+    """Return whether `error` means that memory ran out. Most allocators say so only in the text of their message."""
     return isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or any(
-        part in str(error) for part in _OUT_OF_MEMORY
+        part in str(error) for part in _OUT_OF_MEMORY_PHRASES
     )

@@ -1,8 +1,13 @@
-"""What a training run tells its callbacks. A callback is any function that takes one of these events.
+"""The events that a training run sends to its callbacks. A callback is any function that takes one event.
 
+```python
 def stop_when_good(event):
     if isinstance(event, stylegan.events.Scores) and event.values["fd_resnet18"] < 100:
         raise stylegan.events.StopTraining
+
+
+stylegan.train("photos/", cfg="finetune", resume="model.pkl", callbacks=[stop_when_good])
+```
 """
 
 from collections.abc import Callable, Mapping
@@ -23,7 +28,12 @@ class StopTraining(Exception):
 
 @dataclass(frozen=True)
 class Event:
-    """Every event has the run, and how many thousand real images it has been shown."""
+    """The base class of all events.
+
+    Attributes:
+        run: The training run.
+        kimg: How many thousands of real images the run has trained on so far.
+    """
 
     run: Run = field(repr=False)
     kimg: float
@@ -31,34 +41,58 @@ class Event:
 
 @dataclass(frozen=True)
 class Start(Event):
-    """The first event of a new run, and of one that is resumed."""
+    """The first event of a new or resumed run.
+
+    Attributes:
+        total_kimg: The length of the run, in thousands of images.
+        is_resumed: Whether the run resumes from a checkpoint.
+        minutes: The time limit, if the run has one. The run ends at whichever limit it reaches first.
+        progress: The fraction of the run that is already done, from 0 to 1.
+    """
 
     total_kimg: float
     is_resumed: bool
-    minutes: float | None = None  # If the run is timed. It ends at whichever limit comes first.
-    progress: float = 0  # The share of the run that is done.
+    minutes: float | None = None
+    progress: float = 0
 
 
 @dataclass(frozen=True)
 class Step(Event):
-    """One iteration is done. Only callbacks with the attribute `wants_steps = True` are told."""
+    """One training iteration is done. Only callbacks with the attribute `wants_steps = True` receive this event.
 
-    progress: float = 0  # The share of the run that is done.
+    Attributes:
+        progress: The fraction of the run that is done, from 0 to 1.
+    """
+
+    progress: float = 0
 
 
 @dataclass(frozen=True)
 class Tick(Event):
-    """A reporting interval is over. `statistics` has the mean of everything measured in it, such as `Loss/G/loss`."""
+    """A tick, which is the interval between two reports, has ended.
+
+    Attributes:
+        number: The tick's number, counted from 0.
+        losses: The mean loss of each network during the tick, by the network's name.
+        statistics: The mean of every statistic during the tick, by names such as `Loss/G/loss`.
+        moments: The `num`, `mean` and `std` of every statistic.
+    """
 
     number: int
-    losses: Mapping[str, float]  # By the network that they train.
+    losses: Mapping[str, float]
     statistics: Mapping[str, float] = field(repr=False)
-    moments: Mapping[str, Mapping[str, float]] = field(repr=False)  # The `num`, `mean` and `std` of each statistic.
+    moments: Mapping[str, Mapping[str, float]] = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Grid(Event):
-    """A grid of generated images, or at the start one of real images, has been saved. `pixels` is HWC uint8."""
+    """A grid of generated images has been saved. At the start of a run, a grid of real images is saved too.
+
+    Attributes:
+        path: The image file.
+        is_real: Whether the grid shows real images.
+        pixels: The grid as an HWC uint8 array.
+    """
 
     path: Path
     is_real: bool
@@ -67,24 +101,39 @@ class Grid(Event):
 
 @dataclass(frozen=True)
 class Snapshot(Event):
-    """The networks have been saved, in a file that `stylegan.load` opens."""
+    """A snapshot of the networks has been saved.
+
+    Attributes:
+        path: The snapshot's file, which `stylegan.load` opens.
+    """
 
     path: Path
 
 
 @dataclass(frozen=True)
 class Scores(Event):
-    """A metric has been computed for the newest snapshot. If `is_best`, that snapshot is now `run.best`."""
+    """A metric has been computed for the newest snapshot.
+
+    Attributes:
+        metric: The metric's name.
+        values: Its results by name. Some metrics have more than one.
+        is_best: Whether this snapshot has become `run.best`.
+        record: The full record, as it is stored in the run's `metric-NAME.jsonl`.
+    """
 
     metric: str
     values: Mapping[str, float]
     is_best: bool
-    record: Mapping[str, Any] = field(repr=False)  # The metric's whole line in the run's folder.
+    record: Mapping[str, Any] = field(repr=False)
 
 
 @dataclass(frozen=True)
 class End(Event):
-    """The last event. A run that was `stopped` or has `failed` can be resumed from its last checkpoint."""
+    """The last event of a run.
+
+    Attributes:
+        outcome: `finished`, `stopped` or `failed`. A stopped or failed run can be resumed from its last checkpoint.
+    """
 
     outcome: Literal["finished", "stopped", "failed"]
 

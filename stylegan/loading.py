@@ -1,4 +1,4 @@
-"""From a file to a generator that is ready to call, and back."""
+"""Loading a generator from a model file, and exporting it to one."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -22,14 +22,20 @@ def load(
     trust_code: bool | None = None,
     channel_order: str | None = None,
 ) -> Generator:
-    """Open the averaged generator `G_ema` in any supported file. It is frozen, and in evaluation mode.
+    """Load the generator from a model file in any supported format.
 
     Args:
-        source: A path, a URL, a published name, `"hf://owner/name"`, or a folder that `share` wrote. A run, or a
-            folder of runs, stands for its newest snapshot, and `"RUN:best"` for its best one.
-        device: `cpu`, `cuda`, `mps`, or `auto` for the fastest of those.
-        trust_code: Allow code that the file carries or names. Without it, none is run.
+        source: A path, a URL, the name of a published model, `"hf://owner/name"`, or a folder that `share` wrote. A
+            run, or a folder of runs, means its newest snapshot, and `"RUN:best"` means its best one.
+        device: `cpu`, `cuda`, `mps`, or `auto` for the fastest one available.
+        trust_code: Allow running the code that the file contains or refers to. Without this, no such code is run.
         channel_order: `rgb` or `bgr`, for an MMGeneration file whose colours come out wrong.
+
+    Returns:
+        The file's `G_ema`, the moving average of the generator's weights, in evaluation mode and without gradients.
+
+    Raises:
+        dnnlib.errors.UserError: The model cannot be found or read, or the device cannot be used.
     """
     target = pick_device(device)
     contents = read_snapshot(source, trust_code=trust_code, channel_order=channel_order, needs_discriminator=False)
@@ -42,7 +48,7 @@ def load(
 
 
 def _framing_of(keywords: Any) -> list[Any] | None:
-    """From a snapshot's `training_set_kwargs`, for a generator that has no record of its own."""
+    """Return how the training images were cropped or padded, according to a snapshot's `training_set_kwargs`."""
     if isinstance(keywords, Mapping) and keywords.get("resize") and keywords.get("transform") in TRANSFORMS[1:]:
         return [keywords["transform"], keywords.get("padding"), None]
     return None
@@ -55,13 +61,14 @@ def export(
     truncation_psi: float = 1,
     onnx_inputs: str | Sequence[str] | None = None,
 ) -> None:
-    """Save a generator alone, as one file. `stylegan.share` writes a folder with a model card and a web page.
+    """Save a generator as one file. To write a folder with a model card and a web page instead, use `share`.
 
     Args:
-        path: Its suffix names the format: `.safetensors`, `.pkl`, `.onnx`, or `.pt` for rosinality's code.
+        path: The file to write. Its suffix selects the format: `.safetensors`, `.pkl`, `.onnx`, or `.pt` for
+            rosinality's stylegan2-pytorch.
         G: The generator.
-        truncation_psi: The truncation to build in, which only `.onnx` can.
-        onnx_inputs: What an `.onnx` graph takes: `"z"`, which is the default, `"w"`, `"z,truncation"` or
+        truncation_psi: The truncation to build into the model. Only `.onnx` supports this.
+        onnx_inputs: The inputs of an `.onnx` graph: `"z"`, which is the default, `"w"`, `"z,truncation"` or
             `"w,truncation"`.
     """
     export_file(path, {"G_ema": G}, generator_only=True, truncation_psi=truncation_psi, onnx_inputs=onnx_inputs)

@@ -1,4 +1,4 @@
-"""Whether anyone is watching a module's calls. If so, shortcuts that skip or change those calls are ruled out."""
+"""Detecting hooks on a module. Fast paths that skip or change the module's calls must not be used if it has any."""
 
 import functools
 from typing import Any
@@ -15,7 +15,7 @@ def has_hooks(module: nn.Module) -> bool:
 
 @functools.cache
 def _tables() -> tuple[list[str], list[Any]]:
-    """Where PyTorch keeps hooks, found by registering some: attributes of a module, and the global dictionaries."""
+    """Find where PyTorch stores hooks, by registering some. Return the attribute names and the global dictionaries."""
 
     def ignore(*arguments: Any) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Optimisations that can be switched off, to measure what each is worth or where one would not pay."""
+"""Optimisations that can be switched off, to measure their effect or in cases where they do not help."""
 
 import contextlib
 from collections.abc import Iterator

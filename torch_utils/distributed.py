@@ -1,4 +1,4 @@
-"""Collective operations that do nothing in a single process, and that say what they were for when they fail."""
+"""Collective operations that do nothing in a single process, and whose errors say what was being waited for."""
 
 import contextlib
 import os
@@ -19,17 +19,18 @@ from dnnlib.notices import notify
 
 Value = TypeVar("Value")
 
-_START_UP_PATIENCE = 12  # Time-outs. A rank may have a dataset to download and prepare.
+# Some waits get a longer timeout, since a rank may have a dataset to download and prepare.
+_START_UP_TIMEOUT_FACTOR = 12
 
 
 class RankLost(UserError):
-    """Another rank died or stalled. If it said why, that is the message to show."""
+    """Another rank died or stalled. If that rank reported an error of its own, show that error instead."""
 
 
 @dataclass
 class _Job:
-    on_host: Any = None  # A group for what is not on the device. `None` is the default group.
-    patient: Any = None
+    on_host: Any = None  # A gloo group for data that is not on the device. `None` is the default group.
+    long_timeout: Any = None
     awaited: str | None = None
     since: float = field(default_factory=time.monotonic)
 
@@ -53,45 +54,45 @@ def rank() -> int:
 
 
 def own_device(device: torch.device) -> torch.device:
-    """This rank's, where the machine's ranks take its GPUs in turn from `device` on."""
+    """Return this rank's device. The ranks on a machine take consecutive GPUs, starting at `device`."""
     return torch.device("cuda", (device.index or 0) + local_rank()) if device.type == "cuda" else device
 
 
 def local_rank() -> int:
-    """Among the ranks on this machine."""
+    """Return this process's index among the ranks on this machine."""
     return int(os.environ.get("LOCAL_RANK", rank())) if is_active() else 0
 
 
 @contextlib.contextmanager
 def joined(device: torch.device, timeout_sec: float, **meeting: Any) -> Iterator[None]:
-    """Be a rank inside the block, having tried the connections. `meeting` is for `init_process_group`."""
+    """Join the process group inside the block, after testing communication. `meeting` is for `init_process_group`."""
     global _job
-    timeout, over = timedelta(seconds=timeout_sec), threading.Event()
+    timeout, finished = timedelta(seconds=timeout_sec), threading.Event()
     backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
     with waiting_for("all ranks to start"):
         dist.init_process_group(backend, timeout=timeout, **meeting)
-        on_host, patient = (
-            dist.new_group(backend="gloo", timeout=timeout * factor) for factor in (1, _START_UP_PATIENCE)
+        on_host, long_timeout = (
+            dist.new_group(backend="gloo", timeout=timeout * factor) for factor in (1, _START_UP_TIMEOUT_FACTOR)
         )
-        _job = _Job(on_host, patient)
+        _job = _Job(on_host, long_timeout)
     if device.type == "cuda":
         torch.cuda.set_device(own_device(device))
     if not sum_(torch.ones(2**16, device=device.type), "the test of communication").eq(world_size()).all():
         raise UserError(f"{backend} adds up wrongly between the ranks. Try NCCL_P2P_DISABLE=1, or update the driver.")
     if backend == "nccl":
-        threading.Thread(target=_announce_stalls, args=(0.9 * timeout_sec, over), daemon=True).start()
+        threading.Thread(target=_announce_stalls, args=(0.9 * timeout_sec, finished), daemon=True).start()
     try:
         yield
     finally:
-        over.set()
-    _retired.extend([dist.group.WORLD, on_host, patient])
+        finished.set()
+    _retired.extend([dist.group.WORLD, on_host, long_timeout])
     _job = _Job()
     dist.destroy_process_group()  # Not after a failure, when it could wait for ranks that are gone.
 
 
-def _announce_stalls(seconds: float, over: threading.Event) -> None:
-    """NCCL waits on the device, and ends the process at its time-out without an exception for us to word."""
-    while not over.wait(seconds / 20):
+def _announce_stalls(seconds: float, finished: threading.Event) -> None:
+    """Report a stall shortly before NCCL's timeout, which ends the process without an exception that we could catch."""
+    while not finished.wait(seconds / 20):
         if _job.awaited and time.monotonic() - _job.since > seconds:
             notify(f"Rank {rank()} has not moved for {format_time(seconds)}. It last waited for {_job.awaited}.")
             _job.awaited = None
@@ -99,6 +100,7 @@ def _announce_stalls(seconds: float, over: threading.Event) -> None:
 
 @contextlib.contextmanager
 def waiting_for(what: str) -> Iterator[None]:
+    """Turn a failed collective in the block into `RankLost`, with a message that names `what` it was waiting for."""
     who = f"Rank {rank()}" if is_active() else "This rank"
     _job.awaited, _job.since = what, time.monotonic()
     try:
@@ -122,7 +124,7 @@ def sum_(tensor: Tensor, what: str = "a sum") -> Tensor:
 
 
 def largest(number: int, what: str) -> int:
-    """The largest of all ranks' numbers. No device is involved, so none is waited for."""
+    """Return the maximum of all ranks' numbers. This runs on the host, so it does not wait for the device."""
     if not is_active():
         return number
     with waiting_for(what):
@@ -139,31 +141,32 @@ def broadcast_(tensors: Iterable[Tensor]) -> None:
 
 
 def from_first(value: Value, what: str) -> Value:
-    """Rank 0's `value`. At the start of a run that can take long, so this is patient."""
+    """Return rank 0's `value` on every rank. It uses the long timeout, as the start of a run can be slow."""
     box = [value]
     if is_active():
         with waiting_for(what):
             _job.awaited = None
-            dist.broadcast_object_list(box, src=0, group=_job.patient)
+            dist.broadcast_object_list(box, src=0, group=_job.long_timeout)
     return box[0]
 
 
 def from_all(value: Value, what: str, patiently: bool = False) -> list[Value]:
-    """Every rank's `value`, in their order."""
+    """Return every rank's `value`, in rank order. `patiently` selects the long timeout."""
     values = [value] * world_size()
     if is_active():
         with waiting_for(what):
             _job.awaited = None if patiently else what
-            dist.all_gather_object(values, value, group=_job.patient if patiently else _job.on_host)
+            dist.all_gather_object(values, value, group=_job.long_timeout if patiently else _job.on_host)
     return values
 
 
 def average_gradients(
     parameters: Iterable[nn.Parameter], limit: float = 1e5, *, loss: Tensor | None = None, what: str = "the gradients"
 ) -> Tensor:
-    """Average the gradients that exist over all ranks, in one message. NaN becomes 0, and infinity `limit`.
+    """Average the parameters' gradients over all ranks, in one all-reduce. NaN becomes 0, and infinity `limit`.
 
-    If any rank's `loss` is not finite, or most of the gradient is not, all of it becomes 0 and the result is true.
+    If any rank's `loss` is non-finite, or most of the gradient is, the whole gradient is set to 0. The result is a
+    boolean tensor that says whether this happened.
     """
     reached = [(parameter, parameter.grad) for parameter in parameters if parameter.grad is not None]
     if not reached:
@@ -173,9 +176,9 @@ def average_gradients(
     if is_active():
         sum_(flat, what).div_(world_size())
     is_finite = flat.abs().lt_(torch.inf)  # As floats. Counting booleans would copy them into 8 bytes each.
-    is_spoilt = is_finite[-1] * is_finite.mean() < 0.5
+    is_non_finite = is_finite[-1] * is_finite.mean() < 0.5
     del is_finite
-    flat.nan_to_num_(nan=0, posinf=limit, neginf=-limit).mul_(~is_spoilt)
+    flat.nan_to_num_(nan=0, posinf=limit, neginf=-limit).mul_(~is_non_finite)
     start = 0
     for parameter, grad in reached:
         # Fused optimisers walk a parameter and its gradient in memory order, so the layouts have to agree.
@@ -184,4 +187,4 @@ def average_gradients(
         else:
             grad.copy_(flat[start : start + grad.numel()].view(grad.shape))
         start += grad.numel()
-    return is_spoilt
+    return is_non_finite

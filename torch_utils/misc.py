@@ -74,7 +74,7 @@ def constant(
     dtype, device = dtype or torch.get_default_dtype(), torch.device(device or "cpu")
     key = (array.tobytes(), array.dtype, array.shape, size, dtype, device, memory_format)
     if key not in _constants:
-        with torch.inference_mode(False):  # An inference tensor could not serve a later training step.
+        with torch.inference_mode(False):  # An inference tensor could not be used in a later training step.
             tensor = torch.as_tensor(array, dtype=dtype).to(device).expand(size)
             _constants[key] = tensor.contiguous(memory_format=memory_format or torch.contiguous_format)
     return _constants[key]

@@ -1,8 +1,8 @@
 """Objects that pickle as self-describing records, the format of StyleGAN snapshots.
 
-A record holds a class name, the instance's state, and source text that defines the class. The reference runs that text
-when it reads one. Here a record becomes a class that this process has already defined, or it is refused. Only with the
-user's trust (`dnnlib.trust`) is a text run that is not the reference's own.
+A record holds a class name, the instance's state, and the source code that defines the class. The reference executes
+that code when it reads a record. Here, a record is rebuilt with a class that this process has already defined, or is
+refused. Unknown source code is executed only if the user trusts the file (`dnnlib.trust`).
 """
 
 import copy
@@ -27,7 +27,8 @@ class _Rebuilder(NamedTuple):
 
 
 _VERSION = 6
-# A bare `pickle.load` imports this module and no other, so nobody may have registered yet. Then this one is asked to.
+# The module that registers the default rebuilder. It is imported on demand, because a plain `pickle.load` imports only
+# this module.
 _DEFAULT_PROVIDER = "stylegan.formats.records"
 _rebuilders: list[_Rebuilder] = []
 _decorated: dict[tuple[str, str], type["Persistent"]] = {}
@@ -97,7 +98,7 @@ def is_persistent(obj: object) -> bool:
 
 
 def import_hook(hook: Callable[[EasyDict], EasyDict]) -> Callable[[EasyDict], EasyDict]:
-    """Have `hook(record)` return the record to use, for every record read from now on."""
+    """Register `hook(record)`, which can modify or replace every record that is read from now on."""
     _import_hooks.append(hook)
     return hook
 
@@ -136,7 +137,7 @@ def _reconstruct_persistent_obj(meta: dict[str, Any]) -> Any:
 
 
 def _find_rebuilder() -> None:
-    """People copy `torch_utils` and `dnnlib` alone into their projects. There a record's text is the only class."""
+    """Import the default rebuilder. If `torch_utils` was copied without `stylegan`, register one that refuses."""
 
     def refuse(class_name: str, state: dict[str, Any]) -> Any:
         raise InputError(

@@ -8,10 +8,10 @@ from torch.utils.data import Sampler
 
 
 class InfiniteSampler(Sampler[int]):
-    """Cycles through a permutation that keeps being stirred, so there are no epochs.
+    """Cycles endlessly through a permutation of the dataset that is reshuffled as it goes, so there are no epochs.
 
-    Each item, once used, trades places with one of the `window_size * len(dataset)` before it. All ranks follow the
-    same stream and take turns, from its item number `start` on.
+    After an item is used, it swaps places with one of the `window_size * len(dataset)` items before it. All ranks
+    follow the same stream from position `start`, and take its items in turn.
     """
 
     def __init__(

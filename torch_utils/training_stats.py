@@ -91,7 +91,7 @@ def watch(name: str, watcher: Callable[[Tensor], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def withheld() -> Iterator[list[tuple[str, Tensor]]]:
-    """Inside the block, reports only go into the list, from which the caller can make them later."""
+    """Inside the block, collect reports in the yielded list instead of recording them. The caller can replay them."""
     _withheld.append([])
     try:
         yield _withheld[-1]
@@ -125,7 +125,7 @@ class Collector:
         self._keep_previous = keep_previous
         self._open: dict[str, Tensor] = {}
         self._closed: dict[str, list[float]] = {}
-        _deliver()  # What was reported before now is not ours.
+        _deliver()  # Flush earlier reports, so that this collector does not count them.
         _collectors.add(self)
 
     def update(self) -> None:

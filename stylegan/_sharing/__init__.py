@@ -1,1 +1,1 @@
-"""The parts of a model that is meant for other people: files without local paths, the Hub, a grid and a web page."""
+"""Sharing a model: exports without local paths, the Hugging Face Hub, the sample grid and the web page."""

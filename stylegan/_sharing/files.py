@@ -20,7 +20,7 @@ def export_file(
     truncation_psi: float = 1,
     onnx_inputs: str | Sequence[str] | None = None,
 ) -> None:
-    """Save a snapshot, less its local paths, in the format that the suffix names."""
+    """Save a snapshot without its local paths, in the format that the suffix selects."""
     suffix, G = check_suffix(path), contents["G_ema"]
     if onnx_inputs is not None and G is not None:
         if suffix != ".onnx":
@@ -29,9 +29,10 @@ def export_file(
         notify(f"Under ONNX Runtime, its pictures are within {error:.1g} of PyTorch's.")
         return
     if generator_only:
-        # Our reader makes G from G_ema. Those of the other formats demand both.
+        # Our safetensors reader derives G from G_ema. The readers of the other formats require both.
         networks = {"G": None if suffix == ".safetensors" else G, "D": None, "G_ema": G, "augment_pipe": None}
         contents = networks | {"training_set_kwargs": contents.get("training_set_kwargs")}
-    if suffix in (".safetensors", ".pt"):  # These hold no code. A .pkl keeps the classes that the file brought.
+    # These formats store no code, so a fork's classes become ours. A .pkl keeps the original classes.
+    if suffix in (".safetensors", ".pt"):
         contents = with_standard_twins(contents)
     export_snapshot(path, without_paths(contents), truncation_psi)

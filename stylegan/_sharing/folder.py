@@ -1,4 +1,4 @@
-"""The folder of a shared model, which is also a repository of the Hub."""
+"""The folder of a shared model, which has the layout of a Hugging Face model repository."""
 
 import contextlib
 import hashlib
@@ -23,7 +23,7 @@ _VERSION = 1
 
 
 def read_config(path: Path | None) -> dict[str, Any]:
-    """Empty if there is no such file, or if it is another program's."""
+    """Read the folder's config.json. The result is empty if the file is missing or belongs to another program."""
     config = text.read_json(path) if path and path.is_file() else None
     if not isinstance(config, dict) or config.get("library_name") != LIBRARY:
         return {}
@@ -33,7 +33,7 @@ def read_config(path: Path | None) -> dict[str, Any]:
 
 
 def check_free(folder: Path) -> None:
-    """An export replaces only what an earlier one wrote, and what has not been edited since."""
+    """Raise `UserError` if exporting to `folder` would replace anything but the unedited files of an earlier export."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file, not a folder. Choose another place.")
     if holds_runs(str(folder)):
@@ -50,7 +50,7 @@ def check_free(folder: Path) -> None:
 
 @contextlib.contextmanager
 def writing(folder: Path, history: Mapping[str, Any]) -> Iterator[Path]:
-    """A hidden folder whose files move to `folder` if the block ends well. Files of other names are left alone."""
+    """Yield a staging folder, whose files move to `folder` if the block succeeds. Other files are left alone."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -59,7 +59,7 @@ def writing(folder: Path, history: Mapping[str, Any]) -> Iterator[Path]:
             digests = {path.name: _digest(path) for path in sorted(stage.iterdir())}
             config = {"library_name": LIBRARY, "version": _VERSION, "history": history, "sha256": digests}
             (stage / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-            check_free(folder)  # The export may have taken minutes.
+            check_free(folder)  # Checked again, because the export may have taken minutes.
             for name in FILES:
                 if (stage / name).exists():
                     (stage / name).replace(folder / name)

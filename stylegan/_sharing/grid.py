@@ -11,33 +11,33 @@ from stylegan.images import enlarge, tile
 from stylegan.tools._labels import assorted_labels
 from stylegan.tools.sampling import generate
 
-_MOST_COLUMNS, _MOST_ROWS = 8, 8
-_LEAST_WIDTH, _MOST_WIDTH = 768, 2048  # In pixels. A card's column of text is about as wide as the first.
+_MAX_COLUMNS, _MAX_ROWS = 8, 8
+_MIN_WIDTH, _MAX_WIDTH = 768, 2048  # In pixels. The text column of a model card is about as wide as the minimum.
 
 
 class Grid(NamedTuple):
     pixels: np.ndarray
-    seeds: range  # Of the whole grid or, if there are labels, of each row.
-    labels: list[Any]  # Each row's, as `class_idx` takes it.
+    seeds: range  # The seeds of the whole grid or, if there are labels, of each row.
+    labels: list[Any]  # The label of each row, as `class_idx` takes it.
 
 
 def sample_grid(G: Generator, truncation_psi: float) -> Grid:
-    """The first seeds, none picked or left out. Of more than four channels, it shows the first."""
-    columns = int(np.clip(_MOST_WIDTH // image_size(G)[0], 2, _MOST_COLUMNS))
+    """Generate an uncurated grid of the first seeds. If there are more than four channels, it shows the first."""
+    columns = int(np.clip(_MAX_WIDTH // image_size(G)[0], 2, _MAX_COLUMNS))
     labels = _row_labels(G, columns // 2)
     seeds = range(columns if labels else columns * (columns // 2))
     rows = (generate(G, seeds, truncation_psi=truncation_psi, class_idx=label) for label in labels or [None])
     pixels = tile((image if G.img_channels <= 4 else image[:, :, :1] for row in rows for image in row), columns)
-    return Grid(enlarge(pixels, -(-_LEAST_WIDTH // pixels.shape[1])), seeds, labels)
+    return Grid(enlarge(pixels, -(-_MIN_WIDTH // pixels.shape[1])), seeds, labels)
 
 
 def _row_labels(G: Generator, usual_rows: int) -> list[Any]:
-    """The first classes. Attributes take their classes in turn, and numbers rise through the data's range."""
+    """Choose a label for each row: the first classes, and for numeric attributes values across the data's range."""
     if not (attributes := _attributes.vector_attributes(G)):
-        return list(getattr(G, "class_names", None) or range(G.c_dim))[:_MOST_ROWS]
+        return list(getattr(G, "class_names", None) or range(G.c_dim))[:_MAX_ROWS]
     if _attributes.is_raw(attributes):
         return [[_rounded(value) for value in vector] for vector in assorted_labels(G, usual_rows).tolist()]
-    count = min(max(2, usual_rows, *(len(one.get("classes", ())) for one in attributes)), _MOST_ROWS)
+    count = min(max(2, usual_rows, *(len(one.get("classes", ())) for one in attributes)), _MAX_ROWS)
 
     def value(attribute: _attributes.Attribute, row: int) -> Any:
         if "classes" in attribute:
@@ -49,5 +49,5 @@ def _row_labels(G: Generator, usual_rows: int) -> list[Any]:
 
 
 def _rounded(number: float) -> float:
-    """The card's words and its pictures use the same short number."""
+    """Round to four digits, so that the card can state exactly the value that the images were generated with."""
     return float(f"{number:.4g}")

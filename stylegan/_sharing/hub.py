@@ -25,7 +25,7 @@ class Address(NamedTuple):
 
 
 def is_address(location: str) -> bool:
-    """Of a model, as opposed to a data set. It may still be malformed."""
+    """Return whether `location` refers to a model on the Hub, rather than a dataset. It may still be malformed."""
     return location.startswith(PREFIX) and not location.startswith(f"{PREFIX}datasets/")
 
 
@@ -39,18 +39,18 @@ def is_cached(location: str) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
     repository, revision, file = parse(location)
-    with _explained(location):
+    with _with_clear_errors(location):
         return isinstance(try_to_load_from_cache(repository, file or WEIGHTS, revision=revision), str)
 
 
 def download_model(location: str) -> Path:
-    """The file in the Hub's cache. The Hub is asked for a newer one, and if it cannot be reached, the cache serves."""
+    """Download a model file into the Hub's cache and return its path. Offline, the cached copy is used."""
     from huggingface_hub import HfApi
 
     repository, revision, file = parse(location)
     if path := download(location, file or WEIGHTS):
         return path
-    with _explained(location):
+    with _with_clear_errors(location):
         listed = HfApi().list_repo_files(repository, revision=revision)
     models = sorted(name for name in listed if PurePosixPath(name).suffix.lower() in MODEL_SUFFIXES)
     if not models:
@@ -63,11 +63,11 @@ def download_model(location: str) -> Path:
 
 
 def download(location: str, file: str) -> Path | None:
-    """Any file of the repository that `location` is in. `None` if the Hub says that there is no such file."""
+    """Download one file of the repository that `location` names. Return `None` if the repository has no such file."""
     from huggingface_hub import HfApi, errors
 
     repository, revision, _ = parse(location)
-    with _explained(location):
+    with _with_clear_errors(location):
         try:
             return Path(HfApi().hf_hub_download(repository, file, revision=revision))
         except errors.LocalEntryNotFoundError:  # The Hub did not answer.
@@ -77,7 +77,7 @@ def download(location: str, file: str) -> Path | None:
 
 
 def checked_destination(name: str) -> str:
-    """`OWNER/NAME`. What would surely stop an upload shows now, before a folder has been made for it."""
+    """Return `name` as `OWNER/NAME`, after checking it and the token so that an export fails early if it must."""
     from huggingface_hub import get_token
     from huggingface_hub.utils import validate_repo_id
 
@@ -94,7 +94,7 @@ def checked_destination(name: str) -> str:
 
 
 def upload(folder: Path, names: Sequence[str], repository: str, private: bool) -> str:
-    """Make the repository's files of these names equal to the folder's, and leave all others. Returns its URL."""
+    """Synchronise the files with these names to the repository, leave its other files alone, and return its URL."""
     from huggingface_hub import HfApi
 
     api = HfApi()
@@ -119,7 +119,7 @@ def upload(folder: Path, names: Sequence[str], repository: str, private: bool) -
 
 
 @contextlib.contextmanager
-def _explained(location: str) -> Iterator[None]:
+def _with_clear_errors(location: str) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:
@@ -130,7 +130,7 @@ def _explained(location: str) -> Iterator[None]:
         raise InputError(f"The Hub has no model {location}. Check the name or, if it is private, {_LOG_IN}") from error
     except errors.RevisionNotFoundError as error:
         raise InputError(f"The Hub has no such revision as that of {location}. Check what follows the @.") from error
-    except Exception as error:  # As above.
+    except Exception as error:  # Releases of the Hub's library raise the errors of different HTTP libraries.
         raise InputError(
             f"Cannot download {location}: {first_line(error).rstrip('.')}. Try again, or fetch the file yourself and "
             "give its path."

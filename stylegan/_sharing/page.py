@@ -31,7 +31,7 @@ FILES = ("index.html", "mapping.onnx", "synthesis.onnx", *_RUNTIME_FILES)
 
 
 def find_runtime(runtime: str | None) -> str | Path:
-    """The URL that the page is to load the runtime from, or the folder to copy it from."""
+    """Return the URL from which the page loads ONNX Runtime Web, or the local folder to copy it from."""
     require("The web page, which --no-page leaves out,", "onnx", "onnxruntime", "onnxscript")
     if runtime is None:
         return _DEFAULT_RUNTIME
@@ -47,8 +47,11 @@ def find_runtime(runtime: str | None) -> str | Path:
 
 
 def write_page(folder: Path, G: Generator, title: str, truncation_psi: float, runtime: str | Path) -> None:
-    """The generator is two graphs, so that the page can morph in W. `runtime` is what `find_runtime` gave."""
-    if can_move(G):  # Sampling ignores the transform that the last script has left in the file.
+    """Write the page and its ONNX graphs. `runtime` is the result of `find_runtime`.
+
+    The mapping and synthesis networks are separate graphs, so that the page can interpolate in W.
+    """
+    if can_move(G):  # Reset the stored input transform, which `stylegan.generate` ignores too.
         G = copy.deepcopy(G)
         G.synthesis.input.transform.copy_(torch.eye(3))
     onnx_file._write_mapping(folder / "mapping.onnx", G)
@@ -67,14 +70,15 @@ def write_page(folder: Path, G: Generator, title: str, truncation_psi: float, ru
     }
     text = string.Template((_TEMPLATES / "index.html").read_text(encoding="utf-8")).substitute(
         title=html.escape(title),
-        model=json.dumps(model, default=float).replace("<", r"\u003c"),  # So that no name can end the element.
+        # Escaped, so that no class name can close the script element.
+        model=json.dumps(model, default=float).replace("<", r"\u003c"),
         script="\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("seeds.js", "page.js")),
     )
     (folder / "index.html").write_text(text, encoding="utf-8", errors="replace")
 
 
 def _controls(G: Generator) -> list[dict[str, Any]]:
-    """Every kind of label as attributes, in the order of their places. A vector of the user's own is one of them."""
+    """Describe the page's label controls as attributes, in the order in which they fill the label vector."""
     if not G.c_dim:
         return []
     if not (attributes := _attributes.vector_attributes(G)):

@@ -1,4 +1,4 @@
-"""Taking what tells of the author's machine out of a snapshot."""
+"""Removing local paths, and other text that may reveal the author's machine, from a snapshot."""
 
 import copy
 import numbers
@@ -33,9 +33,9 @@ _PUBLIC_DATA = ("hf://datasets/", "torchvision:")
 def without_paths(contents: Mapping[str, Any]) -> dict[str, Any]:
     """A snapshot with the same networks and numbers, and `WITHHELD` in place of any text that may be a path or URL."""
     cleaned = {key: _cleaned(key, value) for key, value in contents.items()}
-    if notes := [str(key) for key in cleaned if key != "training_set_kwargs" and _is_withheld(cleaned[key])]:
+    if names := [str(key) for key in cleaned if key != "training_set_kwargs" and _is_withheld(cleaned[key])]:
         notify(
-            f"Note: text in {some_of(notes)} was left out, since it may hold local paths. stylegan convert keeps it."
+            f"Note: text in {some_of(names)} was left out, since it may hold local paths. stylegan convert keeps it."
         )
     return cleaned
 
@@ -49,7 +49,7 @@ def _is_withheld(value: Any) -> bool:
 
 
 def is_public_data(path: object) -> bool:
-    """Whether a dataset's `path` means the same on every machine."""
+    """Return whether a dataset's `path` names a public dataset, and so reveals nothing about the machine."""
     return isinstance(path, str) and path.startswith(_PUBLIC_DATA)
 
 
@@ -69,19 +69,22 @@ def _cleaned(key: object, value: Any) -> Any:
 
 
 def _cleaned_network(network: nn.Module) -> nn.Module:
-    """Scripts note things on a network, as in `G.source = path`. A class of the user's own may need its paths."""
-    if not is_standard(network) or not any(map(_notes_with_paths, network.modules())):
+    """Withhold paths that scripts have attached to a network, as in `G.source = path`.
+
+    A network of the user's own class is left as it is, because it may need its paths.
+    """
+    if not is_standard(network) or not any(map(_attributes_with_paths, network.modules())):
         return network
     network = copy.deepcopy(network)
     for part in network.modules():
-        vars(part).update(dict.fromkeys(_notes_with_paths(part), WITHHELD))
+        vars(part).update(dict.fromkeys(_attributes_with_paths(part), WITHHELD))
     return network
 
 
-def _notes_with_paths(module: nn.Module) -> list[str]:
-    """The names of classes may well have a slash."""
-    notes = (name for name in vars(module) if not name.startswith("_") and name not in FROM_DATA)
-    return [name for name in notes if _has_path(vars(module)[name])]
+def _attributes_with_paths(module: nn.Module) -> list[str]:
+    """List the module's public attributes that contain a path. Class names are exempt, as they may have slashes."""
+    names = (name for name in vars(module) if not name.startswith("_") and name not in FROM_DATA)
+    return [name for name in names if _has_path(vars(module)[name])]
 
 
 def _has_path(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Filling a network from a trained one of another size, channel count or class count."""
+"""Initialising a network from a trained one that has another resolution, channel count or number of classes."""
 
 import re
 from collections.abc import Mapping
@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from stylegan.adaptation import channels, classes
-from stylegan.adaptation._base import adapt_base
+from stylegan.adaptation._init_res import adapt_base
 from stylegan.networks import stylegan3
 from stylegan.networks.arguments import is_standard
 
 
 class Ledger(NamedTuple):
-    """The target's tensors, by where they come from, and those of the source that have no place in it."""
+    """The names of the target's tensors, grouped by their origin, and of the source's tensors that are dropped."""
 
     kept: list[str]
     adapted: list[str]
@@ -23,7 +23,7 @@ class Ledger(NamedTuple):
 
 
 def compare(source: Any, target: Any) -> Ledger:
-    """From the shapes alone, so `target` may be on the meta device."""
+    """Report what `adapt` would do with each tensor. Only shapes are read, so `target` may be on the meta device."""
     stored, wanted = _by_role(source, target), _by_role(target, source)
     ledger = Ledger([], [], [], [name for role, (name, _) in stored.items() if role not in wanted])
     for role, (name, tensor) in wanted.items():
@@ -34,14 +34,14 @@ def compare(source: Any, target: Any) -> Ledger:
 
 @torch.no_grad()
 def adapt(source: Any, target: Any) -> None:
-    """Make `target` compute what `source` does, as far as that can be done by moving weights.
+    """Copy and convert the weights of `source` so that `target` computes the same, as far as that is possible.
 
-    For a generator of another resolution, `imitation.imitate` does the rest.
+    A generator of another resolution may also need `imitation.imitate` afterwards.
     """
     stored = _by_role(source, target)
     for role, (name, tensor) in _by_role(target, source).items():
         if role in stored:
-            _copy_overlap(stored[role][1], tensor, mute_new_inputs=name.endswith("weight"))
+            _copy_overlap(stored[role][1], tensor, zero_new_inputs=name.endswith("weight"))
     if not (is_standard(source) and is_standard(target)):
         return
     adapt_base(source, target)
@@ -54,7 +54,11 @@ def adapt(source: Any, target: Any) -> None:
 
 
 def _by_role(network: nn.Module, other: Any) -> Mapping[str, tuple[str, Tensor]]:
-    """StyleGAN3 names a layer after its size and width, and designs its filters for the resolution."""
+    """Return the network's names and tensors, under keys that match between networks of different resolutions.
+
+    StyleGAN3 puts a layer's size and width in its name, so those are removed. Its filters depend on the resolution, so
+    they are left out if `other` has a different one.
+    """
     rescaled = isinstance(network, stylegan3.Generator) and network.img_resolution != other.img_resolution
     return {
         re.sub(r"\.(L\d+)_\d+_\d+\.", r".\1.", name): (name, tensor)
@@ -63,8 +67,8 @@ def _by_role(network: nn.Module, other: Any) -> Mapping[str, tuple[str, Tensor]]
     }
 
 
-def _copy_overlap(source: Tensor, target: Tensor, mute_new_inputs: bool) -> None:
+def _copy_overlap(source: Tensor, target: Tensor, zero_new_inputs: bool) -> None:
     shared = tuple(slice(min(sizes)) for sizes in zip(source.shape, target.shape, strict=True))
-    if mute_new_inputs and target.ndim > 1:
+    if zero_new_inputs and target.ndim > 1:
         target[shared[0]] = 0
     target[shared] = source[shared].to(target.device)

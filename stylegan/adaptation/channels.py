@@ -1,4 +1,4 @@
-"""Between grey, RGB and RGBA. The layers that touch the image are linear in it, so they take the conversion exactly."""
+"""Adapting between greyscale, RGB and RGBA. The first and last layers are linear in the image, so this is exact."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from torch import Tensor
 from dnnlib.errors import UserError
 from stylegan._protocol import Generator
 
-_LUMA = (0.299, 0.587, 0.114)  # As in Pillow, which makes the grey training images.
+_LUMA = (0.299, 0.587, 0.114)  # The weights with which Pillow converts training images to greyscale.
 
 
 def conversion(old: int, new: int) -> tuple[Tensor, Tensor]:
-    """A matrix [new, old] and an offset [new] for pixels in [-1, 1]. Opacity is dropped, or made full."""
+    """Return the matrix [new, old] and offset [new] that convert pixels in [-1, 1]. A new alpha channel is opaque."""
     if old == new:
         return torch.eye(old), torch.zeros(new)
     if not {old, new} <= {1, 3, 4}:
@@ -24,14 +24,14 @@ def conversion(old: int, new: int) -> tuple[Tensor, Tensor]:
 
 
 def output_layers(G: Generator) -> dict[str, Any]:
-    """The layers that make the image, by StyleGAN2's block or, for StyleGAN3's only one, by no name."""
+    """Return the toRGB layers by the names of their blocks. StyleGAN3 has only one, under the empty name."""
     if names := getattr(G.synthesis, "layer_names", None):
         return {"": getattr(G.synthesis, names[-1])}
     return {name: block.torgb for name, block in G.synthesis.named_children() if hasattr(block, "torgb")}
 
 
 def adapt_outputs(source: Any, target: Any) -> None:
-    """New outputs start silent, so a StyleGAN2 that has grown draws its old picture, enlarged."""
+    """Convert the toRGB layers. New ones start at zero, so a larger StyleGAN2 outputs the old image, enlarged."""
     matrix, offset = conversion(source.img_channels, target.img_channels)
     stored, layers = output_layers(source), output_layers(target)
     for name, layer in layers.items():

@@ -1,6 +1,7 @@
 """Adding, removing and renumbering classes.
 
-A network that gains its first classes draws the same for all of them. One that loses them draws their average.
+A network that becomes conditional starts with the same output for every class. One that becomes unconditional uses the
+mean of its class embeddings.
 """
 
 import math
@@ -25,7 +26,7 @@ def adapt_generator(source: Any, target: Any) -> None:
 
 
 def adapt_discriminator(source: Any, target: Any) -> None:
-    """With classes, the logit is the last layer's output projected on the label's embedding, over sqrt(length)."""
+    """Adapt the last layer. A conditional logit is that layer's output dotted with the label's embedding, rescaled."""
     old, new = source.b4.out, target.b4.out
     if source.c_dim and target.c_dim:
         _adapt_embedding(source, target)
@@ -42,7 +43,7 @@ def adapt_discriminator(source: Any, target: Any) -> None:
 
 
 def _adapt_embedding(source: Any, target: Any) -> None:
-    """A class starts as the old one of its name, or else as the one of its number, counting round."""
+    """Initialise each class from the old class of the same name, or else from its index modulo the old count."""
     old, new = source.mapping.embed, target.mapping.embed
     numbers = {name: number for number, name in enumerate(place_names(source) or ())}
     names = place_names(target) or [""] * target.c_dim

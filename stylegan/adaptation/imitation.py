@@ -1,7 +1,7 @@
-"""Fitting a generator to another's pictures, where moving weights cannot carry them to the new resolution.
+"""Distilling a generator into one of another resolution, for the cases in which copying weights is not enough.
 
-StyleGAN2 with skip connections needs none of this to grow. When it shrinks, the lost blocks' share of the picture has
-to come from the remaining outputs. In StyleGAN3 every layer's frequency band moves with the resolution.
+A StyleGAN2 with skip connections can grow without this. When it shrinks, the remaining toRGB layers must learn what the
+removed blocks added to the image. In StyleGAN3, every layer's frequency band changes with the resolution.
 """
 
 import copy
@@ -21,7 +21,8 @@ from stylegan.networks import stylegan2, stylegan3
 from stylegan.networks.arguments import arguments_of, is_standard
 
 _STEPS = 200
-_OUTPUTS_RATE, _ALL_LAYERS_RATE = 0.05, 0.004  # With all layers learning, 0.02 has left the picture worse than before.
+# Learning rates. When all layers are trained, 0.02 makes the images worse.
+_OUTPUTS_RATE, _ALL_LAYERS_RATE = 0.05, 0.004
 _CPU_FLOP = 6e12  # About a minute on two cores. A larger network gets fewer steps there.
 
 
@@ -33,13 +34,16 @@ def is_needed(source: Any, target: Any) -> bool:
 
 
 def imitate(source: Any, target: Any) -> None:
-    """Both are on one device. The same networks always give the same result, and no global generator is used."""
+    """Train `target` to reproduce the images of `source`, which must be on the same device.
+
+    The result is deterministic, and the global random state is left alone.
+    """
     if tuple(source.init_res) != tuple(target.init_res):
         source = _with_base_of(target, source)
     device, parameters = target.mapping.w_avg.device, _free_parameters(source, target)
     matrix, offset = (tensor.to(device) for tensor in conversion(source.img_channels, target.img_channels))
     pixels = max(math.prod(image_size(G)) for G in (source, target))
-    batch = 4 if pixels <= 256**2 else 1  # As any device that can train fits.
+    batch = 4 if pixels <= 256**2 else 1  # Small enough for any device that can train the network.
     affordable = _CPU_FLOP / (batch * (_flop(source) + 3 * _flop(target))) if device.type == "cpu" else _STEPS
     steps, random = max(min(_STEPS, int(affordable)), 1), torch.Generator().manual_seed(0)
     rate = _ALL_LAYERS_RATE if isinstance(target, stylegan3.Generator) else _OUTPUTS_RATE
@@ -62,7 +66,7 @@ def imitate(source: Any, target: Any) -> None:
 
 
 def _with_base_of(target: Any, source: Any) -> Any:
-    """`source`, drawing pictures of the proportions of those of `target`."""
+    """Return a copy of `source` that generates images with the aspect ratio of `target`."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         twin = type(source)(**arguments_of(source) | {"init_res": target.init_res})
@@ -71,7 +75,7 @@ def _with_base_of(target: Any, source: Any) -> Any:
 
 
 def _free_parameters(source: Any, target: Any) -> list[nn.Parameter]:
-    """As few as will do, since the features that were learnt are what fine-tuning is after."""
+    """Return the parameters to train. They are as few as possible, to preserve the features for fine-tuning."""
     if isinstance(target, stylegan3.Generator):
         return [parameter for name, parameter in target.synthesis.named_parameters() if not name.startswith("input.")]
     outputs = {parameter for layer in output_layers(target).values() for parameter in layer.parameters()}
@@ -80,7 +84,7 @@ def _free_parameters(source: Any, target: Any) -> list[nn.Parameter]:
 
 
 def _flop(G: Generator) -> int:
-    """Of the convolutions in one picture."""
+    """Count the floating-point operations of the convolutions for one image."""
     total = 0
     for layer in G.synthesis.modules():
         if isinstance(layer, stylegan2.SynthesisLayer):

@@ -1,4 +1,4 @@
-"""Colour changes that treat the grey axis and the plane across it separately."""
+"""Colour augmentation, which treats luma (the grey axis) and chroma (the plane perpendicular to it) separately."""
 
 import numpy as np
 import torch
@@ -7,14 +7,15 @@ from torch import Tensor
 from torch_utils.misc import constant
 
 _ONTO_GREY = np.full((3, 3), 1 / 3)
-_QUARTER_TURN = np.cross(np.eye(3), np.ones(3) / np.sqrt(3))  # About the grey axis, and onto the plane.
+# Projects onto the chroma plane, and rotates by 90° within it.
+_QUARTER_TURN = np.cross(np.eye(3), np.ones(3) / np.sqrt(3))
 _BASIS = np.stack([_ONTO_GREY, np.eye(3) - _ONTO_GREY, _QUARTER_TURN]).reshape(3, 9)
 
 
 def recolour(images: Tensor, offset: Tensor, luma_gain: Tensor, chroma_gain: Tensor, hue: Tensor) -> Tensor:
     """Add `offset`, scale luma and chroma, and turn the chroma by `hue` radians. Each has a value per image.
 
-    A fourth channel is opacity, and stays as it is.
+    A fourth channel is alpha, and is not changed.
     """
     channels = images.shape[1]
     if channels == 1:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Draws:
-    """Each method draws a value per image, or `per_image` of them.
+    """Samples the augmentation parameters of a batch. Each method returns one value per image, or `per_image` values.
 
-    With a `percentile`, every draw is replaced by a fixed function of it and every gate is open.
+    With a `percentile`, as in tests, every sample is a fixed function of it and every transform is applied.
     """
 
     images: Tensor
@@ -45,7 +45,7 @@ class Draws:
         return values.lt_(probability) if self.percentile is None else values.fill_(1)
 
     def gate(self, amount: Tensor, multiplier: float) -> Tensor:
-        """`amount` with probability `multiplier * p`, else 0, which stands for no change in every transform."""
+        """Keep `amount` with probability `multiplier * p`, and otherwise return 0, which every transform ignores."""
         if multiplier not in self._probabilities:
             self._probabilities[multiplier] = multiplier * self.p
         is_open = self.chance(self._probabilities[multiplier])

@@ -14,12 +14,12 @@ from torch_utils.misc import constant
 from torch_utils.ops.grid_sample_gradfix import _SampleOnMadeGrid, grid_sample
 from torch_utils.ops.upfirdn2d import downsample2d, upsample2d
 
-# The extended image at the doubled rate has up to 36 times the samples. Large batches take turns, within this limit.
+# The padded and upsampled images have up to 36 times as many samples. A batch above this limit is warped in parts.
 _MOST_FINE_SAMPLES = 2**27
 
 
 class Warp(NamedTuple):
-    """position -> linear @ position + shift, per image. Methods return the warp that also moves the picture so."""
+    """An affine map `position -> linear @ position + shift` per image. Each method appends a motion of the image."""
 
     linear: Tensor  # [N, 2, 2]
     shift: Tensor  # [N, 2]
@@ -33,7 +33,7 @@ class Warp(NamedTuple):
         return Warp(self.linear / torch.stack([x, y], dim=1)[:, None], self.shift)
 
     def turned(self, angle: Tensor) -> "Warp":
-        """Anticlockwise as displayed, in radians."""
+        """Rotate anticlockwise, as displayed, by `angle` radians."""
         cos, sin = angle.cos(), angle.sin()
         rotation = torch.stack([cos, -sin, sin, cos], dim=1).view(-1, 1, 2, 2)
         return Warp((self.linear[..., None] * rotation).sum(2), self.shift)  # No matrix product: TF32 would round it.
@@ -68,10 +68,9 @@ def resample(images: Tensor, warp: Warp, taps: Tensor) -> Tensor:
             return torch.addcmul(rows, xs[:, None], per_x).to(part.dtype)
 
         fine = upsample2d(F.pad(part, (left, right, top, bottom), mode="reflect"), taps)
-        is_remade = not (
-            can_read_freely(part) or origin.requires_grad or per_x.requires_grad
-        )  # To save a GPU's memory.
-        sampled = _SampleOnMadeGrid.apply(fine, grid) if is_remade else grid_sample(fine, grid())
+        # To save GPU memory, the backward pass computes the grid again instead of storing it.
+        recomputes_grid = not (can_read_freely(part) or origin.requires_grad or per_x.requires_grad)
+        sampled = _SampleOnMadeGrid.apply(fine, grid) if recomputes_grid else grid_sample(fine, grid())
         return downsample2d(sampled, taps, padding=-halo, flip_filter=True)
 
     operands = images, origin, per_x, per_y
@@ -82,11 +81,11 @@ def resample(images: Tensor, warp: Warp, taps: Tensor) -> Tensor:
 
 
 def _margins(warp: Warp, width: int, height: int, halo: int) -> list[int]:
-    """How far to extend the images: left, top, right and bottom. One reflection is the limit."""
+    """Return the padding on the left, top, right and bottom. It is at most one reflection of the image."""
     limit = [width - 1, height - 1]
     if not can_read_freely(warp.shift):
         return limit + limit
-    # Just as far as the batch's corners, and the filter around them, reach beyond the image.
+    # Pad only as far as the warped corners of the batch, and the filter around them, reach outside the image.
     corner = constant(limit, dtype=warp.shift.dtype) / 2
     reach = (warp.linear.abs() * corner).sum(2) - corner + halo
     beyond = torch.stack([reach - warp.shift, reach + warp.shift]).amax(1).clamp(min=0).minimum(2 * corner)
@@ -94,5 +93,5 @@ def _margins(warp: Warp, width: int, height: int, halo: int) -> list[int]:
 
 
 def can_read_freely(tensor: Tensor) -> bool:
-    """Reading a value from an accelerator waits for all its queued work, which costs more than wide margins do."""
+    """Return whether the tensor's values can be read without waiting for a GPU, which costs more than wide padding."""
     return tensor.is_cpu

@@ -1,4 +1,4 @@
-"""The augmentation pipeline: which transforms exist, and how their parameters are drawn (appendix B)."""
+"""The ADA augmentation pipeline: its transforms, and how their parameters are sampled (the paper's appendix B)."""
 
 import math
 from collections.abc import Sequence
@@ -18,14 +18,16 @@ from torch_utils.ops import conv2d_gradfix
 from torch_utils.ops.upfirdn2d import setup_filter
 from torch_utils.persistence import Persistent
 
-_BAND_POWER = (10 / 13, 1 / 13, 1 / 13, 1 / 13)  # Of natural images, whose spectrum falls as 1/f.
+# The expected power in each band for natural images, whose spectrum falls as 1/f.
+_BAND_POWER = (10 / 13, 1 / 13, 1 / 13, 1 / 13)
 
 
 class AugmentPipe(Persistent, nn.Module, source=sources.AUGMENT):
-    """Applies each transform to each image with probability `p` times the argument that bears its name.
+    """Applies each transform to each image with probability `p` times the argument named after that transform.
 
-    `p` is a buffer, and starts at 1. The `_max` arguments bound uniform draws, as shares of the image or of a half
-    turn. The `_std` arguments scale normal draws: in octaves for factors, in shares of the image for distances.
+    `p` is a buffer, and starts at 1. The `_max` arguments are the bounds of uniform distributions, as fractions of the
+    image size or of 180°. The `_std` arguments are the standard deviations of normal distributions: in octaves for
+    scale factors, and as fractions of the image size for distances.
     """
 
     p: Tensor
@@ -79,7 +81,7 @@ class AugmentPipe(Persistent, nn.Module, source=sources.AUGMENT):
         self.register_buffer("Hz_fbank", torch.from_numpy(octave_filters()).float())
 
     def forward(self, images: Tensor, debug_percentile: float | None = None) -> Tensor:
-        """With `debug_percentile`, every transform is applied, its draws fixed at that point of their range."""
+        """Augment NCHW images. `debug_percentile` applies every transform, with parameters fixed at that percentile."""
         if images.ndim != 4:
             raise ValueError(f"expected images of shape [N, C, H, W], got {list(images.shape)}")
         draws = Draws(images, self.p, None if debug_percentile is None else float(debug_percentile))
@@ -103,7 +105,7 @@ class AugmentPipe(Persistent, nn.Module, source=sources.AUGMENT):
         warp = Warp.identity(draws.images)
         size = constant(draws.images.shape[:1:-1], dtype=warp.shift.dtype, device=warp.shift.device)
 
-        # Of two independent tries, at least one succeeds with probability `rotate * p`.
+        # Rotation is tried twice. With this probability for each, at least one happens with probability `rotate * p`.
         per_try = 1 - (1 - self.rotate * self.p).clamp(0, 1).sqrt() if self.rotate else self.p
 
         def half_rotation() -> Tensor:
@@ -132,14 +134,14 @@ class AugmentPipe(Persistent, nn.Module, source=sources.AUGMENT):
         return warp
 
     def _recolour(self, images: Tensor, draws: Draws) -> Tensor:
-        none = images.new_zeros(images.shape[0])
+        zeros = images.new_zeros(images.shape[0])
         coloured = images.shape[1] > 1
-        offset = draws.gate(draws.normal(std=self.brightness_std), self.brightness) if self.brightness else none
-        contrast = draws.gate(draws.normal(std=self.contrast_std), self.contrast) if self.contrast else none
-        flip = draws.gate(draws.choice(2), self.lumaflip) if self.lumaflip else none
-        hue = draws.gate(draws.signed(bound=math.pi * self.hue_max), self.hue) if self.hue and coloured else none
+        offset = draws.gate(draws.normal(std=self.brightness_std), self.brightness) if self.brightness else zeros
+        contrast = draws.gate(draws.normal(std=self.contrast_std), self.contrast) if self.contrast else zeros
+        flip = draws.gate(draws.choice(2), self.lumaflip) if self.lumaflip else zeros
+        hue = draws.gate(draws.signed(bound=math.pi * self.hue_max), self.hue) if self.hue and coloured else zeros
         saturates = self.saturation and coloured
-        saturation = draws.gate(draws.normal(std=self.saturation_std), self.saturation) if saturates else none
+        saturation = draws.gate(draws.normal(std=self.saturation_std), self.saturation) if saturates else zeros
         return recolour(images, offset, contrast.exp2() * (1 - 2 * flip), (contrast + saturation).exp2(), hue)
 
     def _filter_bands(self, images: Tensor, draws: Draws) -> Tensor:
@@ -148,8 +150,8 @@ class AugmentPipe(Persistent, nn.Module, source=sources.AUGMENT):
         if min(images.shape[2:]) <= halo:
             raise ValueError(f"imgfilter needs images of more than {halo} pixels a side, got {list(images.shape[2:])}")
         octaves = [
-            draws.gate(draws.normal() * (self.imgfilter_std if share else 0), self.imgfilter * share)
-            for share in self.imgfilter_bands
+            draws.gate(draws.normal() * (self.imgfilter_std if strength else 0), self.imgfilter * strength)
+            for strength in self.imgfilter_bands
         ]
         gains = torch.stack(octaves, dim=1).exp2()
         power = constant(_BAND_POWER, dtype=gains.dtype, device=gains.device)

@@ -1,4 +1,4 @@
-"""The two wavelets that augmentation filters with: the decomposition low-passes of Daubechies' Symlets."""
+"""The two wavelet filters that augmentation uses: the decomposition low-pass filters of Daubechies' symlets."""
 
 import numpy as np
 

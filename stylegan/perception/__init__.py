@@ -1,1 +1,1 @@
-"""Pretrained networks that see pictures much as people do. Metrics and projection compare their features."""
+"""Pretrained feature extractors, called detectors. Metrics and projection compare images by their features."""

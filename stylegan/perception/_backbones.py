@@ -1,4 +1,4 @@
-"""Pretrained networks as sources of feature maps, for training against. They take RGB in [-1, 1], and never learn."""
+"""Frozen pretrained backbones whose feature maps serve as a training signal. They take RGB images in [-1, 1]."""
 
 import copy
 import math
@@ -14,7 +14,7 @@ from torch_utils.ops import conv2d_gradfix
 
 
 def _prepared(images: Tensor, side: float, multiple: int) -> Tensor:
-    """Standardised, and resized to about as many pixels as a square of that `side`."""
+    """Standardise the images, and resize them to about `side` squared pixels, with sides divisible by `multiple`."""
     scale = side / math.sqrt(math.prod(images.shape[2:]))
     size = [multiple * max(round(length * scale / multiple), 1) for length in images.shape[2:]]
     x = detectors._standardised(127.5 * (images.contiguous(memory_format=torch.channels_last) + 1))
@@ -51,16 +51,16 @@ class _Block(nn.Module):
 
 
 def _convolve(layer: Any, x: Tensor) -> Tensor:
-    """Our CPU kernels transform the weights in every call, which only pays where there are many pixels per channel."""
+    """Apply `layer`, with our kernels if the feature map is large enough to repay their transform of the weights."""
     if layer.stride == (1, 1) and x.shape[2] * x.shape[3] >= layer.out_channels:
         return conv2d_gradfix.conv2d(x, layer.weight, layer.bias, padding=1)
     return layer(x)
 
 
 class ResNet18Maps(nn.Module):
-    """The first three stages. On a CPU, the fourth costs more time than it repays."""
+    """The feature maps of ResNet-18's first three stages. On a CPU, the fourth is not worth its time."""
 
-    moment_weights = 0.2, 0.4, 1.0  # How much the statistics of each map count.
+    moment_weights = 0.2, 0.4, 1.0  # The weight of each feature map's statistics in the loss.
     _SIDES = 64, 256  # Pictures outside this range are resized. Below it, the last map would be too small.
 
     def __init__(self, network: Any) -> None:
@@ -72,8 +72,8 @@ class ResNet18Maps(nn.Module):
         self.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        least, most = self._SIDES
-        x = _prepared(images, min(max(math.sqrt(math.prod(images.shape[2:])), least), most), multiple=2)
+        smallest, largest = self._SIDES
+        x = _prepared(images, min(max(math.sqrt(math.prod(images.shape[2:])), smallest), largest), multiple=2)
         x = F.max_pool2d(_Stem.apply(x, self.stem.weight, self.stem.bias), 3, stride=2, padding=1).relu()
         return [x := stage(x) for stage in self.stages]
 
@@ -89,13 +89,13 @@ class Dinov2Maps(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        least, most = self._SIDES
-        x = _prepared(images, min(max(2 * math.sqrt(math.prod(images.shape[2:])), least), most), self._PATCH)
+        smallest, largest = self._SIDES
+        x = _prepared(images, min(max(2 * math.sqrt(math.prod(images.shape[2:])), smallest), largest), self._PATCH)
         states = self.network(pixel_values=x, output_hidden_states=True).hidden_states
         grid = [length // self._PATCH for length in x.shape[2:]]
         return [(states[tap][:, 1:] + states[tap][:, :1]).unflatten(1, grid).permute(0, 3, 1, 2) for tap in self._TAPS]
 
 
 def load_backbone(name: str, device: torch.device) -> ResNet18Maps | Dinov2Maps:
-    """Raises `Unavailable`."""
+    """Load the `resnet18` or `dinov2` backbone. Raise `Unavailable` if its weights cannot be obtained."""
     return (ResNet18Maps if name == "resnet18" else Dinov2Maps)(detectors.load(name, device).network)

@@ -1,6 +1,6 @@
-"""The networks that turn pictures into features. All take RGB NCHW values from 0 to 255, of any size.
+"""The detectors, which turn images into features. All take NCHW RGB images of any size, with values from 0 to 255.
 
-Inception and VGG-16 have the keywords of the reference's detector files.
+Inception and VGG-16 accept the same keyword arguments as the reference's detector files.
 """
 
 import functools
@@ -19,27 +19,28 @@ from stylegan.perception.weights import Unavailable, read_tensors
 from torch_utils.misc import constant
 
 _LPIPS_TAPS = (3, 8, 15, 22, 29)  # The last ReLU of each of VGG's five stages.
-_LEAST_SIDE, _PIXEL_WEIGHT = 64, 1.0  # For ResNet-18 as a perceptual loss.
+_MIN_SIDE, _PIXEL_WEIGHT = 64, 1.0  # For ResNet-18 as a perceptual loss.
 
 
 def _standardised(images: Tensor) -> Tensor:
-    """By ImageNet's mean and deviation."""
+    """Standardise images with ImageNet's mean and standard deviation."""
     mean, deviation = constant([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=images.device)[:, :, None, None]
     return (images / 255 - mean) / deviation
 
 
 def _resized(images: Tensor, side: int) -> Tensor:
-    source = images.cpu() if images.is_mps else images  # MPS has lacked this filter in most releases.
+    # Most releases of PyTorch cannot resize with antialiasing on MPS.
+    source = images.cpu() if images.is_mps else images
     return F.interpolate(source.float(), (side, side), mode="bicubic", antialias=True).clamp(0, 255).to(images.device)
 
 
-def _directions(x: Tensor, gain: Tensor | float) -> Tensor:
-    """Unit vectors of features, flattened so that a squared distance is the mean over positions."""
+def _unit_features(x: Tensor, gain: Tensor | float) -> Tensor:
+    """Normalise the features at each position, and flatten them so that a squared distance averages over positions."""
     unit = x / (torch.linalg.vector_norm(x, dim=1, keepdim=True) + 1e-10)
     return (unit * gain).flatten(1) / (x.shape[2] * x.shape[3]) ** 0.5
 
 
-def _filled(
+def _with_weights(
     build: Callable[[], nn.Module], path: Path, convert: Callable[[dict[str, Tensor]], dict[str, Tensor]] = dict
 ) -> Any:
     with torch.device("meta"):
@@ -49,20 +50,20 @@ def _filled(
 
 
 def _as_in_torchvision(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """timm publishes the same VGG-16 with its dense layers under other names, and as convolutions."""
-    for theirs, ours in {
+    """Convert timm's VGG-16 weights, which store the dense layers as convolutions under other names."""
+    for timm_name, torchvision_name in {
         "pre_logits.fc1": "classifier.0",
         "pre_logits.fc2": "classifier.3",
         "head.fc": "classifier.6",
     }.items():
-        if f"{theirs}.weight" in tensors:
-            tensors[f"{ours}.weight"] = tensors.pop(f"{theirs}.weight").flatten(1)
-            tensors[f"{ours}.bias"] = tensors.pop(f"{theirs}.bias")
+        if f"{timm_name}.weight" in tensors:
+            tensors[f"{torchvision_name}.weight"] = tensors.pop(f"{timm_name}.weight").flatten(1)
+            tensors[f"{torchvision_name}.bias"] = tensors.pop(f"{timm_name}.bias")
     return tensors
 
 
 class Inception(nn.Module):
-    """TensorFlow's Inception-v3 of 2015-12-05, on which published FID rests, as torch-fidelity ports it."""
+    """TensorFlow's Inception-v3 of 2015-12-05, with which published FID is computed, in torch-fidelity's port."""
 
     def __init__(self, path: Path) -> None:
         from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
@@ -80,18 +81,18 @@ class Inception(nn.Module):
 
 
 class Vgg16(nn.Module):
-    """torchvision's. torch-fidelity's LPIPS is not used, as it downloads unchecked weights and takes no others."""
+    """torchvision's VGG-16. We compute LPIPS ourselves, because torch-fidelity's always downloads unchecked weights."""
 
     def __init__(self, path: Path) -> None:
         from torchvision.models import vgg16
 
         super().__init__()
-        self.network = _filled(vgg16, path, _as_in_torchvision)
+        self.network = _with_weights(vgg16, path, _as_in_torchvision)
 
     def forward(
         self, images: Tensor, return_features: bool = False, resize_images: bool = True, return_lpips: bool = False
     ) -> Tensor:
-        """With `return_lpips`, vectors whose squared distance is LPIPS (Zhang et al. 2018)."""
+        """Return class probabilities, features, or vectors whose squared distance is LPIPS (Zhang et al. 2018)."""
         from torch_fidelity.interpolate_compat_tensorflow import interpolate_bilinear_2d_like_tensorflow1x as resize
 
         x = _standardised(resize(images.float(), size=(224, 224), align_corners=False) if resize_images else images)
@@ -102,7 +103,7 @@ class Vgg16(nn.Module):
         for index, layer in enumerate(self.network.features[: _LPIPS_TAPS[-1] + 1]):
             x = layer(x)
             if index in _LPIPS_TAPS:
-                parts.append(_directions(x, next(gains)))
+                parts.append(_unit_features(x, next(gains)))
         return torch.cat(parts, 1)
 
     def perceptual(self, images: Tensor) -> Tensor:
@@ -110,7 +111,7 @@ class Vgg16(nn.Module):
 
 
 class LpipsGains(nn.Module):
-    """The roots of LPIPS's weights for each channel."""
+    """The square roots of LPIPS's weights for each channel."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -120,37 +121,37 @@ class LpipsGains(nn.Module):
 
 
 class ResNet18(nn.Module):
-    """At 64 px, where a CPU takes hundreds of pictures a second. It is blind to finer detail."""
+    """ResNet-18 at 64 px, where a CPU processes hundreds of images a second. It cannot see finer detail."""
 
     def __init__(self, path: Path) -> None:
         from torchvision.models import resnet18
 
         super().__init__()
-        self.network = _filled(resnet18, path)
+        self.network = _with_weights(resnet18, path)
         self.network.fc = nn.Identity()
 
     def forward(self, images: Tensor, return_features: bool = True) -> Tensor:
         return self.network(_standardised(_resized(images, 64)).contiguous(memory_format=torch.channels_last))
 
     def textures(self, images: Tensor) -> Tensor:
-        """The second stage's mean in each quarter. It tells pictures of one subject apart better than the last does."""
+        """Average the second stage over each quadrant. This tells similar images apart better than the last stage."""
         net, x = self.network, _standardised(_resized(images, 64)).contiguous(memory_format=torch.channels_last)
         stages = nn.Sequential(net.conv1, net.bn1, net.relu, net.maxpool, net.layer1, net.layer2)
         return F.avg_pool2d(stages(x), 4).flatten(1)
 
     def perceptual(self, images: Tensor) -> Tensor:
-        """Vectors made as for LPIPS, but with equal weights. Pixels count too: the first layer has a stride."""
+        """Return LPIPS-like vectors with equal weights. They include the pixels, since the first layer has a stride."""
         net, shorter = self.network, min(images.shape[2:])
-        size = [length * max(shorter, _LEAST_SIDE) // shorter for length in images.shape[2:]]
+        size = [length * max(shorter, _MIN_SIDE) // shorter for length in images.shape[2:]]
         x = _standardised(F.interpolate(images, size, mode="bilinear"))
         parts = [x.flatten(1) * (_PIXEL_WEIGHT / x[0].numel()) ** 0.5]
         for stage in (nn.Sequential(net.conv1, net.bn1, net.relu), nn.Sequential(net.maxpool, net.layer1), net.layer2):
-            parts.append(_directions(x := stage(x), 1))
+            parts.append(_unit_features(x := stage(x), 1))
         return torch.cat(parts, 1)
 
 
 class Dinov2(nn.Module):
-    """The class token at 224 px."""
+    """DINOv2's class token, computed at 224 px."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -181,12 +182,13 @@ _CLASSES: dict[str, Callable[[Path], nn.Module]] = {
 
 
 def load(name: str, device: torch.device) -> Any:
-    """The detector, frozen, with its weights' `identity` as an attribute. Raises `Unavailable`."""
+    """Load a frozen detector, whose attribute `identity` names its weights. Raise `Unavailable` if that fails."""
     return _load(name, weights.location(name), device)
 
 
 @functools.cache
 def _load(name: str, _location: str, device: torch.device) -> Any:
+    """Load the detector once. `_location` is only part of the cache key, so that other weights are loaded anew."""
     path, identity = weights.fetch(name)
     try:
         with torch.random.fork_rng(devices=[]):

@@ -17,7 +17,7 @@ from stylegan.formats import safetensors_file, torch_file
 
 class Published(NamedTuple):
     location: str  # A URL, or a repository on Hugging Face.
-    sha256: str  # Or its start, where the publisher gives no more.
+    sha256: str  # Only a prefix, if the publisher gives no more.
 
 
 PUBLISHED = {
@@ -44,12 +44,12 @@ _COMMITS = {
 
 
 class Unavailable(InputError):
-    """A detector cannot be had. The message says how to supply it."""
+    """A detector's weights cannot be downloaded or read. The message says how to supply them."""
 
 
 class Weights(NamedTuple):
     path: Path
-    identity: str  # For results, and for the cache of real statistics.
+    identity: str  # Identifies the weights in metric records and in the cache of real images' statistics.
 
 
 def location(name: str) -> str:
@@ -57,13 +57,13 @@ def location(name: str) -> str:
 
 
 def fetch(name: str) -> Weights:
-    """The published file, or the one that the user named."""
+    """Download or find a detector's weights, which are the published ones unless the user has named others."""
     published, source = PUBLISHED[name], location(name)
     try:
         path = _download(source)
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-    except Exception as error:  # The hub's client has many kinds, from two HTTP libraries.
+    except Exception as error:  # The Hub's client raises many kinds of errors, from two HTTP libraries.
         raise Unavailable(
             f"Cannot get the {name} detector from {source}: {first_line(error)[:200]}\n"
             f"Fetch {_address(published.location)} on another machine, and add --detector={name}=PATH."
@@ -96,7 +96,7 @@ def _download(source: str) -> Path:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """From safetensors or either of `torch.save`'s formats. Nothing in the file is run."""
+    """Read a safetensors file, or either format of `torch.save`. No code in the file is run."""
     data = path.read_bytes()
     if safetensors_file.is_safetensors(data):
         return safetensors.torch.load(data)

@@ -1,1 +1,1 @@
-"""What can be done with a trained generator: sampling, videos, style mixing, directions, projection and spectra."""
+"""Tools for trained generators: sampling, videos, style mixing, editing, blending, projection and spectra."""

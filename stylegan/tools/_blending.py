@@ -1,4 +1,4 @@
-"""Blending two generators of one lineage (Pinkney and Adler 2020, "Resolution Dependent GAN Interpolation")."""
+"""Blending the weights of two related generators (Pinkney and Adler 2020, "Resolution Dependent GAN Interpolation")."""
 
 import copy
 import math
@@ -12,50 +12,54 @@ from dnnlib.errors import UserError
 from dnnlib.notices import notify, some_of
 from stylegan._protocol import Generator
 
-_RELATED = 0.1  # The least correlation of the weights. That of unrelated networks is near zero.
+# The cosine similarity of the weights above which networks count as related. For unrelated ones it is near 0.
+_MIN_SIMILARITY = 0.1
 
 
 def blend(A: Generator, B: Generator, *, from_resolution: int | None = None, share: float | None = None) -> Generator:
-    """A new generator that is partly `A` and partly `B`. Neither is changed.
-
-    One must have been fine-tuned from the other, or both from the same model.
+    """Blend the weights of two generators, one of which was fine-tuned from the other, or both from one model.
 
     Args:
-        A: The generator that supplies whatever `B` does not.
-        B: The other generator.
-        from_resolution: Take from `B` only the layers that draw detail of this resolution and finer. The mapping
-            network and the classes then stay those of `A`. Without it, all weights are blended.
-        share: The weight of `B` in those layers, from 0 to 1. The default is 1 with `from_resolution`, and else 0.5.
+        A: The first generator. It supplies every weight that is not blended.
+        B: The second generator, with the same architecture.
+        from_resolution: Blend only the layers of this resolution and higher, which make the finer detail. The mapping
+            network and the classes are then those of `A`. By default all weights are blended.
+        share: The proportion of `B` in the blended weights, from 0 to 1. The default is 1 with `from_resolution`, and
+            0.5 without it.
+
+    Returns:
+        A new generator, in evaluation mode. `A` and `B` are not changed.
     """
     if share is None:
         share = 0.5 if from_resolution is None else 1
     if not 0 <= share <= 1:
         raise UserError(f"The share of the second model must be from 0 to 1, not {share}.")
-    ours, theirs = A.state_dict(), B.state_dict()
-    _check_shapes(ours, theirs, "synthesis.", "Blend a model with one that was fine-tuned from it at the same size.")
+    first, second = A.state_dict(), B.state_dict()
+    _check_shapes(first, second, "synthesis.", "Blend a model with one that was fine-tuned from it at the same size.")
     if from_resolution is None:
-        _check_shapes(ours, theirs, "mapping.", "Blend from a resolution on, which keeps the first mapping network.")
+        _check_shapes(first, second, "mapping.", "Blend from a resolution on, which keeps the first mapping network.")
     if not are_related(A, B):
         notify("Warning: these models' weights have nothing in common, so their blend will probably draw nonsense.")
-    taken = list(ours) if from_resolution is None else _tensors_from(A, from_resolution)
+    taken = list(first) if from_resolution is None else _tensors_from(A, from_resolution)
     result: Any = copy.deepcopy(A).requires_grad_(False).eval()
-    result.load_state_dict(ours | {name: _between(ours[name], theirs[name], share) for name in taken})
+    result.load_state_dict(first | {name: _interpolated(first[name], second[name], share) for name in taken})
     if share > 0.5 and getattr(A, "value_range", None) != (window := getattr(B, "value_range", None)):
-        result.value_range = window  # The last layer sets what black and white mean.
+        result.value_range = window  # The last layer, now mostly that of B, determines the units of the output.
     return result
 
 
-def _between(a: Tensor, b: Tensor, share: float) -> Tensor:
+def _interpolated(a: Tensor, b: Tensor, share: float) -> Tensor:
     return torch.lerp(a, b.to(a), share) if a.is_floating_point() else a
 
 
 def layer_resolutions(G: Generator) -> dict[str, int]:
-    """For each block or layer of the synthesis network, the side of the smallest image that can hold its detail.
+    """Return the resolution of each block or layer of the synthesis network, by its name.
 
-    StyleGAN3 samples its feature maps more finely than that, so there it follows from the layer's cutoff frequency.
+    For StyleGAN3, which oversamples its feature maps, it is the smallest that can represent the layer's cutoff
+    frequency.
     """
     sides = {}
-    for name, layer in G.synthesis.named_children():  # A fork may have further ones, which belong to no resolution.
+    for name, layer in G.synthesis.named_children():  # A fork may have other children, which have no resolution.
         if cutoff := getattr(layer, "out_cutoff", None) or getattr(layer, "bandwidth", None):
             sides[name] = 2 ** math.ceil(math.log2(2 * cutoff) - 1e-6)
         elif hasattr(layer, "resolution"):
@@ -64,26 +68,27 @@ def layer_resolutions(G: Generator) -> dict[str, int]:
 
 
 def _tensors_from(G: Generator, side: int) -> list[str]:
+    """Return the names of the tensors in the layers of resolution `side` and higher."""
     resolutions = layer_resolutions(G)
     if side not in resolutions.values():
         choices = ", ".join(map(str, sorted(set(resolutions.values()))))
         raise UserError(f"These models have no layers of resolution {side}. Choose one of {choices}.")
     prefixes = tuple(f"synthesis.{name}." for name, resolution in resolutions.items() if resolution >= side)
     # This buffer of StyleGAN3 measures the output of the layer before, so it stays with that layer.
-    at_the_seam = f"{prefixes[0]}magnitude_ema"
-    return [name for name in G.state_dict() if name.startswith(prefixes) and name != at_the_seam]
+    input_statistics = f"{prefixes[0]}magnitude_ema"
+    return [name for name in G.state_dict() if name.startswith(prefixes) and name != input_statistics]
 
 
-def _check_shapes(ours: dict[str, Tensor], theirs: dict[str, Tensor], prefix: str, way_out: str) -> None:
-    a, b = ({(name, t.shape) for name, t in state.items() if name.startswith(prefix)} for state in (ours, theirs))
-    if misfits := sorted({name for name, _ in a ^ b}):
-        raise UserError(f"The two models have different architectures: they differ in {some_of(misfits)}. {way_out}")
+def _check_shapes(first: dict[str, Tensor], second: dict[str, Tensor], prefix: str, way_out: str) -> None:
+    a, b = ({(name, t.shape) for name, t in state.items() if name.startswith(prefix)} for state in (first, second))
+    if differing := sorted({name for name, _ in a ^ b}):
+        raise UserError(f"The two models have different architectures: they differ in {some_of(differing)}. {way_out}")
 
 
 def are_related(A: Generator, B: Generator) -> bool:
-    """Whether the convolutions still resemble the random weights that both started from."""
-    ours, theirs = ({name: t for name, t in G.synthesis.state_dict().items() if t.ndim == 4} for G in (A, B))
-    if not ours or {name: t.shape for name, t in ours.items()} != {name: t.shape for name, t in theirs.items()}:
+    """Return whether the generators have a common ancestor, which leaves their convolution weights correlated."""
+    first, second = ({name: t for name, t in G.synthesis.state_dict().items() if t.ndim == 4} for G in (A, B))
+    if not first or {name: t.shape for name, t in first.items()} != {name: t.shape for name, t in second.items()}:
         return False
-    a, b = (torch.cat([weights[name].flatten() for name in ours]) for weights in (ours, theirs))
-    return F.cosine_similarity(a, b.to(a), dim=0).item() > _RELATED
+    a, b = (torch.cat([weights[name].flatten() for name in first]) for weights in (first, second))
+    return F.cosine_similarity(a, b.to(a), dim=0).item() > _MIN_SIMILARITY

@@ -1,4 +1,4 @@
-"""Generated images as files that record where they came from."""
+"""Naming and writing the files of generated images, with metadata that records how they were made."""
 
 import re
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
 
 
 def model_name(source: str) -> str:
-    """The file's name, after that of its run if it has one. It tells nothing else of the machine."""
+    """Return the model's file name, preceded by its run's name if it has one, without the rest of the path."""
     if (path := _resolver.named_path(source)) is None:
         return source if source.startswith("hf://") else PurePosixPath(urlsplit(source).path).name
     folder = path.absolute().parent
@@ -28,13 +28,13 @@ def model_name(source: str) -> str:
 
 
 def file_name_for(text: str) -> str:
-    """A name that every file system takes, and that no shell or spreadsheet reads as anything else."""
+    """Turn text into a name that is valid on every file system and harmless in a shell or spreadsheet."""
     name = re.sub(r"[^\w-]+", "_", text).strip("_-")[:48] or "unnamed"
     return f"{name}_" if _RESERVED_ON_WINDOWS.fullmatch(name) else name
 
 
 def distinct_file_names(texts: list[str]) -> list[str]:
-    """Names that differ even where the file system ignores letter case."""
+    """Turn texts into file names that are distinct even on a case-insensitive file system."""
     names: dict[str, str] = {}
     for text in texts:
         name, number = file_name_for(text), 1
@@ -46,7 +46,7 @@ def distinct_file_names(texts: list[str]) -> list[str]:
 
 
 def note_of(path: Path) -> Path:
-    """The hidden file that names the class of an .npy file, which has no place for a record."""
+    """Return the hidden file that records the class of an .npy image, since that format has no metadata."""
     return path.with_name(f".{path.name}.class")
 
 
@@ -57,7 +57,7 @@ def recorded_class(path: Path) -> str | None:
 
 
 class ImageWriter:
-    """Writes what `generate` yields when it is given this writer's `data_units`."""
+    """Saves images in one format. Pass its `data_units` to `generate`, so that the images are in the right units."""
 
     def __init__(self, G: Generator, kind: str) -> None:
         if kind not in IMAGE_FORMATS:
@@ -66,7 +66,7 @@ class ImageWriter:
         self.suffix, self.data_units = f".{kind.removesuffix('16')}", kind in ("png16", "npy")
 
     def save(self, pixels: np.ndarray, path: Path, record: Mapping[str, object]) -> None:
-        """Entries of `record` that are `None` are left out. An .npy file has no place for any."""
+        """Save an image with the entries of `record` that are not `None`. An .npy file cannot store them."""
         texts = {"Software": "Evergreen StyleGAN"} | {key: str(v) for key, v in record.items() if v is not None}
         if self._kind == "png16":
             _deep_images.save_png16(pixels, self._window, path, texts)

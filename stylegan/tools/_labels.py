@@ -1,4 +1,4 @@
-"""From what a user asks for to the label that a conditional generator takes."""
+"""Converting a class name, a class index or attributes into the label vector that a conditional generator takes."""
 
 import contextlib
 import re
@@ -21,12 +21,12 @@ Label = int | str | Mapping[str, Any] | Sequence[float] | np.ndarray | Tensor
 
 
 def label(G: Generator, class_idx: Label | None) -> Tensor:
-    """The label [1, c_dim] that the generator takes.
+    """Return the label vector `[1, c_dim]` that the generator takes.
 
     Args:
         G: The generator.
-        class_idx: A class by number or by name, attributes as `"sex=f,age=40"` or as a dict, or the whole vector as
-            numbers or as `"0.5,1"`. An unconditional network takes `None`.
+        class_idx: A class index or name, attributes as `"sex=f,age=40"` or as a dictionary, or the whole vector as
+            numbers or as `"0.5,1"`. An unconditional generator takes `None`.
     """
     if G.c_dim == 0:
         if class_idx is not None:
@@ -36,60 +36,60 @@ def label(G: Generator, class_idx: Label | None) -> Tensor:
 
 
 def assorted_labels(G: Generator, count: int) -> Tensor:
-    """The same [count, c_dim] labels every time: the classes in turn, or attributes like those of the data."""
+    """Return fixed labels [count, c_dim]: the classes in turn, or attributes distributed like those of the data."""
     if attributes := vector_attributes(G):
         return torch.from_numpy(_attributes.draw(attributes, count, np.random.RandomState(0)))
     return torch.eye(G.c_dim)[torch.arange(count) % G.c_dim]
 
 
-def _vector(G: Generator, wish: Any) -> np.ndarray:
+def _vector(G: Generator, value: Any) -> np.ndarray:
     names, attributes = getattr(G, "class_names", []), getattr(G, "label_attributes", [])
     named = [] if not attributes or _attributes.is_raw(attributes) else attributes
-    if isinstance(wish, Tensor | np.ndarray | np.generic):
-        wish = wish.tolist()
-    if isinstance(wish, str) and (word := unicodedata.normalize("NFC", wish)) in names:
-        wish = names.index(word)
-    elif named and (isinstance(wish, Mapping) or "=" in str(wish)):
-        return _attributes.vector_for(named, wish)
-    if isinstance(wish, Sequence) and (numbers := _numbers(G, wish)) is not None:
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, str) and (word := unicodedata.normalize("NFC", value)) in names:
+        value = names.index(word)
+    elif named and (isinstance(value, Mapping) or "=" in str(value)):
+        return _attributes.vector_for(named, value)
+    if isinstance(value, Sequence) and (numbers := _as_whole_vector(G, value)) is not None:
         return numbers
     if named and not names:
-        return _attributes.vector_for(named, _for_the_only_attribute(named, wish))
-    number = int(wish) if isinstance(wish, str) and re.fullmatch(r"\d{1,20}", wish) else wish
+        return _attributes.vector_for(named, _for_the_only_attribute(named, value))
+    number = int(value) if isinstance(value, str) and re.fullmatch(r"\d{1,20}", value) else value
     if isinstance(number, int) and 0 <= number < G.c_dim and not (G.c_dim == 1 and vector_attributes(G)):
         return np.arange(G.c_dim) == number
     if vector_attributes(G):
-        if (numbers := _numbers(G, [wish])) is not None:
+        if (numbers := _as_whole_vector(G, [value])) is not None:
             return numbers
         raise UserError(f"This network takes {_attributes.describe(attributes)}, such as {_example(attributes)}.")
     by_name = f", or one of {some_of(names, 20)}" if names else ""
     raise UserError(f"This network is conditional. Choose a --class from 0 to {G.c_dim - 1}{by_name}.")
 
 
-def _numbers(G: Generator, wish: Sequence[Any]) -> np.ndarray | None:
-    """A whole vector, if that is what `wish` is. A whole number alone is a class."""
-    if isinstance(wish, str) and wish.isdecimal():
+def _as_whole_vector(G: Generator, value: Sequence[Any]) -> np.ndarray | None:
+    """Parse `value` as a whole label vector, or return `None` if it is not one. A single integer is a class index."""
+    if isinstance(value, str) and value.isdecimal():
         return None
     try:
-        numbers = np.array(wish.strip("[] ").split(",") if isinstance(wish, str) else wish, float).ravel()
+        numbers = np.array(value.strip("[] ").split(",") if isinstance(value, str) else value, float).ravel()
     except (ValueError, TypeError, OverflowError):
         return None
     if len(numbers) == G.c_dim and (np.abs(numbers) < np.finfo(np.float32).max).all():
         return numbers
     if len(numbers) > 1:
         raise UserError(
-            f"This network's label is a vector of {G.c_dim} finite numbers, not {wish!r:.60}. Give so many."
+            f"This network's label is a vector of {G.c_dim} finite numbers, not {value!r:.60}. Give that many."
         )
     return None
 
 
-def _for_the_only_attribute(attributes: Sequence[Attribute], wish: Any) -> dict[str, Any]:
-    """A value needs no name if only one attribute needs a value."""
+def _for_the_only_attribute(attributes: Sequence[Attribute], value: Any) -> dict[str, Any]:
+    """Assign a value that was given without a name to the only attribute that requires one."""
     needed = [one for one in attributes if "classes" in one] or attributes
-    if wish is not None and len(needed) == 1:
+    if value is not None and len(needed) == 1:
         with contextlib.suppress(UserError):
-            _attributes.vector_for(needed, {needed[0]["name"]: wish})
-            return {needed[0]["name"]: wish}
+            _attributes.vector_for(needed, {needed[0]["name"]: value})
+            return {needed[0]["name"]: value}
     raise UserError(f"This network takes {_attributes.describe(attributes)}. Give them as in {_example(attributes)}.")
 
 
@@ -98,7 +98,7 @@ def _example(attributes: Any) -> str:
 
 
 def label_text(G: Generator, class_idx: Label | None) -> str | None:
-    """One spelling for each class, whether it was given by name or by number."""
+    """Return a label as text. A class has the same text whether it was given by name or by index."""
     if G.c_dim == 0:
         return None
     vector = label(G, class_idx)[0]
@@ -108,5 +108,5 @@ def label_text(G: Generator, class_idx: Label | None) -> str | None:
 
 
 def class_names(G: Generator) -> list[str]:
-    """Classes that have no names go by their numbers."""
+    """Return the names of the classes, or their indices as text if they have none."""
     return list(map(str, getattr(G, "class_names", None) or range(G.c_dim)))

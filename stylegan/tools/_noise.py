@@ -1,4 +1,4 @@
-"""StyleGAN2's noise from a seed. It depends neither on the batch, nor on the device, nor on PyTorch's random state."""
+"""StyleGAN2's noise inputs from a seed, independent of the batch size, the device and PyTorch's random state."""
 
 import copy
 from collections.abc import Sequence
@@ -19,22 +19,22 @@ def has_noise(G: Generator) -> bool:
 
 
 class SeededNoise:
-    """A twin of `G.synthesis` with the same parameters and its own noise, since other threads may be using `G`."""
+    """A copy of `G.synthesis` that shares its parameters but not its noise, because other threads may be using `G`."""
 
     def __init__(self, G: Generator, seed: int, is_shared: bool) -> None:
-        self._twin = copy.deepcopy(G.synthesis, {id(parameter): parameter for parameter in G.parameters()})
+        self._synthesis = copy.deepcopy(G.synthesis, {id(parameter): parameter for parameter in G.parameters()})
         self._seed, self._is_shared = seed, is_shared
         if is_shared:
             self._fill([[seed]])
 
-    def draw(self, ws: Tensor, numbers: Sequence[int]) -> Tensor:
-        """Unless the noise is shared, each image's follows from the seed and from its number."""
+    def synthesize(self, ws: Tensor, numbers: Sequence[int]) -> Tensor:
+        """Synthesise images. Unless the noise is shared, each image's noise depends on its entry in `numbers`."""
         if not self._is_shared:
             self._fill([[self._seed, number] for number in numbers])
-        return self._twin(ws, noise_mode="const")
+        return self._synthesis(ws, noise_mode="const")
 
     def _fill(self, keys: list[list[int]]) -> None:
         sources = [np.random.RandomState(key) for key in keys]
-        for layer in _noisy_layers(self._twin):
+        for layer in _noisy_layers(self._synthesis):
             maps = np.stack([source.standard_normal(layer.noise_const.shape[-2:]) for source in sources])
             layer.noise_const = layer.noise_const.new_tensor(maps[0] if len(keys) == 1 else maps[:, None])

@@ -9,7 +9,7 @@ from stylegan._protocol import Generator
 
 
 def one_point(G: Generator, w: Tensor | np.ndarray) -> Tensor:
-    """As float32 [num_ws, w_dim] on the CPU. A batch of one will do, and so will one row for all styles."""
+    """Return `w` as float32 [num_ws, w_dim] on the CPU. It may be a batch of one, or one row for all styles."""
     if tuple(w.shape) not in ((G.w_dim,), (1, G.w_dim), (G.num_ws, G.w_dim), (1, G.num_ws, G.w_dim)):
         raise UserError(
             f"A point of this network's W has the shape [{G.num_ws}, {G.w_dim}], not {list(w.shape)}. "

@@ -1,4 +1,4 @@
-"""A synthetic dataset: a folder for each class, and a manifest that also tells how far the work has come."""
+"""Writing a synthetic dataset, with a folder for each class and a manifest from which the work can be resumed."""
 
 import csv
 import hashlib
@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from stylegan import _limits
 from stylegan._protocol import Generator
 from stylegan._spreadsheet import BYTE_ORDER_MARK, encode_rows
 from stylegan.tools import sampling
-from stylegan.tools._class_mix import Choice, ClassMix, Mix
+from stylegan.tools._class_mix import ClassMix, ImageLabel, Mix
 from stylegan.tools._image_files import ImageWriter, distinct_file_names
 
 MANIFEST, SETTINGS = "manifest.csv", "generation.json"
@@ -46,26 +46,32 @@ def generate_set(
 ) -> int:
     """Write a dataset of generated images, with a folder for each class and a `manifest.csv`.
 
-    Only one batch is in memory at a time. The same call resumes a set that was interrupted, and a higher `count`
-    extends it. Returns how many images this call has added.
+    Only one batch is in memory at a time. Repeating the call resumes a set that was interrupted, and a higher `count`
+    extends it.
 
     Args:
         G: The generator.
         outdir: The folder of the set.
-        count: How many images the set is to have.
+        count: The total number of images in the set.
         class_mix: Weights by label, such as `{"cat": 3, "dog": 1}` or `"sex=f:3,sex=m:1"`. By default all classes are
             equally frequent. Attributes that a label leaves out vary as they did in the training data.
-        first_seed: The seed of the first image. The others follow on.
+        first_seed: The seed of the first image. The other images have the seeds after it.
         format: `png`, `jpg` or `webp`, or `png16` or `npy` for the units of the training data.
-        truncation_psi: Below 1, images move towards the average one, which trades variety for quality.
-        noise_mode: StyleGAN2's fine detail. With `random`, each image has its own, which follows from its seed.
-        noise_seed: Makes StyleGAN2's noise from this seed.
-        translate: How far to move the images right and down, in image widths. Only StyleGAN3 can.
-        rotate: How far to turn them anticlockwise, in degrees. Only StyleGAN3 can.
-        offset: A tensor [num_ws, w_dim] to add to every point of W. `edit_offset` makes one.
-        batch: How many images to make at once. By default that follows their size and the device.
+        truncation_psi: Values below 1 move images towards the average image, which trades variety for quality.
+        noise_mode: StyleGAN2's noise: `const`, `random` or `none`. `random` gives each image its own, reproducibly.
+        noise_seed: A seed for StyleGAN2's noise, as for `generate`.
+        translate: How far to move the images right and down, in image widths. This needs StyleGAN3.
+        rotate: How far to rotate them anticlockwise, in degrees. This needs StyleGAN3.
+        offset: A tensor `[num_ws, w_dim]` to add to every point of W. `edit_offset` makes one.
+        batch: How many images to make at once. The default depends on their size and on the device.
         model_name: The name to record in the images.
-        progress: Is told how many images the set has, at the start and after each batch.
+        progress: Called with the number of images in the set, at the start and after each batch.
+
+    Returns:
+        The number of images that this call has added.
+
+    Raises:
+        dnnlib.errors.UserError: The folder holds other files, or a set that was made with other settings.
     """
     if count < 1 or not 0 <= first_seed <= _limits.SEED + 1 - count:
         raise UserError(
@@ -75,6 +81,7 @@ def generate_set(
     sampling._check_batch(G, size := min(batch or sampling.batch_size(G), count))
     if noise_mode == "random" and noise_seed is None:
         noise_seed = 0
+    render = sampling._Renderer(G, offset, noise_mode, translate, rotate, writer.data_units, noise_seed)
     settings = {
         "model": _digest(list(G.state_dict().values())),
         "class mix": mix.weights,
@@ -83,50 +90,47 @@ def generate_set(
         "truncation": truncation_psi,
         "noise": [noise_mode, noise_seed],
         "motion": [*translate, rotate],
-        "edit": None if offset is None else _sketch(offset),
+        "edit": None if offset is None else _fingerprint(offset),
     }
     subfolders = dict(zip(mix.groups(), distinct_file_names(mix.groups()), strict=True))
     with exclusive(folder / ".lock", f"Waiting for another process that is writing to {folder}."):
-        _keep_settings(folder, settings)
+        _check_or_save_settings(folder, settings)
         done = _next_seed(folder / MANIFEST, ["file", "seed", *mix.headings], first_seed) - first_seed
         progress(min(done, count))
         plan = itertools.islice(zip(itertools.count(first_seed), mix.order(), strict=False), done, count)
-        choices = ((seed, mix.choice(number, seed)) for seed, number in plan)
-        batches, again = itertools.tee(iter(lambda: list(itertools.islice(choices, size)), []))
-        mapped = _mapped(G, again, truncation_psi)
-        pictures = sampling._render(G, mapped, offset, noise_mode, translate, rotate, writer.data_units, noise_seed)
-        for part in batches:
-            rows = []
-            for seed, choice in part:
-                name = Path(
-                    subfolders[choice.group] if choice.group is not None else "", f"seed{seed:07d}{writer.suffix}"
-                )
+        labelled_seeds = ((seed, mix.label_for(number, seed)) for seed, number in plan)
+        while part := dict(itertools.islice(labelled_seeds, size)):
+            rows, images = [], render(list(part), _map_batch(G, part, truncation_psi))
+            for (seed, chosen), image in zip(part.items(), images, strict=True):
+                subfolder = "" if chosen.group is None else subfolders[chosen.group]
+                name = Path(subfolder, f"seed{seed:07d}{writer.suffix}")
                 (folder / name).parent.mkdir(exist_ok=True)
-                record = {"Model": model_name, "Seed": seed, "Class": _in_words(choice), "Truncation": truncation_psi}
-                writer.save(next(pictures), folder / name, record)
-                rows.append([name.as_posix(), seed, *choice.columns.values()])
-            append(folder / MANIFEST, encode_rows(rows))  # Only now, so that every row has its file.
-            progress(part[-1][0] + 1 - first_seed)
+                record = {
+                    "Model": model_name,
+                    "Seed": seed,
+                    "Class": _class_argument(chosen),
+                    "Truncation": truncation_psi,
+                }
+                writer.save(image, folder / name, record)
+                rows.append([name.as_posix(), seed, *chosen.columns.values()])
+            append(folder / MANIFEST, encode_rows(rows))  # Written last, so that every row has its file.
+            progress(max(part) + 1 - first_seed)
     return max(count - done, 0)
 
 
-def _mapped(
-    G: Generator, batches: Iterator[list[tuple[int, Choice]]], truncation_psi: float
-) -> Iterator[tuple[list[int], Tensor]]:
+@torch.no_grad()
+def _map_batch(G: Generator, labels: dict[int, ImageLabel], truncation_psi: float) -> Tensor:
+    """Return the points of W for seeds that each have their own label."""
     device = next(G.parameters()).device
-    for part in batches:
-        seeds = [seed for seed, _ in part]
-        z, c = sampling.latents(seeds, G.z_dim), torch.cat([sampling.label(G, choice.label) for _, choice in part])
-        with torch.no_grad():
-            ws = G.mapping(z.to(device), c.to(device), truncation_psi=truncation_psi)
-        yield seeds, ws
+    z, c = sampling.latents(labels, G.z_dim), torch.cat([sampling.label(G, one.label) for one in labels.values()])
+    return G.mapping(z.to(device), c.to(device), truncation_psi=truncation_psi)
 
 
-def _in_words(choice: Choice) -> str | None:
-    """As `--class` takes it."""
-    if isinstance(choice.label, dict):
-        return ",".join(f"{name}={value}" for name, value in choice.label.items())
-    return ",".join(map(str, choice.columns.values())) or None
+def _class_argument(chosen: ImageLabel) -> str | None:
+    """Return the label as `--class` takes it."""
+    if isinstance(chosen.label, dict):
+        return ",".join(f"{name}={value}" for name, value in chosen.label.items())
+    return ",".join(map(str, chosen.columns.values())) or None
 
 
 def _digest(tensors: list[Tensor]) -> str:
@@ -136,8 +140,8 @@ def _digest(tensors: list[Tensor]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _sketch(offset: Tensor) -> list[float]:
-    """Its lengths along a few fixed directions. A digest would not do, since other devices round differently."""
+def _fingerprint(offset: Tensor) -> list[float]:
+    """Project the offset onto a few fixed directions. A hash would differ between devices, which round differently."""
     return (sampling.latents(range(8), offset.numel()) @ offset.detach().float().cpu().flatten()).tolist()
 
 
@@ -147,8 +151,8 @@ def _is_same(name: str, earlier: Any, now: Any) -> bool:
     return earlier == now
 
 
-def _keep_settings(folder: Path, settings: dict[str, Any]) -> None:
-    """Refuse to add images that would not match those in the folder."""
+def _check_or_save_settings(folder: Path, settings: dict[str, Any]) -> None:
+    """Save the settings of a new set. For an existing set, raise `UserError` if they have changed."""
     path, settings = folder / SETTINGS, json.loads(json.dumps(settings))
     if path.exists():
         earlier = stored if isinstance(stored := text.read_json(path), dict) else {}
@@ -165,7 +169,7 @@ def _keep_settings(folder: Path, settings: dict[str, Any]) -> None:
 
 
 def _next_seed(manifest: Path, headings: list[str], first_seed: int) -> int:
-    """The one after the highest in the manifest, so that images which the user has weeded out do not come back."""
+    """Return the seed after the highest in the manifest, so that images which the user has deleted stay deleted."""
     header = encode_rows([headings])
     if not manifest.exists():
         with atomic_write(manifest) as file:

@@ -1,4 +1,4 @@
-"""Directions in W along which pictures change much, found without labels."""
+"""Editing images along directions in W, and finding such directions without labels."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -16,10 +16,14 @@ from stylegan.tools.sampling import sample_w
 
 
 class Edit(NamedTuple):
-    """Move by `amount` standard deviations along direction number `direction` of `method`, in all styles or in some.
+    """A move along a direction in W. `edit_offset` turns edits into a tensor, and a `Keyframe` can have them too.
 
-    In place of a name, `method` can be directions of your own, [count, num_ws, w_dim] or [count, w_dim]. `amount` then
-    multiplies the direction as it is.
+    Attributes:
+        method: `pca` or `sefa`, as for `find_directions`. It can also be your own directions, as an array `[count,
+            num_ws, w_dim]` or `[count, w_dim]`.
+        direction: The index of the direction. For `pca` and `sefa`, 0 is the strongest.
+        amount: How far to move, in standard deviations of w. Your own directions are multiplied by it as they are.
+        styles: The indices of the styles to change, from coarse to fine. By default all are changed.
     """
 
     method: str | Tensor | np.ndarray
@@ -29,24 +33,28 @@ class Edit(NamedTuple):
 
 
 def find_directions(G: Generator, method: str = "pca") -> Tensor:
-    """Directions in W, [w_dim, w_dim], strongest first. Each is as long as the standard deviation of w along it.
+    """Find the directions in W along which images change most. This needs no labels.
 
     Args:
         G: The generator.
         method: `pca` gives the principal components of W (Härkönen et al. 2020, GANSpace). `sefa` gives the directions
             that the layers' style weights amplify most (Shen and Zhou 2021).
+
+    Returns:
+        A tensor `[w_dim, w_dim]` with one direction in each row, the strongest first. The length of each is the
+        standard deviation of w along it.
     """
     if method not in DIRECTION_METHODS:
         raise UserError(f"There is no method {method!r} for directions. Choose from {', '.join(DIRECTION_METHODS)}.")
     covariance = torch.cov(sample_w(G).cpu().double().T).reshape(G.w_dim, G.w_dim)
     axes = torch.linalg.eigh(covariance if method == "pca" else _style_gram(G)).eigenvectors.T.flip(0)
-    signs = axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()  # Solvers differ in them.
+    signs = axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()  # Eigensolvers differ in their signs.
     deviations = ((axes @ covariance) * axes).sum(1, keepdim=True).clamp(min=0).sqrt()
     return (axes * signs * deviations).float()
 
 
 def _style_gram(G: Generator) -> Tensor:
-    """Over the layers that make features. Those for colour, and StyleGAN3's pose, are left out."""
+    """Return the Gram matrix of the layers' affine weights, without the toRGB layers and StyleGAN3's input layer."""
     weights = [
         layer.affine.weight.detach().cpu().double()
         for name, layer in G.synthesis.named_modules()
@@ -57,12 +65,15 @@ def _style_gram(G: Generator) -> Tensor:
 
 
 def edit_offset(G: Generator, edits: Iterable[Edit], known: dict[str, Tensor] | None = None) -> Tensor:
-    """What some edits add to a point of W: [num_ws, w_dim]. `generate` and `synthesize` take it as `offset`.
+    """Compute the offset in W that applies some edits.
 
     Args:
         G: The generator.
         edits: The moves to make. They are summed.
-        known: A dictionary in which this generator's directions are kept between calls, since finding them takes time.
+        known: A dictionary that caches this generator's directions between calls, since finding them takes time.
+
+    Returns:
+        A tensor `[num_ws, w_dim]`, which `generate`, `synthesize` and `generate_set` take as `offset`.
     """
     known, offset = {} if known is None else known, torch.zeros(G.num_ws, G.w_dim)
     for method, direction, amount, styles in edits:

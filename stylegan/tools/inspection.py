@@ -1,4 +1,4 @@
-"""Looking at what a generator's layers put out."""
+"""Capturing and displaying the activations of a generator's layers."""
 
 import contextlib
 from collections.abc import Iterator
@@ -18,10 +18,10 @@ _DECIBELS = 50
 
 @contextlib.contextmanager
 def watching(G: Generator, only: str | None = None) -> Iterator[dict[str, Tensor]]:
-    """A dict that gathers the outputs of the synthesis network's layers as CHW, for the first picture of a batch.
+    """Yield a dictionary that collects each synthesis layer's CHW output for the first image of a batch.
 
-    They are in the order in which they finish. A layer that gives two has `:0` and `:1` after its name, and a vector is
-    one row. With `only`, the other layers are listed, but empty.
+    The layers are in the order in which they finish. One with two outputs has `:0` and `:1` after its name, and a
+    vector becomes an image of one row. With `only`, the other layers are listed with empty tensors.
     """
     outputs: dict[str, Tensor] = {}
 
@@ -41,7 +41,7 @@ def watching(G: Generator, only: str | None = None) -> Iterator[dict[str, Tensor
 
 
 def show_channels(planes: Tensor, gain_db: float = 0, normalise: bool = False) -> np.ndarray:
-    """CHW activations as HWC pixels in which grey is zero. `normalise` brings each channel's peak to 1 first."""
+    """Convert CHW activations to HWC pixels in which grey is zero. `normalise` scales each channel's peak to 1."""
     planes = planes.float()
     if normalise:
         planes = planes / planes.abs().amax((1, 2), keepdim=True).clamp(min=1e-8)
@@ -49,7 +49,7 @@ def show_channels(planes: Tensor, gain_db: float = 0, normalise: bool = False) -
 
 
 def show_spectrum(planes: Tensor) -> np.ndarray:
-    """RGB pixels of the channels' mean spectrum, centred, from 50 dB below its mean to 50 dB above."""
+    """Render the channels' mean power spectrum as RGB pixels, centred, from 50 dB below its mean to 50 dB above."""
     power = torch.fft.fftshift(power_spectrum(planes.cpu().double()))
     levels = 10 * torch.log10(power / power.mean().clamp(min=1e-30))
     return colormaps["viridis"]((levels.clamp(min=-_DECIBELS) / (2 * _DECIBELS) + 0.5).numpy(), bytes=True)[:, :, :3]

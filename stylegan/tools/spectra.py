@@ -24,7 +24,7 @@ from stylegan.runs import holds_runs
 
 
 class Spectrum(NamedTuple):
-    """Power by frequency, with zero at [0, 0], of pictures whose longer side has `image_size` pixels."""
+    """A power spectrum, with frequency zero at [0, 0], of images whose longer side has `image_size` pixels."""
 
     power: np.ndarray
     image_size: int
@@ -34,7 +34,7 @@ class Spectrum(NamedTuple):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Spectrum":
-        advice = "It should be an .npz file from `avg_spectra.py calc`."
+        advice = "It should be an .npz file from `stylegan spectra calc`."
         power, size = (read_array(path, name, advice) for name in ("spectrum", "image_size"))
         is_square = power.ndim == 2 and len(power) == len(power.T) and size.size == 1
         if not is_square or not 1 <= size.item() <= len(power) or len(power) % size.item():
@@ -49,7 +49,7 @@ def pictures_of(
     device: str | torch.device = "cpu",
     resolution: Resolution | None = None,
 ) -> tuple[int, Iterator[Tensor]]:
-    """How many CHW uint8 pictures a dataset or a model file gives, and those pictures."""
+    """Return the number of images that a dataset or a model gives, and an iterator over them as CHW uint8 tensors."""
     if resolution is not None:
         _limits.check_pixels(as_size(resolution))
     if not (is_model(source) or holds_runs(source)):
@@ -60,7 +60,7 @@ def pictures_of(
     G = load(source, device)
     if resolution is not None and as_size(resolution) != (size := image_size(G)):
         raise UserError(f"{source} draws at {size_text(size)}. Give that --resolution to the dataset instead.")
-    return count, (_draw(G, (seed + index) % 2**32) for index in range(count))
+    return count, (_generate_one(G, (seed + index) % 2**32) for index in range(count))
 
 
 def _read(dataset: ImageFolderDataset) -> Iterator[Tensor]:
@@ -68,7 +68,7 @@ def _read(dataset: ImageFolderDataset) -> Iterator[Tensor]:
         yield from (torch.from_numpy(dataset[index][0]) for index in range(len(dataset)))
 
 
-def _draw(G: Generator, seed: int) -> Tensor:
+def _generate_one(G: Generator, seed: int) -> Tensor:
     random, device = np.random.RandomState(seed), next(G.parameters()).device
     z, c = torch.from_numpy(random.standard_normal((1, G.z_dim))).float(), torch.zeros(1, G.c_dim)
     if attributes := _attributes.vector_attributes(G):
@@ -87,7 +87,7 @@ def pixel_statistics(pictures: Iterable[Tensor]) -> tuple[float, float]:
 
 
 def power_spectrum(planes: Tensor, beta: float = 8, interp: int = 1) -> Tensor:
-    """The mean over `planes` [C, H, W] of their power under a Kaiser window, at `interp` times as many frequencies.
+    """Return the mean power spectrum of `planes` [C, H, W] under a Kaiser window, zero-padded `interp` times.
 
     The result is square, so that a frequency has the same radius in every direction.
     """
@@ -101,17 +101,22 @@ def power_spectrum(planes: Tensor, beta: float = 8, interp: int = 1) -> Tensor:
 
 
 def average_spectrum(pictures: Iterable[Tensor], mean: float, std: float, beta: float = 8, interp: int = 4) -> Spectrum:
-    """The mean power spectrum of `(picture - mean) / std`.
+    """Compute the average power spectrum of images, which shows whether a generator matches its data's frequencies.
 
     Args:
-        pictures: CHW tensors of one shape.
-        mean: From `pixel_statistics`. Give a dataset and its generator the same.
-        std: From `pixel_statistics` too.
-        beta: The shape of the Kaiser window.
-        interp: How many frequencies to compute for each that the image has.
+        pictures: The images, as CHW tensors of one shape.
+        mean: Subtracted from every pixel. Use the mean of the dataset, for the generator's images too. `stylegan
+            spectra stats` prints it.
+        std: Every pixel is then divided by this. Use the dataset's standard deviation.
+        beta: The shape parameter of the Kaiser window.
+        interp: The factor by which the images are zero-padded, which interpolates the spectrum.
+
+    Returns:
+        A `Spectrum`. Its `power` is a square array with frequency zero at `[0, 0]`, and `save(path)` writes an .npz
+        file that `stylegan spectra` can plot.
     """
     if not std > 0:
-        raise UserError(f"--std must be above 0, not {std:g}. `avg_spectra.py stats` prints it.")
+        raise UserError(f"--std must be above 0, not {std:g}. `stylegan spectra stats` prints it.")
     total, count = torch.zeros(()), 0
     for picture in pictures:
         total, count = total + power_spectrum((picture.cpu().double() - mean) / std, beta, interp), count + 1

@@ -1,4 +1,4 @@
-"""Pictures of average spectra."""
+"""Plots of average spectra."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ _FLOOR = 1e-30  # Keeps the logarithm finite.
 
 
 def decibels(spectrum: Spectrum, smooth: float = 0) -> np.ndarray:
-    """Centred, with both ends of each axis, and blurred over `smooth` cycles per image."""
+    """Return the spectrum in dB, centred, with both ends of each axis, and blurred over `smooth` cycles per image."""
     centred = np.pad(np.fft.fftshift(10 * np.log10(np.maximum(spectrum.power, _FLOOR))), (0, 1), "wrap")
     return gaussian_filter(centred, smooth * len(spectrum.power) / spectrum.image_size, mode="nearest")
 
@@ -27,7 +27,7 @@ def heatmap(spectrum: Spectrum, smooth: float = 1.25, figure: Figure | None = No
 
 
 def slices(spectra: Mapping[str, Spectrum], smooth: float = 0, figure: Figure | None = None) -> Figure:
-    """Each spectrum from its centre outwards, along the x axis and along the diagonal."""
+    """Plot each spectrum from its centre outwards, along the x axis and along the diagonal."""
     sizes = {(spectrum.image_size, len(spectrum.power)) for spectrum in spectra.values()}
     if len(sizes) != 1:
         raise UserError("The spectra differ in size. Make them from pictures of one resolution, with one --interp.")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from conformance import error
+from helpers import pixels_of
 from torch import func
 
 import stylegan
@@ -104,6 +105,15 @@ def test_threads_can_share_a_generator_at_different_angles(input_class):
         list(map(action, threads))
     assert all(np.array_equal(got[angle], expected[angle]) for angle in expected)
     torch.testing.assert_close(G.state_dict(), before, atol=0, rtol=0)
+
+
+def test_save_image_takes_a_plain_grey_array_and_names_what_it_cannot_save(tmp_path):
+    grey = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    stylegan.save_image(grey, tmp_path / "a.png")
+    assert np.array_equal(pixels_of(tmp_path / "a.png")[:, :, 0], grey)
+    for wrong, message in ((np.zeros((1, 2, 2, 3), np.uint8), "stylegan.tile"), (np.zeros((2, 2, 3)), "must be uint8")):
+        with pytest.raises(UserError, match=message):
+            stylegan.save_image(wrong, tmp_path / "b.png")
 
 
 def test_tile_takes_any_iterable(G):

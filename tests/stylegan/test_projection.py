@@ -8,8 +8,8 @@ import av
 import numpy as np
 import pytest
 import torch
-from conformance import snapshot
-from helpers import ROOT, encode, fail, model_file, pixels_of, succeed, write_files
+from generators import generator, generator_file
+from helpers import ROOT, encode, fail, pixels_of, succeed, write_files
 
 import stylegan
 from dnnlib.errors import UserError
@@ -28,17 +28,17 @@ def picture(G, ws):
 def test_a_models_own_picture_is_recovered(family):
     """The StyleGAN3 has seen 6 kimg of the demo's faces. An untrained one's pictures vary too wildly for descent."""
     trained = ROOT / "tests/emoji-stylegan3.safetensors"
-    G = stylegan.load(trained) if family == "stylegan3" else snapshot("sg2_rgb")["G_ema"]
+    G = stylegan.load(trained) if family == "stylegan3" else generator("sg2_rgb")
     (target,) = stylegan.generate(G, [1])
     before = {key: tensor.clone() for key, tensor in G.state_dict().items()}
-    found = stylegan.project(G, target, Schedule(num_steps=150), loss="resnet18")
+    found = stylegan.project(G, target, Schedule(num_steps=100), loss="resnet18")
     assert psnr(picture(G, found.path[:1]), target) < 25 < 30 <= psnr(picture(G, found.ws), target)
     assert torch.equal(found.ws[:, 0], found.ws[:, -1])
     torch.testing.assert_close(G.state_dict(), before, atol=0, rtol=0)
 
 
 def test_the_command_writes_what_generate_reads(tmp_path):
-    network, out = model_file(tmp_path, "sg2_rgb"), tmp_path / "out"
+    network, out = generator_file(tmp_path, "sg2_rgb"), tmp_path / "out"
     G = stylegan.load(network)
     (face,) = stylegan.generate(G, [2])
     side = len(face)
@@ -56,6 +56,13 @@ def test_the_command_writes_what_generate_reads(tmp_path):
         assert np.array_equal(pixels_of(tmp_path / "proj00.png"), pixels_of(out / name))
     with av.open(str(out / "proj.mp4")) as video:
         assert [(frame.width, frame.height) for frame in video.decode(video=0)] == [(2 * side, side)] * 12
+
+
+def test_tuning_takes_a_w_as_numpy_loads_it():
+    G = stylegan2.Generator(8, 0, 8, 8, 3, channel_max=8).requires_grad_(False)
+    ws, (target,) = stylegan.map_seeds(G, [0]), stylegan.generate(G, [1])
+    from_tensor, from_array = (stylegan.tune(G, w, target, 1, loss="resnet18") for w in (ws, ws.numpy()))
+    torch.testing.assert_close(from_array.state_dict(), from_tensor.state_dict())
 
 
 def test_opacity_counts():
@@ -76,14 +83,14 @@ def test_the_schedule_is_the_papers():
 
 
 def test_noise_is_penalised_at_each_scale_down_to_8():
-    assert search._structure(torch.ones(32, 32)) == 2 * 3
-    assert search._structure(torch.randn(64, 64)) < 0.01
+    assert search._autocorrelation(torch.ones(32, 32)) == 2 * 3
+    assert search._autocorrelation(torch.randn(64, 64)) < 0.01
 
 
 def test_mistakes_show_before_the_search(tmp_path, server, monkeypatch):
     (tmp_path / "a.png").write_bytes(encode(np.zeros((9, 9, 3), np.uint8)))
     (tmp_path / "notes.jpg").write_text("text")
-    flags = "project", f"--network={model_file(tmp_path, 'sg2_rgb')}", f"--outdir={tmp_path / 'out'}"
+    flags = "project", f"--network={generator_file(tmp_path, 'sg2_rgb')}", f"--outdir={tmp_path / 'out'}"
     assert "Cannot use" in fail(*flags, f"--target={tmp_path / 'notes.jpg'}")
     assert "No such file" in fail(*flags, f"--target={tmp_path / 'missing.jpg'}")
     (tmp_path / "target.png").write_bytes((tmp_path / "a.png").read_bytes())
@@ -91,14 +98,14 @@ def test_mistakes_show_before_the_search(tmp_path, server, monkeypatch):
     monkeypatch.setitem(weights.PUBLISHED, "vgg16", weights.Published(f"{server.root}/missing", "0"))
     assert "Or use --loss=resnet18" in fail(*flags, f"--target={tmp_path / 'a.png'}")
     with pytest.raises(UserError, match="Use read_target"):
-        stylegan.project(snapshot("sg2_rgb")["G_ema"], np.zeros((3, 32, 32), np.uint8), loss="resnet18")
+        stylegan.project(generator("sg2_rgb"), np.zeros((3, 32, 32), np.uint8), loss="resnet18")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert "pip install av\nOr add --save-video=0" in fail(*flags, f"--target={tmp_path / 'a.png'}")
     assert not list(tmp_path.glob("out/*"))
 
 
 def test_a_batch_finds_what_each_search_finds_alone():
-    G, schedule = snapshot("sg2_rgb")["G_ema"], Schedule(num_steps=5, w_avg_samples=100)
+    G, schedule = generator("sg2_rgb"), Schedule(num_steps=5, w_avg_samples=100)
     targets = list(stylegan.generate(G, range(3)))
     together = stylegan.project_many(G, iter(targets), schedule, batch=2, loss="resnet18", space="w+")
     for target, found in zip(targets, together, strict=True):
@@ -107,7 +114,7 @@ def test_a_batch_finds_what_each_search_finds_alone():
 
 
 def test_a_folder_gets_a_table_of_errors(tmp_path):
-    G, out = stylegan.load(network := model_file(tmp_path, "sg2_rgb")), tmp_path / "out"
+    G, out = stylegan.load(network := generator_file(tmp_path, "sg2_rgb")), tmp_path / "out"
     pictures = dict(zip(["=a.png", "b.bmp", "b.png", "more/c.png"], stylegan.generate(G, range(4)), strict=True))
     files = {name: encode(pixels, name[-3:]) for name, pixels in pictures.items()} | {"cut.png": "x", "notes.txt": "x"}
     flags = "project", f"--network={network}", f"--target={write_files(tmp_path / 'in', files)}", "--loss=resnet18"

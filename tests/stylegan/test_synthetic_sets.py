@@ -5,8 +5,8 @@ import json
 import numpy as np
 import PIL.Image
 import pytest
-from conformance import snapshot
-from helpers import ROOT, fail, model_file, pixels_of, succeed
+from generators import generator, generator_file
+from helpers import ROOT, fail, pixels_of, succeed
 
 import stylegan
 from dnnlib.errors import UserError
@@ -137,6 +137,17 @@ def test_mistakes_write_nothing(pets, tmp_path, flags, message):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [({"rotate": 30}, "Only StyleGAN3"), ({"noise_mode": "rand", "noise_seed": 1}, "no noise mode 'rand'")],
+)
+def test_a_refused_call_leaves_no_settings_that_would_block_the_corrected_one(tmp_path, mistake, message):
+    with pytest.raises(UserError, match=message):
+        stylegan.generate_set(G := with_classes("cat"), tmp_path / "set", 1, **mistake)
+    assert not (tmp_path / "set").exists()
+    assert stylegan.generate_set(G, tmp_path / "set", 1) == 1
+
+
 def test_a_set_does_not_mingle_with_other_files(pets, tmp_path):
     assert "already holds other files" in fail("generate", f"--network={pets}", f"--outdir={tmp_path}", "--count=1")
 
@@ -162,13 +173,13 @@ def test_a_noise_seed_repeats_whatever_the_batch():
         assert np.abs(seeded[2] - draw([2], noise_mode=mode, noise_seed=3)).max() <= 1
         assert min(np.abs(seeded - other).mean() for other in (plain, draw(noise_mode=mode, noise_seed=4))) > 5
     assert np.array_equal(draw(), plain)
-    ws = stylegan.map_seeds(snapshot("sg2_rgb")["G_ema"], [1, 1])
-    a, b = stylegan.synthesize(snapshot("sg2_rgb")["G_ema"], ws, noise_mode="random", noise_seed=0)
+    ws = stylegan.map_seeds(generator("sg2_rgb"), [1, 1])
+    a, b = stylegan.synthesize(generator("sg2_rgb"), ws, noise_mode="random", noise_seed=0)
     assert not np.array_equal(a, b)
 
 
 def test_flags_without_effect_say_so(tmp_path):
-    flags = f"--network={model_file(tmp_path, 'sg3t_rgb')}", f"--outdir={tmp_path / 'out'}"
+    flags = f"--network={generator_file(tmp_path, 'sg3t_rgb')}", f"--outdir={tmp_path / 'out'}"
     output = succeed("generate", *flags, "--count=1", "--noise-seed=1", "--noise-mode=random", "--class-mix=a:1")
     assert "--noise-mode and --noise-seed will be ignored" in output
     assert "--class-mix is ignored" in output

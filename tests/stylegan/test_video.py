@@ -9,8 +9,8 @@ import PIL.Image
 import PIL.ImageSequence
 import pytest
 import torch
-from conformance import snapshot
-from helpers import fail, model_file, succeed
+from generators import generator, generator_file
+from helpers import fail, succeed
 from scipy.interpolate import interp1d
 
 import gen_video
@@ -34,7 +34,7 @@ def decoded(path):
 @pytest.mark.parametrize(("name", "class_idx"), [("sg2_rgb", None), ("sg3t_cond_gray", 1)])
 def test_a_video_passes_through_its_seeds_and_loops(tmp_path, suffix, name, class_idx):
     path, flags = tmp_path / f"new/walk{suffix}", [] if class_idx is None else [f"--class={class_idx}"]
-    network = model_file(tmp_path, name)
+    network = generator_file(tmp_path, name)
     succeed(
         "video",
         f"--network={network}",
@@ -48,11 +48,10 @@ def test_a_video_passes_through_its_seeds_and_loops(tmp_path, suffix, name, clas
     frames = decoded(path)
     assert len(frames) == 3 * 12
     for index, seeds in enumerate([(1, 4), (2, 5), (3, 6)]):
-        expected = np.hstack(list(stylegan.generate(stylegan.load(network), seeds, class_idx=class_idx)))
+        expected = np.hstack(list(stylegan.generate(generator(name), seeds, class_idx=class_idx)))
         assert psnr(frames[12 * index], enlarge(as_rgb(expected), 4)) > 25
-    steps = np.abs(frames.astype(int) - np.roll(frames, 1, 0)).mean(
-        (1, 2, 3)
-    )  # The first is from the end to the start.
+    # The first step is from the last frame to the first.
+    steps = np.abs(frames.astype(int) - np.roll(frames, 1, 0)).mean((1, 2, 3))
     assert 0 < steps[0] < 1.5 * max(steps[1], steps[-1])
 
 
@@ -66,7 +65,7 @@ def test_mp4_is_h264_at_60_frames_a_second(tmp_path):
 
 @pytest.mark.parametrize("count", [1, 2, 5])
 def test_the_path_is_the_references_spline(count):
-    G, seen = snapshot("sg2_rgb")["G_ema"], []
+    G, seen = generator("sg2_rgb"), []
     G.synthesis.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
     list(stylegan.interpolate(G, range(count), w_frames=4, truncation_psi=0.7))
     ws = stylegan.map_seeds(G, range(count), 0.7).numpy()
@@ -97,21 +96,21 @@ def test_frames_are_not_kept(tmp_path, suffix):
 
 
 def test_a_time_lapse_shows_each_snapshot_of_the_newest_run(tmp_path):
-    G, expected = snapshot("sg2_rgb")["G_ema"], []
-    for run in ("00000-a", "00001-b"):
+    G, expected = generator("sg2_rgb"), []
+    for run, count in (("00000-a", 1), ("00001-b", 3)):
         (tmp_path / run).mkdir()
-        for kimg in range(3):
+        for kimg in range(count):
             G.synthesis.b4.torgb.bias += 0.2
             stylegan.export(tmp_path / run / f"network-snapshot-{kimg:06d}.pkl", G)
             expected.append(stylegan.tile(np.stack(list(stylegan.generate(G, range(4))))))
     succeed("video", f"--network={tmp_path}", "--seeds=0-3", "--time-lapse", f"--output={tmp_path / 'a.gif'}")
     nearest = [np.argmax([psnr(frame, each) for each in expected]) for frame in decoded(tmp_path / "a.gif")]
-    assert nearest == [3, 4, 5]
+    assert nearest == [1, 2, 3]
     assert np.array_equal(next(stylegan.generate(stylegan.load(tmp_path), [0])), next(stylegan.generate(G, [0])))
 
 
 def test_mistakes_leave_no_file(tmp_path, monkeypatch):
-    flags = "video", f"--network={model_file(tmp_path, 'sg3t_cond_gray')}", "--seeds=0-1"
+    flags = "video", f"--network={generator_file(tmp_path, 'sg3t_cond_gray')}", "--seeds=0-1"
     assert "names no video format" in fail(*flags, f"--output={tmp_path / 'a.avi'}")
     assert "Choose a --class" in fail(*flags, f"--output={tmp_path / 'a.mp4'}")
     assert "holds no network-snapshot" in fail(*flags, "--time-lapse", f"--output={tmp_path / 'a.mp4'}")
@@ -119,7 +118,13 @@ def test_mistakes_leave_no_file(tmp_path, monkeypatch):
         stylegan.write_video(tmp_path / "a.mp4", [np.zeros((side, 8, 3), np.uint8) for side in (8, 16)])
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert "Run: pip install av" in fail(*flags, f"--output={tmp_path / 'a.mp4'}")
-    assert [path.suffix for path in tmp_path.iterdir()] == [".pkl"]
+    assert [path.suffix for path in tmp_path.iterdir()] == [".safetensors"]
+
+
+@pytest.mark.parametrize(("seeds", "w_frames"), [([], 5), ([1, 2], 0)])
+def test_a_video_without_frames_is_refused(seeds, w_frames):
+    with pytest.raises(UserError, match="at least one keyframe"):
+        stylegan.interpolate(generator("sg2_rgb"), seeds, w_frames=w_frames)
 
 
 def test_transparency_goes_over_white():
@@ -127,7 +132,7 @@ def test_transparency_goes_over_white():
 
 
 def test_the_references_functions(tmp_path):
-    G = snapshot("sg2_rgb")["G_ema"]
+    G = generator("sg2_rgb")
     gen_video.gen_interp_video(
         G, tmp_path / "a.mp4", range(4), w_frames=3, kind="linear", grid_dims=(2, 1), bitrate="2M"
     )

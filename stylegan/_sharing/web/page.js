@@ -35,7 +35,7 @@ function addSlider(parent, name, min, max, step, value) {
   return slider;
 }
 
-/** Adds the control of one attribute, and returns a function that gives its stretch of the label. */
+/** Adds the control of one attribute, and returns a function that gives its part of the label vector. */
 function addAttribute(parent, attribute) {
   const { name, classes, vector, min, max, mean, std } = attribute;
   if (classes) {
@@ -67,14 +67,14 @@ class End {
       this.seed.value = Math.floor(Math.random() * 1e6);
       redraw();
     };
-    this.stretches = model.attributes.map((attribute) => addAttribute(parent, attribute));
+    this.encoders = model.attributes.map((attribute) => addAttribute(parent, attribute));
   }
 
   /** Brings `w` up to date with the controls. */
   async map() {
     if (!this.seed.validity.valid) throw new RangeError(`A seed is a whole number from 0 to ${MAX_SEED}.`);
     const label = new Float32Array(model.cDim).fill(1); // A label of numbers alone ends in a constant 1.
-    label.set(this.stretches.flatMap((stretch) => stretch()));
+    label.set(this.encoders.flatMap((encode) => encode()));
     const seed = this.seed.valueAsNumber, choice = `${seed} ${label}`;
     if (choice === this.choice) return;
     const inputs = { z: new ort.Tensor(latent(seed, model.zDim), [1, model.zDim]) };
@@ -94,7 +94,7 @@ class End {
 }
 
 async function synthesize(styles, shape, psi) {
-  const w = new ort.Tensor(styles.slice(), shape); // The runtime's worker takes away the array that it is given.
+  const w = new ort.Tensor(styles.slice(), shape); // A copy, since the array is transferred to the worker.
   return (await synthesis.run({ w, truncation: new ort.Tensor(Float32Array.of(psi), [1]) })).image.data;
 }
 

@@ -1,4 +1,4 @@
-"""Finding the w that draws a given picture, and tuning the generator to close the gap that is left."""
+"""Projection: finding the w that reproduces an image, and tuning the generator to remove the remaining error."""
 
 from stylegan.tools.projection.search import Projection, Schedule, project, project_many
 from stylegan.tools.projection.target import psnr, read_target

@@ -1,4 +1,4 @@
-"""The pictures of a folder as targets, and the table of how well each was matched."""
+"""Finding the targets in a folder of images, and writing the table of how well each was matched."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -17,12 +17,12 @@ from stylegan.tools.projection.target import Distance, psnr, read_target
 
 
 class Target(NamedTuple):
-    file: str  # Within the folder.
-    name: str  # For the folder of its results.
+    file: str  # The image's path, relative to the folder.
+    name: str  # The name of the folder for its results.
 
 
 def find_targets(G: Generator, folder: Path, transform: str | None, padding: str | None) -> list[Target]:
-    """At any depth, in the order of their paths. One that cannot be read is left out with a warning, as in training."""
+    """List the images at any depth, sorted by path. Unreadable ones are skipped with a warning, as in training."""
     files = []
     for file in Folder(folder.name, folder).names:
         try:

@@ -1,4 +1,4 @@
-"""Gradient descent in W (Karras et al. 2020, appendix D)."""
+"""Projection by gradient descent in W (Karras et al. 2020, appendix D)."""
 
 import copy
 import itertools
@@ -20,28 +20,41 @@ from stylegan.tools._labels import Label
 from stylegan.tools.projection.target import Distance
 from stylegan.tools.sampling import _check_batch, batch_size, sample_w
 
-_MOST_AT_ONCE = 16
+_MAX_BATCH = 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """Lengths are shares of the whole search."""
+    """The hyperparameters of a projection. The lengths of the ramps are fractions of `num_steps`.
+
+    Attributes:
+        num_steps: The number of optimisation steps.
+        w_avg_samples: The search starts at the mean of this many samples of W.
+        initial_learning_rate: The learning rate between the two ramps.
+        lr_rampup_length: The learning rate rises linearly over this part at the start.
+        lr_rampdown_length: It falls along a cosine over this part at the end.
+        initial_noise_factor: The noise that is added to w to escape shallow minima, relative to the spread of W.
+        noise_ramp_length: That noise fades out over this part at the start.
+        regularize_noise_weight: With `fit_noise`, the weight of the penalty on structure in the noise inputs.
+    """
 
     num_steps: int = 1000
-    w_avg_samples: int = 10_000  # Their mean is the start.
+    w_avg_samples: int = 10_000
     initial_learning_rate: float = 0.1
     lr_rampup_length: float = 0.05
     lr_rampdown_length: float = 0.25
-    initial_noise_factor: float = 0.05  # Of the spread of W. Shaking w helps it out of shallow minima.
+    initial_noise_factor: float = 0.05
     noise_ramp_length: float = 0.75
     regularize_noise_weight: float = 1e5
 
     def rate(self, step: int) -> float:
+        """Return the learning rate at this step."""
         t = step / self.num_steps
         rise, fall = _ramp(t, self.lr_rampup_length), _ramp(1 - t, self.lr_rampdown_length)
         return self.initial_learning_rate * rise * math.sin(fall * math.pi / 2) ** 2
 
     def shake(self, step: int) -> float:
+        """Return the standard deviation of the noise that is added to w at this step, relative to the spread of W."""
         return self.initial_noise_factor * (1 - _ramp(step / self.num_steps, self.noise_ramp_length)) ** 2
 
 
@@ -50,44 +63,58 @@ def _ramp(t: float, length: float) -> float:
 
 
 class Projection(NamedTuple):
-    """The w after each step, [steps, num_ws, w_dim] on the CPU."""
+    """The result of `project`.
+
+    Attributes:
+        path: The w after each step, `[steps, num_ws, w_dim]`, on the CPU.
+    """
 
     path: Tensor
 
     @property
     def ws(self) -> Tensor:
-        """The result, as `synthesize` takes it."""
+        """The final w, `[1, num_ws, w_dim]`, as `synthesize` and `tune` take it."""
         return self.path[-1:]
 
 
-def project(
-    G: Generator,
-    target: np.ndarray,
-    schedule: Schedule = Schedule(),
-    *,
-    space: str = "w",
-    loss: str = "lpips",
-    class_idx: Label | None = None,
-    fit_noise: bool = False,
-    seed: int = 303,
-    progress: Callable[[float], object] = lambda distance: None,
-) -> Projection:
-    """Search for the point of W that draws an image. `G` is not changed.
+@dataclass(frozen=True, kw_only=True)
+class _Options:
+    """The keyword arguments of `project`, which documents them."""
+
+    space: str = "w"
+    loss: str = "lpips"
+    class_idx: Label | None = None
+    fit_noise: bool = False
+    seed: int = 303
+    progress: Callable[[float], object] = lambda distance: None
+
+
+def project(G: Generator, target: np.ndarray, schedule: Schedule = Schedule(), **options: Any) -> Projection:
+    """Search for the point of W that best reproduces an image. `G` is not changed.
 
     Args:
         G: The generator.
-        target: The image to match, as `read_target` gives it.
-        schedule: The number of steps, the learning rate and its ramps.
-        space: In `w`, all layers share one w. In `w+` each has its own, which fits better and edits worse.
-        loss: The network that compares images: `lpips`, or `resnet18`, which is a much smaller download.
-        class_idx: A conditional generator starts from the mean of this class, or else from that of all classes.
-        fit_noise: As in the paper, let StyleGAN2's noise take up the detail that no w can draw. That noise is then
-            thrown away, so the w draws the target less well.
-        seed: Seeds the search.
-        progress: Is told the distance after each step.
+        target: The image to match, as `read_target` returns it.
+        schedule: The number of steps and the learning rate, as a `stylegan.tools.projection.Schedule`. The default
+            takes 1,000 steps.
+        **options: The keyword arguments below.
+
+    Keyword Args:
+        space (str): In `w`, the default, all layers share one w. In `w+` each layer has its own, which matches the
+            image better but is harder to edit.
+        loss (str): The network that compares images: `lpips`, the default, or `resnet18`, a much smaller download.
+        class_idx (int | str | None): A conditional generator starts from the mean w of this class. By default it
+            starts from the mean of all classes.
+        fit_noise (bool): Optimise StyleGAN2's noise inputs too, as the paper does. That noise is then discarded, so
+            the w alone matches the target less well. It is off by default.
+        seed (int): The seed of the search's random numbers, 303 by default.
+        progress (Callable[[float], object]): Called with the distance to the target after each step.
+
+    Returns:
+        A `Projection`. Its `ws`, `[1, num_ws, w_dim]`, is the result, which `synthesize` and `tune` take. Its `path`,
+        `[steps, num_ws, w_dim]`, has the w after each step.
     """
-    options: dict[str, Any] = {"space": space, "loss": loss, "class_idx": class_idx, "seed": seed}
-    return next(project_many(G, [target], schedule, fit_noise=fit_noise, progress=progress, **options))
+    return next(project_many(G, [target], schedule, **options))
 
 
 def project_many(
@@ -96,95 +123,87 @@ def project_many(
     schedule: Schedule = Schedule(),
     *,
     batch: int | None = None,
-    space: str = "w",
-    loss: str = "lpips",
-    class_idx: Label | None = None,
-    fit_noise: bool = False,
-    seed: int = 303,
-    progress: Callable[[float], object] = lambda distance: None,
+    **options: Any,
 ) -> Iterator[Projection]:
-    """Yield what `project` finds for each of many images. They are searched for in batches, which is faster.
+    """Project many images. They are optimised in batches, which is faster than calling `project` for each.
 
     Args:
         G: The generator.
-        targets: The images to match, as `read_target` gives them. They are read a batch at a time.
-        schedule: The number of steps, the learning rate and its ramps.
-        batch: How many images to search for at once. By default that follows their size and the device.
-        space: `w` or `w+`, as for `project`.
-        loss: `lpips` or `resnet18`, as for `project`.
-        class_idx: A conditional generator starts from the mean of this class, or else from that of all classes.
-        fit_noise: As for `project`. A network has one set of noise, so this takes one image at a time.
-        seed: Seeds each search.
-        progress: Is told the batch's mean distance after each step.
+        targets: The images to match, as `read_target` returns them. They are read a batch at a time.
+        schedule: The number of steps and the learning rate, as for `project`.
+        batch: How many images to project at once. The default depends on their size and on the device. With
+            `fit_noise` it is always 1, because a network has only one set of noise inputs.
+        **options: The keyword arguments of `project`. `progress` is called with the mean distance of the batch.
+
+    Yields:
+        For each target in turn, the `Projection` that `project` would return.
     """
-    size, remaining = _batch_size(G, batch, fit_noise), iter(targets)
+    settings = _Options(**options)
+    size, remaining = _batch_size(G, batch, settings.fit_noise), iter(targets)
     while part := list(itertools.islice(remaining, size)):
-        shape = len(part), schedule.num_steps, G.num_ws if space == "w+" else 1, G.w_dim
+        shape = len(part), max(schedule.num_steps, 0), G.num_ws if settings.space == "w+" else 1, G.w_dim
         _limits.check_memory(4 * math.prod(shape), f"The w of {schedule.num_steps:,} steps", "Lower --num-steps.")
-        steps = _search(copy.deepcopy(G), part, schedule, space, loss, class_idx, fit_noise, seed)
-        paths = torch.empty([max(length, 0) for length in shape])
-        for step, (ws, distance) in enumerate(steps):
+        paths = torch.empty(shape)
+        for step, (ws, distance) in enumerate(_search(copy.deepcopy(G), part, schedule, settings)):
             paths[:, step] = ws
-            progress(distance)
+            settings.progress(distance)
         yield from (Projection(path.expand(-1, G.num_ws, -1)) for path in paths)
 
 
 def _batch_size(G: Generator, batch: int | None, fit_noise: bool) -> int:
-    """The backward pass keeps every feature map, of the generator and of the loss, so fewer fit than in sampling."""
+    """Choose the batch size. It is smaller than for sampling, because the backward pass keeps every feature map."""
     if batch:
         _check_batch(G, batch)
-    return 1 if fit_noise else batch or min(max(batch_size(G) // 2, 1), _MOST_AT_ONCE)
+    return 1 if fit_noise else batch or min(max(batch_size(G) // 2, 1), _MAX_BATCH)
 
 
 @torch.enable_grad()
 def _search(
-    G: Generator,
-    targets: Sequence[np.ndarray],
-    schedule: Schedule,
-    space: str,
-    loss: str,
-    class_idx: Label | None,
-    fit_noise: bool = False,
-    seed: int = 303,
+    G: Generator, targets: Sequence[np.ndarray], schedule: Schedule, options: _Options
 ) -> Iterator[tuple[Tensor, float]]:
-    """After each step, the w of all targets and their mean distance. `G` must be a copy that may be changed.
+    """Yield the w of all targets and their mean distance after each step. `G` is modified, so pass a copy.
 
-    Every target is shaken alike and has its own gradient, so its result does not depend on the others.
+    Every target gets the same perturbations and has its own gradient, so its result does not depend on the others.
     """
-    if space not in SPACES or schedule.num_steps < 1:
+    if options.space not in SPACES or schedule.num_steps < 1:
         raise UserError(f"Projection takes at least one step, in one of the spaces {', '.join(SPACES)}.")
-    distance, G = Distance(G, targets, loss), G.requires_grad_(False).eval()
-    random = torch.Generator().manual_seed(seed)
+    distance, G = Distance(G, targets, options.loss), G.requires_grad_(False).eval()
+    random = torch.Generator().manual_seed(options.seed)
 
     def normal(like: Tensor) -> Tensor:
         return torch.randn(like.shape, generator=random).to(like)
 
-    samples = sample_w(G, schedule.w_avg_samples, class_idx)
+    samples = sample_w(G, schedule.w_avg_samples, options.class_idx)
     spread = samples.var(0, correction=0).sum().sqrt()
-    w = samples.mean(0).repeat(len(targets), G.num_ws if space == "w+" else 1, 1).requires_grad_()
-    maps = [buffer for name, buffer in G.synthesis.named_buffers() if fit_noise and name.endswith("noise_const")]
-    optimizer = torch.optim.Adam([w, *(noise.copy_(normal(noise)).requires_grad_() for noise in maps)])
+    w = samples.mean(0).repeat(len(targets), G.num_ws if options.space == "w+" else 1, 1).requires_grad_()
+    noise_maps = [
+        buffer for name, buffer in G.synthesis.named_buffers() if options.fit_noise and name.endswith("noise_const")
+    ]
+    optimizer = torch.optim.Adam([w, *(noise.copy_(normal(noise)).requires_grad_() for noise in noise_maps)])
     for step in range(schedule.num_steps):
-        shaken = w + normal(w[:1]) * (spread * schedule.shake(step))
-        error = distance(G.synthesis(shaken.expand(-1, G.num_ws, -1), noise_mode="const"))
+        perturbed = w + normal(w[:1]) * (spread * schedule.shake(step))
+        error = distance(G.synthesis(perturbed.expand(-1, G.num_ws, -1), noise_mode="const"))
         optimizer.zero_grad()
-        (error + schedule.regularize_noise_weight * sum(map(_structure, maps))).backward()
+        (error + schedule.regularize_noise_weight * sum(map(_autocorrelation, noise_maps))).backward()
         optimizer.param_groups[0]["lr"] = schedule.rate(step)
         optimizer.step()
         with torch.no_grad():
-            for noise in maps:
+            for noise in noise_maps:
                 noise.sub_(noise.mean()).div_(noise.square().mean().sqrt())
         yield w.detach().to("cpu", copy=True), finite(error) / len(targets)
 
 
 def finite(error: Tensor) -> float:
+    """Return the loss as a number. Raise `UserError` if it is non-finite."""
     if not math.isfinite(value := error.item()):
-        raise UserError("The picture is no longer finite. Try --precision=fp32, or check that the network can sample.")
+        raise UserError(
+            "The projection's loss is non-finite. Try --precision=fp32, or check that the network generates images."
+        )
     return value
 
 
-def _structure(noise: Tensor) -> Tensor:
-    """The squared correlations between neighbours, at every scale. White noise has none, and a smuggled picture has."""
+def _autocorrelation(noise: Tensor) -> Tensor:
+    """Sum the squared correlations of neighbouring pixels at every scale, which keeps image content out of noise."""
     products = ((level * level.roll(1, axis)).mean() for level in _pyramid(noise) for axis in (-1, -2))
     return torch.stack(list(products)).square().sum()
 

@@ -1,4 +1,4 @@
-"""The picture to be matched, and how far another is from it."""
+"""Reading the target of a projection, and measuring how far an image is from it."""
 
 import dataclasses
 import math
@@ -21,13 +21,13 @@ from stylegan.data.recipe import MODES
 from stylegan.perception import detectors
 from stylegan.perception.weights import Unavailable
 
-_LARGEST, _SMALLEST = 256, 16  # Limits of the shorter side at which pictures are compared. VGG halves it four times.
+_MAX_SIDE, _MIN_SIDE = 256, 16  # Images are compared with their shorter side in this range. VGG halves it four times.
 
 
 def read_target(
     G: Generator, path: str | os.PathLike[str], *, transform: str | None = None, padding: str | None = None
 ) -> np.ndarray:
-    """Read an image as HWC uint8, cropped, padded or stretched to the generator's size as its training data was.
+    """Read an image to project, and crop, pad or stretch it to the generator's size as its training images were.
 
     Args:
         G: The generator.
@@ -36,6 +36,9 @@ def read_target(
         transform: `center-crop`, `center-crop-wide`, `pad` or `stretch`. By default it is the one that the model has
             recorded, or else `center-crop`.
         padding: The colour around a padded image, in place of the recorded one.
+
+    Returns:
+        An HWC uint8 array, which `project` and `tune` take as `target`.
     """
     window = own_window(G) if own_window(G) and has_deep_values(path) else None
     recipe = _framing.recipe_for(G, _channels(G), transform, padding)
@@ -49,15 +52,15 @@ def _channels(G: Generator) -> int:
 
 
 def psnr(a: np.ndarray, b: np.ndarray) -> float:
-    """Of two uint8 pictures, in dB."""
+    """Return the peak signal-to-noise ratio between two uint8 images, in dB."""
     error = np.mean((a.astype(np.float64) - b) ** 2)
     return 10 * math.log10(255**2 / error) if error else math.inf
 
 
 class Distance:
-    """How far an image [1, C, H, W] in [-1, 1] is from the HWC uint8 `target`, in the eyes of a pretrained network.
+    """The perceptual distance of an image [1, C, H, W] in [-1, 1] from the HWC uint8 `target`.
 
-    With a list of targets, it takes as many images, and sums their distances.
+    With a list of targets, it takes a batch of as many images, and sums their distances.
     """
 
     def __init__(self, G: Generator, target: np.ndarray | Sequence[np.ndarray], loss: str) -> None:
@@ -70,17 +73,17 @@ class Distance:
         self.image = torch.tensor(np.stack(targets), device=device).permute(0, 3, 1, 2).float() / 127.5 - 1
         try:
             self._network = detectors.load("vgg16" if loss == "lpips" else loss, device)
-            self._wanted = self._features(self.image)
+            self._target_features = self._features(self.image)
         except Unavailable as error:
             raise Unavailable(f"{error}\nOr use --loss=resnet18." if loss == "lpips" else str(error)) from error
 
     def __call__(self, image: Tensor) -> Tensor:
-        return (self._features(image) - self._wanted).square().sum()
+        return (self._features(image) - self._target_features).square().sum()
 
     def _features(self, image: Tensor) -> Tensor:
         shorter = min(image.shape[2:])
-        if (side := min(max(shorter, _SMALLEST), _LARGEST)) != shorter:
+        if (side := min(max(shorter, _MIN_SIDE), _MAX_SIDE)) != shorter:
             image = F.interpolate(image, [length * side // shorter for length in image.shape[2:]], mode="area")
-        # Grey and opacity are each seen as a grey picture.
+        # A greyscale or alpha channel is repeated to make an RGB image.
         views = torch.cat([planes.expand(-1, 3, -1, -1) for planes in image.split(3, dim=1)])
         return self._network.perceptual(127.5 * (views + 1))

@@ -1,4 +1,4 @@
-"""Pivotal tuning (Roich et al. 2021): moving the generator's weights until a fixed w draws the target."""
+"""Pivotal tuning (Roich et al. 2021): fine-tuning a generator until a fixed w reproduces the target."""
 
 import copy
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from stylegan.tools.projection.target import Distance
 @torch.enable_grad()
 def tune(
     G: Generator,
-    ws: Tensor,
+    ws: Tensor | np.ndarray,
     target: np.ndarray,
     steps: int = 350,
     *,
@@ -25,19 +25,24 @@ def tune(
     rate: float = 3e-4,
     progress: Callable[[float], object] = lambda distance: None,
 ) -> Any:
-    """A copy of `G` that is tuned until one point of W draws an image. Its other images shift too.
+    """Fine-tune a copy of the generator until one point of W reproduces an image (pivotal tuning).
+
+    Use this after `project`, to recover the detail that no w can produce. The copy's other images change a little too.
 
     Args:
         G: The generator.
-        ws: The point, [1, num_ws, w_dim], as `project` finds it.
-        target: The image to match, as `read_target` gives it.
+        ws: The point, `[1, num_ws, w_dim]`, as `project` finds it.
+        target: The image to match, as `read_target` returns it.
         steps: How many steps of Adam to take.
         loss: The network that compares images: `lpips`, or `resnet18`, which is a much smaller download.
         rate: The learning rate.
-        progress: Is told the distance after each step.
+        progress: Called with the distance after each step.
+
+    Returns:
+        The tuned copy. `G` is not changed.
     """
     distance, G = Distance(G, target, loss), copy.deepcopy(G).eval()
-    ws = ws.to(distance.image)
+    ws = torch.as_tensor(ws).to(distance.image)
     optimizer = torch.optim.Adam(G.synthesis.requires_grad_(True).parameters(), rate)
     for _ in range(steps):
         image = G.synthesis(ws, noise_mode="const", force_fp32=True)

@@ -1,8 +1,8 @@
-"""Changing the base that a network starts from, as when a square model is fine-tuned on wide pictures.
+"""Adapting to another `init_res`, as when a square model is fine-tuned on wide images.
 
-Only two learned tensors have a cell for each place in the base: StyleGAN2's constant and the discriminator's first
-dense layer. Both are stretched, so that what was at the border stays there. StyleGAN3's generator just shows more or
-less of its plane.
+Only two learned tensors depend on `init_res`: StyleGAN2's constant input and the discriminator's first dense layer.
+Both are stretched, so that what was at the border stays there. StyleGAN3's generator has no such tensor, and shows a
+larger or smaller part of its infinite input plane.
 """
 
 from typing import Any
@@ -18,11 +18,12 @@ def adapt_base(source: Any, target: Any) -> None:
     if old == new:
         return
     if isinstance(target, stylegan2.Generator):
-        # Neighbouring cells are unrelated, so mixing them would give features that the network has never seen.
+        # Neighbouring cells are unrelated, so interpolating between them would give features that the network has never
+        # seen.
         target.synthesis.b4.const.copy_(F.interpolate(source.synthesis.b4.const[None], new, mode="nearest-exact")[0])
     elif isinstance(target, Discriminator):
         stored, layer = source.b4.fc, target.b4.fc
         cells = F.interpolate(stored.weight.unflatten(1, (-1, *old)), new, mode="nearest-exact").flatten(1)
-        # The layer sums over the cells, and that sum keeps its size.
+        # The layer sums over the cells, so the weights are rescaled to keep the magnitude of that sum.
         gain = stored.weight_gain * stored.in_features / (layer.weight_gain * layer.in_features)
         layer.weight.copy_(cells * gain)
