@@ -17,7 +17,18 @@ import pytest
 from helpers import ROOT, pixels_of
 from playwright.sync_api import sync_playwright
 
-_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"),
+    # No other host can be reached. Playwright's own way of blocking requests would turn off the cache.
+    *("--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+    "--js-flags=--max-optimized-bytecode-size=0 --no-maglev",  # Short visits never repay the optimising compilers.
+]
+# Without a GPU, every frame of an animation is drawn by the CPU.
+_STOP_ANIMATIONS = """
+const style = new CSSStyleSheet();
+style.replaceSync("*, ::before, ::after { animation: none !important; transition: none !important; }");
+document.adoptedStyleSheets.push(style);
+"""
 _WATCH_FOR_POP_UPS = """
 const watcher = new MutationObserver(
     () => document.querySelectorAll(".toast-body").forEach(one => reportPopUp(one.textContent)));
@@ -46,7 +57,9 @@ def explorer(*arguments):
     ):
         try:
             process.errors = log.read_text
-            process.url = re.search(r"http://\S+/", process.stdout.readline())[0]
+            address = re.search(r"http://\S+/", process.stdout.readline())
+            assert address, process.errors()
+            process.url = address[0]
             yield process
         finally:
             process.send_signal(signal.SIGINT)
@@ -57,25 +70,31 @@ def explorer(*arguments):
 
 @contextlib.contextmanager
 def chromium():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium_path(), args=_FLAGS)
+    """A browser whose tabs share one cache, so that only the first has to download and compile a page's scripts."""
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile,
+        sync_playwright() as playwright,
+        playwright.chromium.launch_persistent_context(profile, executable_path=chromium_path(), args=_FLAGS) as browser,
+    ):
+        yield browser
 
 
 class Page:
-    """Requests for other hosts are stopped, and listed in `foreign`. Pop-ups and scripts' errors are in `faults`."""
+    """A tab of the browser. Requests for other sites are listed in `foreign`, and pop-ups and errors in `faults`."""
 
     def __init__(self, browser, url, width=1280):
-        self.tab, self.foreign, self.faults = browser.new_page(viewport={"width": width, "height": 800}), [], []
+        self.tab, self.foreign, self.faults = browser.new_page(), [], []
+        self.tab.set_viewport_size({"width": width, "height": 800})
         self.tab.on("pageerror", lambda error: self.faults.append(str(error)))
         self.tab.expose_function("reportPopUp", lambda text: self.faults.append(text))
-        self.tab.add_init_script(_WATCH_FOR_POP_UPS)
+        self.tab.add_init_script(_WATCH_FOR_POP_UPS + _STOP_ANIMATIONS)
         self.tab.set_default_timeout(60_000)
-        self.tab.route(lambda address: not address.startswith(url), self._refuse)
+        self.tab.on("request", lambda request: self._note(request.url, url))
         self.tab.goto(url)
 
-    def _refuse(self, route):
-        self.foreign.append(route.request.url)
-        route.abort()
+    def _note(self, address, site):
+        if not address.startswith((site, "blob:", "data:")):
+            self.foreign.append(address)
 
     def pixels(self, name="picture"):
         return pixels_of(io.BytesIO(self.file_of(name)))

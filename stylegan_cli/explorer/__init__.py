@@ -1,4 +1,7 @@
-"""A web page for looking into trained generators. In a notebook: `with serve(["training-runs"]) as page: ...`."""
+"""The explorer, a web page for inspecting trained generators.
+
+In a notebook, use `with serve(["training-runs"]) as page: ...`.
+"""
 
 import contextlib
 import os
@@ -13,7 +16,7 @@ from dnnlib.extras import require
 from stylegan.devices import pick_device
 from stylegan.networks.precision import use_precision
 from stylegan_cli.common import environment
-from stylegan_cli.explorer.shelf import Shelf
+from stylegan_cli.explorer.models import ModelStore
 
 
 @contextlib.contextmanager
@@ -26,20 +29,21 @@ def serve(
     precision: str = "auto",
     capture_dir: Path = Path("_screenshots"),
 ) -> Iterator[Any]:
-    """Inside the block, the page is served at its `local_url`. It can open `sources` and nothing else."""
+    """Serve the explorer inside the block, at the `local_url` of the yielded page. It can open only `sources`."""
     require("The explorer", "gradio")
-    shelf = Shelf(sources, pick_device(device))
+    models = ModelStore(sources, pick_device(device))
     with contextlib.ExitStack() as stack:
-        # Gradio serves whatever lies in its folder, which by default all its apps share.
+        # Gradio serves any file in its temporary folder, which by default all Gradio apps share.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stylegan-explorer-")))
         stack.enter_context(environment("GRADIO_TEMP_DIR", str(folder)))
         stack.enter_context(environment("GRADIO_ANALYTICS_ENABLED", "False"))
-        # For its statistics, Hugging Face's client goes online even when the detector is in the cache.
+        # Otherwise Hugging Face's client sends telemetry even when the detector is in the cache.
         stack.enter_context(environment("HF_HUB_DISABLE_TELEMETRY", "1"))
         stack.enter_context(use_precision(precision))
-        from stylegan_cli.explorer.page import LOOK, build_page
+        from stylegan_cli.explorer.layout import LOOK
+        from stylegan_cli.explorer.page import build_page
 
-        page = build_page(shelf, folder, capture_dir, stack)
+        page = build_page(models, folder, capture_dir, stack)
         private: dict[str, Any] = {"share": False, "ssr_mode": False, "mcp_server": False, "enable_monitoring": False}
         try:
             quiet = "google.colab" not in sys.modules  # There, Gradio's own lines tell how to reach the page.

@@ -1,4 +1,4 @@
-"""What the buttons do. Each changes the tab's state, and returns new values for controls. The views follow."""
+"""What the buttons do. Each action changes the tab's state, and returns new values for any controls it changes."""
 
 import copy
 import importlib.util
@@ -19,27 +19,28 @@ from stylegan.images import enlarge, save_image
 from stylegan.perception.weights import Unavailable
 from stylegan.tools.animation import interpolate
 from stylegan.tools.projection import Schedule, read_target, search
-from stylegan_cli.explorer._choices import UNCHANGED, check_label, seed_in
-from stylegan_cli.explorer._tabs import Film, Job, Pick, Projection, Values
-from stylegan_cli.explorer._views import Scene, drawn_picks, gallery_size, reduced
-from stylegan_cli.explorer.drawing import chosen_label, picture_of
+from stylegan_cli.explorer._jobs import Job
+from stylegan_cli.explorer._settings import UNCHANGED, check_label, seed_in
+from stylegan_cli.explorer._tabs import FilmTask, Pick, ProjectionTask, Values
+from stylegan_cli.explorer._views import Scene, gallery_size, thumbnail_of, usable_picks
+from stylegan_cli.explorer.drawing import chosen_label, picture_of, w_of
 from stylegan_cli.explorer.layout import check_range
 
-_FPS, _MORPH_SEEDS, _MOST_PICKS = 25, 4, 32
-_PREVIEW_SIDE, _LEAST_VIDEO_SIDE = 320, 256
+_FPS, _MORPH_SEEDS, _MAX_PICKS = 25, 4, 32
+_PREVIEW_SIDE, _MIN_VIDEO_SIDE = 320, 256
 
 
 def capture(scene: Scene, capture_dir: Path) -> Values:
     capture_dir.mkdir(parents=True, exist_ok=True)
     paths = (capture_dir / f"{number:05d}.png" for number in itertools.count())
     path = next(path for path in paths if not path.exists())
-    save_image(picture_of(scene.model, scene.controls, scene.projected)[1], path, scene.record)
+    save_image(picture_of(scene.model, scene.controls, scene.projected), path, scene.record)
     scene.tab.notice = f"Saved {path}"
     return {}
 
 
 def turn_page(scene: Scene, step: int) -> Values:
-    first = seed_in(scene.parts["first_seed"], scene.values["first_seed"])
+    first = seed_in(scene.components["first_seed"], scene.values["first_seed"])
     return {"first_seed": max(first + step * gallery_size(scene.model), 0) % 2**32}
 
 
@@ -58,16 +59,15 @@ def project(scene: Scene, upload: dict[str, Any] | None) -> Values:
     if (file := Path(upload["path"]) if upload else tab.upload) is None:
         raise UserError("Upload a picture first.")
     G, values = scene.model.G, scene.values
-    check_range(scene.parts["steps"], values["steps"])
+    check_range(scene.components["steps"], values["steps"])
     check_label(G, values["class_idx"])
     try:
         target = read_target(G, file)
     except UserError as error:
         raise UserError(str(error).replace(str(file), file.name)) from error
     schedule, loss = Schedule(num_steps=int(values["steps"])), values["loss"]
-    steps = search._search(
-        copy.deepcopy(G), [target], schedule, values["space"], loss, chosen_label(G, values["class_idx"])
-    )
+    options = search._Options(space=values["space"], loss=loss, class_idx=chosen_label(G, values["class_idx"]))
+    steps = search._search(copy.deepcopy(G), [target], schedule, options)
 
     def work(report: Callable[[Any], None]) -> None:
         try:
@@ -80,7 +80,7 @@ def project(scene: Scene, upload: dict[str, Any] | None) -> Values:
     tab.stop_projection()
     if tab.projection and tab.projection.job.done:
         tab.earlier_projection = tab.projection
-    tab.projection = Projection(Job(schedule.num_steps, work), target, file.name, scene.model.label)
+    tab.projection = ProjectionTask(Job(schedule.num_steps, work), target, file.name, scene.model.label)
     tab.shows_projection, tab.upload = True, file
     if any(values[name] != neutral for name, neutral in UNCHANGED.items()):
         scene.tab.notice = "The mix, edit, noise and move were reset, so that you see the projection itself."
@@ -93,39 +93,39 @@ def stop(scene: Scene) -> Values:
 
 
 def add_pick(scene: Scene) -> Values:
-    if len(scene.tab.picks) >= _MOST_PICKS:
-        raise UserError(f"There is room for {_MOST_PICKS} picks. Remove some in the Film tab.")
+    if len(scene.tab.picks) >= _MAX_PICKS:
+        raise UserError(f"There is room for {_MAX_PICKS} picks. Remove some in the Film tab.")
     scene.controls  # noqa: B018  # Raises if there is no picture to pick.
-    scene.tab.picks.append(Pick(scene.tab.choices, scene.projected))
+    scene.tab.picks.append(Pick(scene.tab.settings, scene.projected))
     scene.tab.notice = f"This is pick {len(scene.tab.picks)}. The Film tab shows them all."
     return {}
 
 
-def remove_picks(scene: Scene, count: int = _MOST_PICKS) -> Values:
+def remove_picks(scene: Scene, count: int = _MAX_PICKS) -> Values:
     del scene.tab.picks[-count:]
-    scene.tab.sent["picks"] = "outdated"
+    scene.tab.sent["picks"] = "outdated"  # The view's key holds ids, which a later pick could reuse.
     return {}
 
 
 def play_morph(scene: Scene) -> Values:
-    """From the picture through the seeds after it, with the same settings."""
-    points, seeds = [picture_of(scene.model, scene.controls, scene.projected)[0]], []
+    """Start a film from the current picture through the next seeds, with the same settings."""
+    points, seeds = [w_of(scene.model, scene.controls, scene.projected)], []
     for step in range(1, _MORPH_SEEDS):
-        seeds.append(((scene.controls.seed or 0) + step) % 2**32)
+        seeds.append((scene.controls.seed + step) % 2**32)
         following = scene._replace(values=scene.values | {"seed": seeds[-1]}, projected=None)
-        points.append(picture_of(scene.model, following.controls)[0])
+        points.append(w_of(scene.model, following.controls))
     start = f"seed {scene.controls.seed}" if scene.projected is None else "the projection"
     return _start_film(scene, points, f"A morph from {start} through the seeds {', '.join(map(str, seeds))}.")
 
 
 def make_film(scene: Scene) -> Values:
-    if len(drawn := drawn_picks(scene)) < 2:
+    if len(picks := usable_picks(scene)) < 2:
         raise UserError("A film needs two picks or more. Under the picture, press Add to the picks.")
-    return _start_film(scene, [ws for ws, _ in drawn.values()], f"A film of {len(drawn)} picks.")
+    return _start_film(scene, [w_of(scene.model, *pick) for pick in picks.values()], f"A film of {len(picks)} picks.")
 
 
 def _start_film(scene: Scene, points: list[torch.Tensor], caption: str) -> Values:
-    check_range(scene.parts["seconds"], seconds := scene.values["seconds"])
+    check_range(scene.components["seconds"], seconds := scene.values["seconds"])
     G, ws = copy.deepcopy(scene.model.G), torch.cat(points)
     frames = interpolate(G, range(len(ws)), points=ws, w_frames=round(seconds * _FPS), constant_speed=True)
 
@@ -134,10 +134,10 @@ def _start_film(scene: Scene, points: list[torch.Tensor], caption: str) -> Value
 
         def enlarged() -> Iterator[np.ndarray]:
             for number, frame in enumerate(frames):
-                if number:  # The last report is that of the files.
+                if number:  # One report is left for the finished files.
                     report(None)
-                previews.append(reduced(frame, _PREVIEW_SIDE))
-                yield enlarge(frame, max(_LEAST_VIDEO_SIDE // max(frame.shape[:2]), 1))
+                previews.append(thumbnail_of(frame, _PREVIEW_SIDE))
+                yield enlarge(frame, max(_MIN_VIDEO_SIDE // max(frame.shape[:2]), 1))
 
         with tempfile.TemporaryDirectory() as folder:
             video = Path(folder, "film.mp4" if importlib.util.find_spec("av") else "film.gif")
@@ -148,7 +148,7 @@ def _start_film(scene: Scene, points: list[torch.Tensor], caption: str) -> Value
             report({"film.webp": preview.getvalue()} | {file.name: file.read_bytes() for file in (video, keyframes)})
 
     stop_film(scene)
-    scene.tab.film = Film(Job(len(frames), work), scene.model.key, caption)
+    scene.tab.film = FilmTask(Job(len(frames), work), scene.model.key, caption)
     return {}
 
 

@@ -1,11 +1,8 @@
-"""What the explorer remembers for each tab of a browser: its settings, its files, and its work in the background."""
+"""The state that the explorer keeps for each browser tab: its settings, its files and its background jobs."""
 
-import contextlib
 import copy
 import shutil
 import tempfile
-import threading
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,109 +10,71 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from dnnlib.errors import UserError
 from stylegan._protocol import Generator
-from stylegan_cli.common import memory_advice
+from stylegan_cli.explorer._jobs import Job
 
 Values = dict[str, Any]
 """Values of components, or updates for them, by their names in the layout."""
 
-_KEPT_VERSIONS = 4  # Of each view's files. The browser may still be fetching one that has just been replaced.
+_KEPT_VERSIONS = 4  # Older versions of a view's files are kept, because the browser may still be fetching them.
 _KEPT_CLOSED_TABS = 16  # A tab that is being reloaded is closed for a moment.
 
 
-def message_for(error: Exception) -> str:
-    """Raises the error again unless it is one that the user can put right."""
-    if advice := memory_advice(error):
-        return advice
-    if not isinstance(error, UserError | OSError):
-        raise error
-    return str(error)
+class ProjectionTask(NamedTuple):
+    """A running or finished projection."""
 
-
-class _Stopped(Exception):
-    pass
-
-
-class Job:
-    """Runs `work` on a thread, so that the page stays usable. `work` calls `report` after each of its steps."""
-
-    def __init__(self, steps: int, work: Callable[[Callable[[Any], None]], None]) -> None:
-        self.steps, self.done, self.is_running = steps, 0, True
-        self.latest: Any = None
-        self.error: str | None = None
-        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
-        self._thread.start()
-
-    def _run(self, work: Callable[[Callable[[Any], None]], None]) -> None:
-        try:
-            with contextlib.suppress(_Stopped):
-                work(self._report)
-        except Exception as error:
-            self.error = "It failed. The terminal that started the explorer shows why."
-            self.error = message_for(error)
-        finally:
-            self.is_running = False
-
-    def _report(self, result: Any) -> None:
-        if not self.is_running:
-            raise _Stopped
-        self.latest, self.done = result, self.done + 1
-
-    def stop(self, wait_sec: float = 0) -> None:
-        """The latest result stays."""
-        self.is_running = False
-        self._thread.join(wait_sec)
-
-
-class Projection(NamedTuple):
     job: Job  # Its results are points of W.
     target: np.ndarray
     file_name: str
-    model: str
+    model: str  # The label of the model that it was started with.
 
     def point_for(self, G: Generator) -> Tensor | None:
-        """`None` before the first step, and for a generator with another W."""
+        """Return the latest w, or `None` if there is none yet or its shape does not fit `G`."""
         ws = self.job.latest
         return ws if ws is not None and ws.shape[1:] == (G.num_ws, G.w_dim) else None
 
 
-class Film(NamedTuple):
-    job: Job  # Its last result is its files.
-    model: object
+class FilmTask(NamedTuple):
+    """A film that is being rendered, or is finished."""
+
+    job: Job  # Its last result has the contents of the film's files, by name.
+    model: object  # The `key` of the model that renders it.
     caption: str
 
 
-class Choices(NamedTuple):
-    """The controls' values, with what it takes to carry them over to another model."""
+class Settings(NamedTuple):
+    """The values of the controls, with the context that is needed to apply them to another model."""
 
     values: Values
     num_ws: int | None = None
-    labels: tuple[
-        str, ...
-    ] = ()  # The classes or attributes that were last chosen, with any model. The newest is first.
+    labels: tuple[str, ...] = ()  # The labels that were chosen recently, with any model. The newest is first.
 
 
 class Pick(NamedTuple):
-    choices: Choices
+    """A picture that the user has chosen as a keyframe of the film."""
+
+    settings: Settings
     projected: Tensor | None
 
 
 @dataclass
-class Tab:
+class BrowserTab:
+    """The state of one browser tab."""
+
     folder: Path
-    all_tabs: "Tabs"
-    choices: Choices = field(default_factory=lambda: Choices({}))
-    panels: dict[str, str] = field(default_factory=lambda: {"tools": "Seeds", "displays": "Picture"})  # The open ones.
-    projection: Projection | None = None
-    earlier_projection: Projection | None = None  # It returns if the one after it ends without any result.
+    all_tabs: "BrowserTabs"
+    settings: Settings = field(default_factory=lambda: Settings({}))
+    # The panel that is open on each side of the page.
+    panels: dict[str, str] = field(default_factory=lambda: {"tools": "Seeds", "displays": "Picture"})
+    projection: ProjectionTask | None = None
+    earlier_projection: ProjectionTask | None = None  # Restored if the next projection ends before its first step.
     shows_projection: bool = False
-    upload: Path | None = None  # The last one, which a reload takes out of the page.
+    upload: Path | None = None  # The last upload, which the page itself forgets on a reload.
     picks: list[Pick] = field(default_factory=list)
-    film: Film | None = None
-    gallery: list[int] = field(default_factory=list)  # The seeds that it shows.
+    film: FilmTask | None = None
+    gallery: list[int] = field(default_factory=list)  # The seeds that the gallery shows.
     notice: str = ""  # A message that stays until the user changes something.
-    sent: dict[str, object] = field(default_factory=dict)  # For each view, what the page's present content was made of.
+    sent: dict[str, object] = field(default_factory=dict)  # For each view, the `key` of what the page is now showing.
     is_open: bool = True
     _files: dict[str, list[Path]] = field(default_factory=dict)
 
@@ -132,7 +91,7 @@ class Tab:
             self.film = self.film._replace(job=self.all_tabs.stop(self, self.film.job))
 
     def new_folder(self, view: str) -> Path:
-        """It takes the place of this view's oldest. Other views and other tabs keep their files."""
+        """Create a folder for the next version of a view's files, and delete that view's oldest."""
         folders = self._files.setdefault(view, [])
         folders.append(Path(tempfile.mkdtemp(dir=self.folder)))
         if len(folders) > _KEPT_VERSIONS:
@@ -140,23 +99,26 @@ class Tab:
         return folders[-1]
 
 
-class Tabs:
-    """By the key that Gradio gives each load of the page. A browser tab sends its last key when it reloads."""
+class BrowserTabs:
+    """All browser tabs, by the key that Gradio gives each page load. A reloaded tab sends its previous key."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._tabs = folder, dict[str, Tab]()
+        self._folder, self._tabs = folder, dict[str, BrowserTab]()
 
-    def get(self, key: str) -> Tab:
+    def get(self, key: str) -> BrowserTab:
         if key not in self._tabs:
-            self._tabs[key] = Tab(Path(tempfile.mkdtemp(dir=self._folder)), self)
+            self._tabs[key] = BrowserTab(Path(tempfile.mkdtemp(dir=self._folder)), self)
         self._tabs[key].is_open = True
         return self._tabs[key]
 
-    def load(self, key: str, earlier_key: str | None, is_reload: bool = False) -> Tab:
-        """The state is copied, since a duplicated tab shows the key of one that is still open."""
+    def load(self, key: str, earlier_key: str | None, is_reload: bool = False) -> BrowserTab:
+        """Return the tab for a new page load, with a copy of the state that was stored under `earlier_key`.
+
+        It is a copy because a duplicated browser tab sends the key of a tab that is still open.
+        """
         tab = self.get(key)
         if earlier := self._tabs.get(earlier_key or ""):
-            for name in ("choices", "panels", "shows_projection", "picks", "projection", "film", "upload"):
+            for name in ("settings", "panels", "shows_projection", "picks", "projection", "film", "upload"):
                 setattr(tab, name, copy.copy(getattr(earlier, name)))
             if is_reload:
                 earlier.projection = earlier.film = None
@@ -173,8 +135,8 @@ class Tabs:
                 job.stop(wait_sec=5)
             shutil.rmtree(tab.folder, ignore_errors=True)
 
-    def stop(self, tab: Tab, job: Job) -> Job:
-        """Stop a job for this tab, and return what the tab keeps of it. It runs on for other open tabs that have it."""
+    def stop(self, tab: BrowserTab, job: Job) -> Job:
+        """Stop a job for this tab, and return the job that the tab keeps. For other open tabs it continues to run."""
         if any(other is not tab and other.is_open and job in other.jobs for other in self._tabs.values()):
             (job := copy.copy(job)).is_running = False
         else:

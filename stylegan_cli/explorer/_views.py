@@ -1,4 +1,4 @@
-"""The parts of the page that show something. Each is redrawn when what it is made of has changed, or else emptied."""
+"""The parts of the page that display something. Each is redrawn, or emptied, when its inputs change."""
 
 import dataclasses
 import math
@@ -19,41 +19,42 @@ from stylegan.runs import Run
 from stylegan.tools._blending import are_related, blend
 from stylegan.tools.projection import psnr
 from stylegan.tools.sampling import map_seeds, synthesize
-from stylegan_cli.explorer._choices import UNCHANGED, carried_over, controls_for, in_words, seed_in
-from stylegan_cli.explorer._tabs import Choices, Job, Tab, Values
-from stylegan_cli.explorer.drawing import Controls, chosen_label, draw, picture_of
+from stylegan_cli.explorer._jobs import Job
+from stylegan_cli.explorer._settings import UNCHANGED, carried_over, controls_for, describe_picture, seed_in
+from stylegan_cli.explorer._tabs import BrowserTab, Settings, Values
+from stylegan_cli.explorer.drawing import Controls, chosen_label, display_layer, picture_of, w_of
 from stylegan_cli.explorer.layout import check_range
-from stylegan_cli.explorer.shelf import Model, Shelf
+from stylegan_cli.explorer.models import Model, ModelStore
 from training.reports._overlay import overlaid
 
 _THUMBNAIL = 160  # Pixels.
 
 
 class Scene(NamedTuple):
-    """All that one update of the page is drawn from."""
+    """Everything that one update of the page depends on."""
 
-    shelf: Shelf
-    parts: dict[str, Any]
-    tab: Tab
+    models: ModelStore
+    components: dict[str, Any]
+    tab: BrowserTab
     values: Values
     model: Model
     projected: Tensor | None
 
     @property
     def controls(self) -> Controls:
-        return controls_for(self.model.G, self.values, self.parts, self.projected is not None)
+        return controls_for(self.model.G, self.values, self.components, self.projected is not None)
 
-    def controls_of(self, choices: Choices, model: Model, projected: Tensor | None) -> Controls:
-        """For choices that were made with another model."""
+    def controls_of(self, settings: Settings, model: Model, projected: Tensor | None) -> Controls:
+        """Validate, for `model`, settings that were made with another model."""
         if projected is not None and projected.shape[1:] != (model.G.num_ws, model.G.w_dim):
             raise UserError("The projection was made for a model with another W.")
-        return controls_for(model.G, carried_over(choices, model.G), self.parts, projected is not None)
+        return controls_for(model.G, carried_over(settings, model.G), self.components, projected is not None)
 
     @property
     def record(self) -> dict[str, str]:
-        """For the picture's file."""
+        """The metadata for the picture's file."""
         controls, origin = self.controls, None if self.projected is None else "A projection"
-        record = {"Model": self.model.name, "Description": in_words(self.model.G, controls, origin)}
+        record = {"Model": self.model.name, "Description": describe_picture(self.model.G, controls, origin)}
         return record | ({} if origin else {"Seed": str(controls.seed)})
 
     @property
@@ -63,66 +64,70 @@ class Scene(NamedTuple):
     @property
     def other(self) -> Model | None:
         try:
-            return self.shelf.open(self.values["other_model"]) if self.values["other_model"] else None
+            return self.models.open(self.values["other_model"]) if self.values["other_model"] else None
         except UserError as error:
             raise UserError(f"Second model: {error}") from error
 
 
 class View(NamedTuple):
-    panel: str | None  # The one that has to be open for it to be seen.
+    """A part of the page that is redrawn as a whole."""
+
+    panel: str | None  # The panel that must be open for the view to be visible.
     empty: Values  # What its components hold when it has nothing to show.
-    key: Callable[[Scene], object]  # What it is made of.
-    render: Callable[[Scene, Path], Values]  # Files go into the folder.
+    key: Callable[[Scene], object]  # Its inputs. The view is redrawn when they change.
+    render: Callable[[Scene, Path], Values]  # Returns the components' values, and writes their files to the folder.
 
 
-def _file(pixels: np.ndarray, path: Path) -> str:
+def _save(pixels: np.ndarray, path: Path) -> str:
     save_image(pixels, path)
     return str(path)
 
 
-def _download(path: object) -> Any:
+def _download_button(path: object) -> Any:
     return gr.update(value=path and str(path), interactive=bool(path))
 
 
-def reduced(pixels: np.ndarray, side: int = _THUMBNAIL) -> Image.Image:
+def thumbnail_of(pixels: np.ndarray, side: int = _THUMBNAIL) -> Image.Image:
     (image := Image.fromarray(as_rgb(pixels))).thumbnail((side, side))
     return image
 
 
 def _thumbnails(pictures: list[np.ndarray], captions: list[object], folder: Path) -> list[tuple[str, str]]:
     pairs = enumerate(zip(pictures, captions, strict=True))
-    return [(_file(np.asarray(reduced(pixels)), folder / f"{place}.png"), str(text)) for place, (pixels, text) in pairs]
+    return [
+        (_save(np.asarray(thumbnail_of(pixels)), folder / f"{place}.png"), str(text)) for place, (pixels, text) in pairs
+    ]
 
 
 def _picture(scene: Scene, folder: Path) -> Values:
-    (ws, picture), projection = picture_of(scene.model, scene.controls, scene.projected), scene.tab.projection
+    picture, projection = picture_of(scene.model, scene.controls, scene.projected), scene.tab.projection
     name, origin, match = f"seed{scene.controls.seed:04d}", None, ""
     if projection and scene.projected is not None:
         elsewhere = f", made with {projection.model}" if projection.model != scene.model.label else ""
         name, origin = "proj", f"The projection of {projection.file_name}{elsewhere}"
         if picture.shape == projection.target.shape:
             match = f" As shown, it matches the upload to {psnr(picture, projection.target):.1f} dB."
-    write_projected_w(folder / f"{name}_w.npz", ws)
+    write_projected_w(folder / f"{name}_w.npz", w_of(scene.model, scene.controls, scene.projected))
     save_image(picture, file := str(folder / f"{name}.png"), scene.record)
-    recipe = f"{scene.model.label}\n{in_words(scene.model.G, scene.controls, origin)}{match}"
+    recipe = f"{scene.model.label}\n{describe_picture(scene.model.G, scene.controls, origin)}{match}"
     return {
         "picture": file,
-        "image_file": _download(file),
-        "w_file": _download(folder / f"{name}_w.npz"),
+        "image_file": _download_button(file),
+        "w_file": _download_button(folder / f"{name}_w.npz"),
         "recipe": recipe,
     }
 
 
 def gallery_size(model: Model) -> int:
-    """Large pictures take a CPU a second each."""
+    """Return how many seeds the gallery shows. A CPU takes about a second for each large picture, so it shows fewer."""
     is_slow = math.prod(image_size(model.G)) > 128**2 and next(model.G.parameters()).device.type == "cpu"
     return 6 if is_slow else 24
 
 
 def _gallery_key(scene: Scene) -> Any:
     plain = scene.values | UNCHANGED | {"seed": 0}
-    controls = controls_for(scene.model.G, plain, scene.parts, is_projected=False)
-    first = seed_in(scene.parts["first_seed"], scene.values["first_seed"])
+    controls = controls_for(scene.model.G, plain, scene.components, is_projected=False)
+    first = seed_in(scene.components["first_seed"], scene.values["first_seed"])
     return scene.model.key, first, controls.psi, controls.class_idx, int(controls.cutoff)
 
 
@@ -153,11 +158,11 @@ def _projection(scene: Scene, folder: Path) -> Values:
     shown = dict(VIEWS["projection"].empty)
     if projection := scene.tab.projection:
         shown |= {
-            "target": _file(projection.target, folder / "target.png"),
+            "target": _save(projection.target, folder / "target.png"),
             "status": _progress(projection.job, "step"),
         }
         if (ws := projection.point_for(scene.model.G)) is not None:
-            shown["so_far"] = _file(next(synthesize(scene.model.G, ws)), folder / "proj.png")
+            shown["so_far"] = _save(next(synthesize(scene.model.G, ws)), folder / "proj.png")
     return shown
 
 
@@ -165,12 +170,12 @@ _LAYER_CONTROLS = "layer", "channel", "three_channels", "gain", "normalise"
 
 
 def _layers(scene: Scene, folder: Path) -> Values:
-    wishes = {name: scene.values[name] for name in _LAYER_CONTROLS}
-    check_range(scene.parts["gain"], wishes["gain"])
-    wishes["channel"] = int(wishes["channel"] or 0)
-    drawing = draw(scene.model, dataclasses.replace(scene.controls, **wishes), scene.projected)
-    files = {name: _file(getattr(drawing, name), folder / f"{name}.png") for name in ("activations", "spectrum")}
-    return files | {"summary": drawing.summary}
+    chosen = {name: scene.values[name] for name in _LAYER_CONTROLS}
+    check_range(scene.components["gain"], chosen["gain"])
+    chosen["channel"] = int(chosen["channel"] or 0)
+    display = display_layer(scene.model, dataclasses.replace(scene.controls, **chosen), scene.projected)
+    files = {name: _save(getattr(display, name), folder / f"{name}.png") for name in ("activations", "spectrum")}
+    return files | {"summary": display.summary}
 
 
 def _comparison_key(scene: Scene) -> object:
@@ -179,41 +184,41 @@ def _comparison_key(scene: Scene) -> object:
 
 def _comparison(scene: Scene, folder: Path) -> Values:
     shown = VIEWS["comparison"].empty | {
-        "left": _file(picture_of(scene.model, scene.controls, scene.projected)[1], folder / "first.png")
+        "left": _save(picture_of(scene.model, scene.controls, scene.projected), folder / "first.png")
     }
     if (other := scene.other) is None:
         return shown | {"comparison": "Choose a second model, such as an earlier snapshot or a fine-tuned one."}
     try:
-        controls = scene.controls_of(scene.tab.choices, other, scene.projected)
-        shown["right"] = _file(picture_of(other, controls, scene.projected)[1], folder / "second.png")
-        check_range(scene.parts["share"], share := scene.values["share"])
+        controls = scene.controls_of(scene.tab.settings, other, scene.projected)
+        shown["right"] = _save(picture_of(other, controls, scene.projected), folder / "second.png")
+        check_range(scene.components["share"], share := scene.values["share"])
         mixture = Model("", _blended(scene.model, other, scene.values["blend_from"], share), None)
     except UserError as error:
         return shown | {"comparison": f"{other.label}\nThere is no blend. {error}"}
     mixture.directions = scene.model.directions
-    shown["middle"] = _file(picture_of(mixture, scene.controls, scene.projected)[1], folder / "blend.png")
+    shown["middle"] = _save(picture_of(mixture, scene.controls, scene.projected), folder / "blend.png")
     origin = None if scene.projected is None else "The projection"
-    return shown | {"comparison": f"{other.label}\n{in_words(other.G, controls, origin)}"}
+    return shown | {"comparison": f"{other.label}\n{describe_picture(other.G, controls, origin)}"}
 
 
 def _blended(first: Model, second: Model, side: int, share: float) -> Any:
     if not are_related(first.G, second.G):
-        raise UserError("That needs two models of which one was trained on from the other, at the same size.")
+        raise UserError("Blending needs two models of the same size, of which one was fine-tuned from the other.")
     return blend(first.G, second.G, from_resolution=side or None, share=share)
 
 
-def drawn_picks(scene: Scene) -> dict[int, tuple[Tensor, np.ndarray]]:
-    """The w and the picture of each pick that this model can draw, by its number."""
-    G, drawn = scene.model.G, {}
-    for number, (choices, projected) in enumerate(scene.tab.picks, 1):
+def usable_picks(scene: Scene) -> dict[int, tuple[Controls, Tensor | None]]:
+    """Return the controls and the projected w of each pick that fits this model, by the pick's number."""
+    G, picks = scene.model.G, {}
+    for number, (settings, projected) in enumerate(scene.tab.picks, 1):
         if projected is None or projected.shape[1:] == (G.num_ws, G.w_dim):
-            drawn[number] = picture_of(scene.model, scene.controls_of(choices, scene.model, projected), projected)
-    return drawn
+            picks[number] = scene.controls_of(settings, scene.model, projected), projected
+    return picks
 
 
 def _picks(scene: Scene, folder: Path) -> Values:
-    drawn = drawn_picks(scene)
-    return {"picks": _thumbnails([picture for _, picture in drawn.values()], list(drawn), folder)}
+    picks = usable_picks(scene)
+    return {"picks": _thumbnails([picture_of(scene.model, *pick) for pick in picks.values()], list(picks), folder)}
 
 
 def _film(scene: Scene, folder: Path) -> Values:
@@ -225,7 +230,11 @@ def _film(scene: Scene, folder: Path) -> Values:
             for name, data in film.job.latest.items():
                 (folder / name).write_bytes(data)
             preview, video, points = (folder / name for name in film.job.latest)
-            shown |= {"film": str(preview), "film_file": _download(video), "film_w_file": _download(points)}
+            shown |= {
+                "film": str(preview),
+                "film_file": _download_button(video),
+                "film_w_file": _download_button(points),
+            }
     return shown
 
 
@@ -249,7 +258,7 @@ def _curves(scene: Scene, folder: Path) -> Values:
 VIEWS = {
     "picture": View(
         None,
-        {"picture": None, "image_file": _download(None), "w_file": _download(None), "recipe": ""},
+        {"picture": None, "image_file": _download_button(None), "w_file": _download_button(None), "recipe": ""},
         lambda scene: scene.picture_key,
         _picture,
     ),
@@ -270,7 +279,7 @@ VIEWS = {
     ),
     "film": View(
         "Film",
-        {"film": None, "film_status": "", "film_file": _download(None), "film_w_file": _download(None)},
+        {"film": None, "film_status": "", "film_file": _download_button(None), "film_w_file": _download_button(None)},
         lambda scene: (scene.model.key, _job_key(scene.tab.film)),
         _film,
     ),
@@ -278,4 +287,4 @@ VIEWS = {
     "curves": View("Curves", {"curves": None, "curves_note": gr.update(visible=False)}, _curves_key, _curves),
     "gallery": View("Seeds", {"gallery": None}, _gallery_key, _gallery),
 }
-"""In the order in which they are sent. The picture does not wait for the others."""
+"""The views in the order in which they are sent, so that the picture does not wait for the others."""

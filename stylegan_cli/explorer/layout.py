@@ -1,4 +1,4 @@
-"""The page's controls and displays. Names from files go only into components that show plain text."""
+"""The page's controls and displays. Names from files go only into components that show plain text, never HTML."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -12,11 +12,8 @@ from stylegan import _attributes
 from stylegan._protocol import Generator
 from stylegan.choices import DIRECTION_METHODS, NOISE_MODES, PERCEPTUAL_LOSSES, SPACES
 from stylegan.tools._labels import class_names
-from stylegan.tools._noise import has_noise
 from stylegan.tools.inspection import _DECIBELS
-from stylegan.tools.sampling import can_move, label
-from stylegan_cli.explorer.drawing import IMAGE, layer_names
-from stylegan_cli.explorer.shelf import Model
+from stylegan_cli.explorer.drawing import IMAGE
 
 _CSS = """
 .pixels img { image-rendering: pixelated; width: 100%; height: 100%; object-fit: contain; }
@@ -33,7 +30,7 @@ LOOK: dict[str, Any] = {
     "css": _CSS,
     "footer_links": [],
 }
-"""The default theme would fetch its fonts from Google."""
+"""The theme and styles. Gradio's default theme would fetch its fonts from Google."""
 
 
 def lay_out(labels: list[str]) -> SimpleNamespace:
@@ -55,12 +52,12 @@ def lay_out(labels: list[str]) -> SimpleNamespace:
     return ui
 
 
-def check_range(part: Any, value: Any, most: float | None = None) -> None:
-    """Any number can be typed beside a slider. `most` is its end, where that depends on the model."""
-    if isinstance(part, gr.Slider):
-        most = part.maximum if most is None else most
-        if not (isinstance(value, int | float) and part.minimum <= value <= most):
-            raise UserError(f"{part.label} takes a number from {part.minimum} to {most}.")
+def check_range(component: Any, value: Any, most: float | None = None) -> None:
+    """Check a slider's value, since its text field accepts any number. `most` overrides the slider's maximum."""
+    if isinstance(component, gr.Slider):
+        most = component.maximum if most is None else most
+        if not (isinstance(value, int | float) and component.minimum <= value <= most):
+            raise UserError(f"{component.label} takes a number from {component.minimum} to {most}.")
 
 
 def _panel(ui: SimpleNamespace, side: str, name: str) -> gr.Tab:
@@ -200,30 +197,11 @@ def _spectrum_scale() -> str:
     )
 
 
-def fitted(model: Model, class_idx: str | None, layer: str, mix_styles: list[int]) -> dict[str, Any]:
-    """Updates for the components that depend on the network. What still applies is kept, to compare snapshots."""
-    G, layers = model.G, layer_names(model)
-    styles = list(range(G.num_ws))
-    return {
-        "class_idx": _fitted_labels(G, class_idx),
-        "layer": gr.update(choices=layers, value=layer if layer in layers else IMAGE),
-        "mix_styles": gr.update(choices=styles, value=[row for row in mix_styles if row in styles]),
-        "edit_styles": gr.update(choices=styles, value=styles),
-        **{name: gr.update(interactive=has_noise(G)) for name in ("noise", "noise_seed")},
-        **{name: gr.update(interactive=can_move(G)) for name in ("x", "y", "angle")},
-    }
-
-
-def _fitted_labels(G: Generator, choice: str | None) -> Any:
-    """Attributes are typed, and the list only has examples of them."""
+def label_options(G: Generator) -> dict[str, Any]:
+    """Return the properties of the class dropdown. Attributes are typed in, so for them it lists only examples."""
     if attributes := _attributes.vector_attributes(G):
         count = max(len(one.get("classes", [""])) for one in attributes)
         examples = [_attributes.example(attributes, number) for number in range(count)]
-        try:
-            label(G, choice)
-        except UserError:
-            choice = examples[0]
-        return gr.update(choices=examples, value=choice, visible=True, allow_custom_value=True, label="Label")
-    chosen = str(min(int(choice) if choice and choice.isdecimal() else 0, G.c_dim - 1)) if G.c_dim else None
+        return {"choices": examples, "visible": True, "allow_custom_value": True, "label": "Label"}
     classes = [(name, str(index)) for index, name in enumerate(class_names(G))]
-    return gr.update(choices=classes, value=chosen, visible=G.c_dim > 0, allow_custom_value=False, label="Class")
+    return {"choices": classes, "visible": G.c_dim > 0, "allow_custom_value": False, "label": "Class"}

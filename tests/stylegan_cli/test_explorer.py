@@ -12,8 +12,9 @@ import psutil
 import pytest
 import torch
 from browser import Page, chromium, chromium_path, explorer
-from conformance import snapshot
+from generators import generator
 from helpers import ROOT, encode, fail, fine_tuned, model_file, pixels_of
+from runs import wait_until
 
 import stylegan
 from dnnlib.errors import UserError
@@ -21,11 +22,18 @@ from stylegan.networks import stylegan2
 from stylegan.perception import weights
 from stylegan.tools import inspection
 from stylegan.tools.projection import psnr
-from stylegan_cli.explorer._choices import carried_over, remembered
-from stylegan_cli.explorer._tabs import Choices, Job, Projection, Tabs
-from stylegan_cli.explorer.shelf import Shelf
 
 pytest.importorskip("gradio")
+
+import gradio as gr
+
+from stylegan_cli.explorer import _actions
+from stylegan_cli.explorer._jobs import Job
+from stylegan_cli.explorer._settings import CONTROLS, carried_over, remembered
+from stylegan_cli.explorer._tabs import BrowserTabs, ProjectionTask, Settings
+from stylegan_cli.explorer._views import Scene
+from stylegan_cli.explorer.layout import lay_out
+from stylegan_cli.explorer.models import ModelStore
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 STYLEGAN2, STYLEGAN3 = "00001-run/network-snapshot-000004.pkl", f"00000-{MARKUP}/g.pkl"
@@ -35,10 +43,10 @@ ATTRIBUTES, RECTANGLE, TUNED = "00000-scans/g.pkl", "00000-wide/g.safetensors", 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    named = snapshot("sg3t_cond_gray")["G_ema"]
+    named = generator("sg3t_cond_gray")
     named.class_names = [MARKUP, *map(str, range(1, named.c_dim))]
     scans = stylegan.load(ROOT / "tests/released/run-2/export.safetensors")
-    plain, wide = snapshot("sg2_rgb")["G_ema"], stylegan2.Generator(8, 0, 64, 16, 4, channel_max=8, init_res=[2, 4])
+    plain, wide = generator("sg2_rgb"), stylegan2.Generator(8, 0, 64, 16, 4, channel_max=8, init_res=[2, 4])
     models = {STYLEGAN2: plain, STYLEGAN3: named, ATTRIBUTES: scans, RECTANGLE: wide, TUNED: fine_tuned(plain)}
     for name, G in models.items():
         (folder / name).parent.mkdir(exist_ok=True)
@@ -49,7 +57,7 @@ def runs(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="class")
 def served(runs):
     chromium_path()
     weights.fetch("resnet18")  # With its detector in the cache, even a projection gives it no reason to go online.
@@ -58,13 +66,16 @@ def served(runs):
 
 
 @pytest.fixture
-def page(served):
-    page = Page(served[1], served[0].url)
-    earlier = len(served[0].errors())
-    yield page
+def page(served, request):
+    """A new tab, which may be parametrised with its width. Nothing may go wrong in it, or reach another machine."""
+    process, browser = served
+    earlier = len(process.errors())
+    yield (page := Page(browser, process.url, getattr(request, "param", 1280)))
+    connections = psutil.Process(process.pid).net_connections()
     page.tab.close()
-    assert page.faults == []
-    assert "Traceback" not in served[0].errors()[earlier:]
+    assert (page.foreign, page.faults) == ([], [])
+    assert "Traceback" not in process.errors()[earlier:]
+    assert {end.ip for each in connections for end in (each.laddr, each.raddr) if end} == {"127.0.0.1"}
 
 
 def upload(page, name, data):
@@ -87,7 +98,7 @@ def shows(page, pictures, name="picture"):
 
 
 class TestInABrowser:
-    def test_controls_change_the_picture(self, page, runs):
+    def test_controls_change_the_picture_and_refresh_follows_a_growing_run(self, page, runs):
         G = stylegan.load(runs / STYLEGAN2)
         seen = [shows(page, stylegan.generate(G, [0]))]
         page.type("Seed", 5)
@@ -123,17 +134,28 @@ class TestInABrowser:
         shows(page, [inspection.show_channels(outputs["b8.conv1"][:3], normalise=True)], "activations")
         assert page.pixels("spectrum").shape == (8, 8, 3)
         assert "+50 dB" in page.tab.locator("#scale").inner_text()
-        page.open_tab("Curves")
-        page.tab.locator("#curves img").wait_for()
 
-    def test_stylegan3_has_classes_and_moves_and_names_stay_text(self, page, runs):
+        page.open_tab("Curves")
+        before = page.images("curves").get_attribute("src")
+        with (runs / STYLEGAN2).with_name("stats.jsonl").open("a") as file:  # The run goes on.
+            file.write(json.dumps({"Progress/kimg": {"mean": 9}, "Loss/G/loss": {"mean": 3}}) + "\n")
+        page.click("Refresh")
+        page.wait_until(lambda: page.images("curves").get_attribute("src") != before)
+
+    @pytest.mark.parametrize("page", [360], indirect=True)
+    def test_a_phone_shows_whole_names_which_stay_text_and_stylegan3_has_classes_and_moves(self, page, runs):
+        page.wait_until(lambda: STYLEGAN2 in page.text("recipe"))
+        overflow = "part => Math.max(part.scrollWidth - part.clientWidth, part.scrollHeight - part.clientHeight)"
+        page.wait_until(lambda: page.tab.locator("#recipe textarea").evaluate(overflow) <= 2)
+        assert page.tab.evaluate("document.documentElement.scrollWidth") <= 360
+        page.tab.set_viewport_size({"width": 1280, "height": 800})
+
         G = stylegan.load(runs / STYLEGAN3)
-        page.pixels()
         page.choose("Model", STYLEGAN3)
         shows(page, stylegan.generate(G, [0], class_idx=0))
         assert page.tab.get_by_label("Class", exact=True).input_value() == MARKUP
-        page.choose("Class", "2")
         page.open_tab("Move")
+        page.choose("Class", "2")
         page.type("Right", 0.25)
         page.type("Degrees anticlockwise", 30)
         shows(page, stylegan.generate(G, [0], class_idx=2, translate=(0.25, 0), rotate=30))
@@ -157,15 +179,18 @@ class TestInABrowser:
     def test_every_kind_of_model_follows_every_other_and_keeps_what_applies(self, page, runs):
         kinds = {STYLEGAN2: None, STYLEGAN3: 3, ATTRIBUTES: "sex=f,age=38.8", RECTANGLE: None}
         page.pixels()
-        page.type("Seed", 7)
         page.choose("Model", STYLEGAN3)
         page.wait_until(lambda: STYLEGAN3 in page.text("recipe"))
+        page.type("Seed", 7)
         page.choose("Class", "3")
         page.wait_until(lambda: "class 3" in page.text("recipe"))
         a, b, c, d = kinds
-        for name in (a, c, a, d, a, b, d, c, d, b, c, b):  # Every ordered pair.
+        models = {name: stylegan.load(runs / name) for name in kinds}
+        for step, name in enumerate((c, d, a, b, d, c, a, c, b, a, d, b)):  # Every ordered pair.
+            if step == 2:  # The gallery has now shown every kind, and is slow to redraw.
+                page.open_tab("Noise")
             page.choose("Model", name)
-            G = stylegan.load(runs / name)
+            G = models[name]
             shows(page, stylegan.generate(G, [7], class_idx=kinds[name]))
             assert page.text("recipe").startswith(f"{name}\nSeed 7")
             assert page.number("Styles truncated").get_attribute("max") == str(G.num_ws)
@@ -314,52 +339,31 @@ class TestInABrowser:
         assert "There is no blend" in page.text("comparison")
         assert page.images("middle").count() == 0
 
-    def test_refresh_follows_a_growing_run(self, page, runs):
-        page.pixels()
-        page.open_tab("Curves")
-        before = page.images("curves").get_attribute("src")
-        with (runs / STYLEGAN2).with_name("stats.jsonl").open("a") as file:
-            file.write(json.dumps({"Progress/kimg": {"mean": 9}, "Loss/G/loss": {"mean": 3}}) + "\n")
-        page.click("Refresh")
-        page.wait_until(lambda: page.images("curves").get_attribute("src") != before)
-
-    def test_a_phone_shows_the_whole_name(self, served):
-        phone = Page(served[1], served[0].url, width=360)
-        phone.wait_until(lambda: STYLEGAN2 in phone.text("recipe"))
-        overflow = "part => Math.max(part.scrollWidth - part.clientWidth, part.scrollHeight - part.clientHeight)"
-        phone.wait_until(lambda: phone.tab.locator("#recipe textarea").evaluate(overflow) <= 2)
-        assert phone.tab.evaluate("document.documentElement.scrollWidth") <= 360
-        phone.tab.close()
-
-    def test_it_keeps_to_this_machine_and_to_its_own_files(self, served, page, runs):
-        page.pixels()
-        process = served[0]
-        connections = psutil.Process(process.pid).net_connections()
-        assert {end.ip for each in connections for end in (each.laddr, each.raddr) if end} == {"127.0.0.1"}
-        assert page.foreign == []
-        assert page.tab.request.get(f"{process.url}config").json()["analytics_enabled"] is False
-        assert page.tab.request.get(f"{process.url}gradio_api/file={runs / STYLEGAN2}").status == 403
+    def test_it_sends_no_analytics_and_serves_only_its_own_files(self, served, runs):
+        process, browser = served
+        assert browser.request.get(f"{process.url}config").json()["analytics_enabled"] is False
+        assert browser.request.get(f"{process.url}gradio_api/file={runs / STYLEGAN2}").status == 403
 
 
-def test_the_shelf_opens_only_what_it_was_given(tmp_path):
+def test_the_model_store_opens_only_what_it_was_given(tmp_path):
     (given := tmp_path / "given").mkdir()
     outside = model_file(tmp_path, "sg2_rgb")
     model_file(given, "sg3t_rgb")
     (given / "link.pkl").symlink_to(outside)
     (given / "parent").symlink_to(tmp_path)
-    shelf = Shelf([given], torch.device("cpu"))
-    assert shelf.labels() == ["sg3t_rgb.pkl"]
+    models = ModelStore([given], torch.device("cpu"))
+    assert models.labels() == ["sg3t_rgb.pkl"]
     for label in (str(outside), "../sg2_rgb.pkl", "link.pkl"):
         with pytest.raises(UserError, match="no longer there"):
-            shelf.open(label)
+            models.open(label)
 
 
-def test_the_shelf_reads_a_file_again_once_it_has_changed(tmp_path):
-    shelf = Shelf([model_file(tmp_path, "sg2_rgb").parent], torch.device("cpu"))
-    first = shelf.open("sg2_rgb.pkl")
-    assert shelf.open("sg2_rgb.pkl") is first
+def test_the_model_store_reads_a_file_again_once_it_has_changed(tmp_path):
+    models = ModelStore([model_file(tmp_path, "sg2_rgb").parent], torch.device("cpu"))
+    first = models.open("sg2_rgb.pkl")
+    assert models.open("sg2_rgb.pkl") is first
     stylegan.export(tmp_path / "sg2_rgb.pkl", tuned := fine_tuned(first.G))
-    torch.testing.assert_close(shelf.open("sg2_rgb.pkl").G.state_dict(), tuned.state_dict())
+    torch.testing.assert_close(models.open("sg2_rgb.pkl").G.state_dict(), tuned.state_dict())
 
 
 def test_a_duplicated_tab_cannot_stop_the_originals_work(tmp_path):
@@ -367,9 +371,9 @@ def test_a_duplicated_tab_cannot_stop_the_originals_work(tmp_path):
         while True:
             report(time.sleep(0.01))
 
-    tabs = Tabs(tmp_path)
+    tabs = BrowserTabs(tmp_path)
     original = tabs.get("a")
-    original.projection = Projection(Job(1, work), None, "a.png", "g.pkl")
+    original.projection = ProjectionTask(Job(1, work), None, "a.png", "g.pkl")
     (duplicate := tabs.load("b", "a")).stop_projection()
     assert (original.projection.job.is_running, duplicate.projection.job.is_running) == (True, False)
     job = original.projection.job
@@ -377,11 +381,26 @@ def test_a_duplicated_tab_cannot_stop_the_originals_work(tmp_path):
     assert not job.is_running
 
 
+def test_a_morph_synthesises_only_its_frames(tmp_path):
+    models = ModelStore([model_file(tmp_path, "sg2_rgb")], torch.device("cpu"))
+    model, synthesised = models.open(*models.labels()), []
+    model.G.synthesis.register_forward_pre_hook(lambda _, arguments: synthesised.append(len(arguments[0])))
+    with gr.Blocks():
+        components = vars(lay_out(models.labels()))
+    values = {name: components[name].value for name in CONTROLS} | {"cutoff": model.G.num_ws, "seconds": 0.2}
+    values |= {"mix_styles": [], "edit_styles": []}
+    _actions.play_morph(Scene(models, components, tab := BrowserTabs(tmp_path).get("a"), values, model, None))
+    wait_until(lambda: not tab.film.job.is_running)
+    assert sum(synthesised) == tab.film.job.done == 4 * 5
+    keyframes = np.load(io.BytesIO(tab.film.job.latest["film_w.npz"]))["w"]
+    np.testing.assert_allclose(keyframes, stylegan.map_seeds(model.G, range(4)), atol=1e-5)
+
+
 def test_a_label_that_is_a_bare_number_is_carried_over():
     G = stylegan2.Generator(8, 2, 8, 8, 1, channel_max=4)
     G.label_attributes = [{"name": "age", "mean": 40, "std": 20, "min": 0, "max": 90}]
     values = {"class_idx": "75", "mix_styles": [], "edit_styles": [], "cutoff": 4, "direction": 0}
-    assert carried_over(remembered(values, G, Choices({})), G)["class_idx"] == "75"
+    assert carried_over(remembered(values, G, Settings({})), G)["class_idx"] == "75"
 
 
 def test_mistakes(tmp_path, monkeypatch):

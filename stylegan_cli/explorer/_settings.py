@@ -1,4 +1,4 @@
-"""From what the controls hold to what a model can draw. Errors name the control, and only one that is in use."""
+"""Validating the values of the controls for a model. An error names its control, and unused controls cause none."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from stylegan._protocol import Generator
 from stylegan.tools._labels import class_names, label, label_text
 from stylegan.tools._noise import has_noise
 from stylegan.tools.sampling import can_move
-from stylegan_cli.explorer._tabs import Choices, Values
+from stylegan_cli.explorer._tabs import Settings, Values
 from stylegan_cli.explorer.drawing import Controls, chosen_label
 from stylegan_cli.explorer.layout import check_range
 
@@ -19,24 +19,24 @@ _KEPT_LABELS = 32
 CONTROLS = [field.name for field in dataclasses.fields(Controls)]
 
 UNCHANGED = {"mix_styles": [], "amount": 0, "noise": "const", "x": 0, "y": 0, "angle": 0}
-"""The values with which a point of W is drawn as it is."""
+"""The values of the controls with which a point of W is shown unchanged."""
 
 
-def carried_over(choices: Choices, G: Generator) -> Values:
-    """The values for another model. What still applies is kept, and a class is followed by its name."""
-    values, before, styles = dict(choices.values), choices.num_ws or G.num_ws, list(range(G.num_ws))
+def carried_over(settings: Settings, G: Generator) -> Values:
+    """Adapt the values to another model. Those that still apply are kept, and a class is matched by its name."""
+    values, before, styles = dict(settings.values), settings.num_ws or G.num_ws, list(range(G.num_ws))
     values["mix_styles"] = [row for row in values["mix_styles"] if row in styles]
-    edits_all = choices.num_ws is None or len(values["edit_styles"]) == before
+    edits_all = settings.num_ws is None or len(values["edit_styles"]) == before
     values["edit_styles"] = styles if edits_all else [row for row in values["edit_styles"] if row in styles]
     if not _is_number(values["cutoff"]) or values["cutoff"] >= min(before, G.num_ws):
         values["cutoff"] = G.num_ws
     if _is_number(values["direction"]) and values["direction"] >= G.w_dim:
         values |= {"direction": 0, "amount": 0}
-    return values | {"class_idx": _class_for(G, choices.labels, values["class_idx"])}
+    return values | {"class_idx": _class_for(G, settings.labels, values["class_idx"])}
 
 
 def _class_for(G: Generator, labels: Sequence[str], choice: str | None) -> str | None:
-    """The value of the control for the first of `labels` that this model knows."""
+    """Return the dropdown's value for the first of `labels` that this model has, or else a valid default."""
     if attributes := _attributes.vector_attributes(G):
         if choice and labels and _text_of(G, choice) == labels[0]:
             return choice
@@ -48,17 +48,18 @@ def _class_for(G: Generator, labels: Sequence[str], choice: str | None) -> str |
     return choice if choice in [str(number) for number in range(G.c_dim)] else "0" if G.c_dim else None
 
 
-def remembered(values: Values, G: Generator, earlier: Choices) -> Choices:
+def remembered(values: Values, G: Generator, earlier: Settings) -> Settings:
+    """Return the values as a tab stores them, with the chosen label added to the recent ones."""
     labels = dict.fromkeys(filter(None, [_text_of(G, values["class_idx"]), *earlier.labels]))
-    return Choices(values, G.num_ws, tuple(labels)[:_KEPT_LABELS])
+    return Settings(values, G.num_ws, tuple(labels)[:_KEPT_LABELS])
 
 
 def _text_of(G: Generator, choice: str | None) -> str | None:
-    """A whole number alone is the value of an attribute here, but would be a class in another model."""
+    """Return the chosen label as text that means the same in any model, or `None` if it is not valid."""
     try:
         if choice and choice.isdecimal() and _attributes.vector_attributes(G):
             label(G, choice)
-            return f"{choice}.0"
+            return f"{choice}.0"  # In another model, a bare integer would be a class index.
         return label_text(G, chosen_label(G, choice))
     except UserError:
         return None
@@ -68,22 +69,23 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float)
 
 
-def seed_in(part: Any, value: Any) -> int:
+def seed_in(component: Any, value: Any) -> int:
     if not (_is_number(value) and 0 <= value <= _limits.SEED and value == int(value)):
-        raise UserError(f"{part.label} takes a whole number from 0 to {_limits.SEED}.")
+        raise UserError(f"{component.label} takes a whole number from 0 to {_limits.SEED}.")
     return int(value)
 
 
-def controls_for(G: Generator, values: Values, parts: dict[str, Any], is_projected: bool) -> Controls:
-    """Controls that play no part in the picture get a neutral value, whatever they hold."""
-    v: Values = {name: values[name] for name in CONTROLS}
+def controls_for(G: Generator, values: Values, components: dict[str, Any], is_projected: bool) -> Controls:
+    """Validate the values. Controls that do not affect the picture get a neutral value, whatever they hold."""
+    checked: Values = {name: values[name] for name in CONTROLS}
     for name in ("mix_styles", "edit_styles"):
-        v[name] = sorted(row for row in v[name] if row in range(G.num_ws))
-    v |= {} if has_noise(G) else {"noise": "const"}
-    uses_seeds, is_edited = not is_projected or bool(v["mix_styles"]), v["amount"] != 0 and bool(v["edit_styles"])
-    seeds = {"seed": not is_projected, "mix_seed": bool(v["mix_styles"]), "noise_seed": v["noise"] == "random"}
-    v |= {name: seed_in(parts[name], v[name]) if is_used else 0 for name, is_used in seeds.items()}
-    sliders = [
+        checked[name] = sorted(row for row in checked[name] if row in range(G.num_ws))
+    checked |= {} if has_noise(G) else {"noise": "const"}
+    is_mixed, is_edited = bool(checked["mix_styles"]), checked["amount"] != 0 and bool(checked["edit_styles"])
+    uses_seeds = not is_projected or is_mixed
+    seeds = {"seed": not is_projected, "mix_seed": is_mixed, "noise_seed": checked["noise"] == "random"}
+    checked |= {name: seed_in(components[name], checked[name]) if is_used else 0 for name, is_used in seeds.items()}
+    sliders = [  # The name, whether it is used, its neutral value, and its maximum if that depends on the model.
         ("psi", uses_seeds, 1, None),
         ("cutoff", uses_seeds, G.num_ws, G.num_ws),
         ("amount", is_edited, 0, None),
@@ -92,14 +94,14 @@ def controls_for(G: Generator, values: Values, parts: dict[str, Any], is_project
     ]
     for name, is_used, neutral, most in sliders:
         if is_used:
-            check_range(parts[name], v[name], most)
+            check_range(components[name], checked[name], most)
         else:
-            v[name] = neutral
+            checked[name] = neutral
     if not (uses_seeds and _attributes.vector_attributes(G)):
-        v["class_idx"] = _class_for(G, (), v["class_idx"])
-    check_label(G, v["class_idx"])
-    v |= {"layer": "", "channel": 0, "three_channels": True, "gain": 0, "normalise": True}
-    return Controls(**v)
+        checked["class_idx"] = _class_for(G, (), checked["class_idx"])
+    check_label(G, checked["class_idx"])
+    checked |= {"layer": "", "channel": 0, "three_channels": True, "gain": 0, "normalise": True}
+    return Controls(**checked)
 
 
 def check_label(G: Generator, choice: str | None) -> None:
@@ -109,8 +111,8 @@ def check_label(G: Generator, choice: str | None) -> None:
         raise UserError(f"Label: {str(error).replace('--class=', '')}") from error
 
 
-def in_words(G: Generator, controls: Controls, projection: str | None = None) -> str:
-    """Everything that makes the picture. `projection` describes the point that stands in for the seed."""
+def describe_picture(G: Generator, controls: Controls, projection: str | None = None) -> str:
+    """Describe all settings that make the picture. `projection` describes the w that replaces the seed, if any."""
     details = [f"class {label_text(G, chosen_label(G, controls.class_idx))}"] if G.c_dim else []
     if controls.psi != 1 and controls.cutoff:
         some = f" of the first {controls.cutoff:g} styles" if controls.cutoff < G.num_ws else ""

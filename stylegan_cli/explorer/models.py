@@ -1,4 +1,4 @@
-"""The models that the explorer may open. The page names them by label, and never sends a path."""
+"""The models that the explorer may open. The page refers to them by label, and never sends a path."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -23,9 +23,9 @@ _KEPT_MODELS = 4  # Two tabs that each compare two.
 class Model:
     label: str
     G: Generator
-    folder: Path | None  # Where the run's records are, if the explorer was given that folder.
-    directions: dict[str, Tensor] = field(default_factory=dict)
-    name: str = ""  # What pictures record of it.
+    folder: Path | None  # The folder of the model's run, if the explorer was given that folder.
+    directions: dict[str, Tensor] = field(default_factory=dict)  # A cache for `edit_offset`.
+    name: str = ""  # The name that is recorded in saved pictures.
     file_state: object = None  # It changes when the file is written again, as network-best.pkl is.
 
     @property
@@ -33,11 +33,14 @@ class Model:
         return self.label, self.file_state
 
 
-class Shelf:
+class ModelStore:
+    """Lists the model files in the given sources, and keeps the most recently used ones loaded."""
+
     def __init__(self, sources: Sequence[str | os.PathLike[str]], device: torch.device) -> None:
         self._sources, self._device = [os.fspath(source) for source in sources], device
-        self._open: dict[str, Model] = {}  # The one that was used last is last.
-        self._known: dict[str, tuple[str, Path | None]] = {}  # Entries, so that no redraw has to walk the folders.
+        self._open: dict[str, Model] = {}  # In order of use, the most recent last.
+        # Caches `_entries`, so that a redraw does not search the folders.
+        self._known: dict[str, tuple[str, Path | None]] = {}
         for source in self._sources:
             if (path := named_path(source)) and not path.exists():
                 raise UserError(f"{source} does not exist. Give model files, or folders of models or runs.")
@@ -45,11 +48,11 @@ class Shelf:
             raise UserError(f"There is no model in {', '.join(self._sources)}. Give the folder of a training run.")
 
     def labels(self) -> list[str]:
-        """Folders are read anew, so a run that is still going adds its snapshots. Within each, the newest is first."""
+        """List the models, newest first. Folders are searched again, which finds the new snapshots of a live run."""
         return list(self._entries())
 
     def open(self, label: str) -> Model:
-        """The last few models stay in memory, also if training has since deleted their files."""
+        """Return a loaded model. The last few stay available even if training has since deleted their files."""
         model, entry = self._open.pop(label, None), self._known.get(label) or self._entries().get(label)
         path = entry and named_path(entry[0])
         state = file_state(path) if path and path.exists() else None
@@ -62,6 +65,7 @@ class Shelf:
         return model
 
     def _entries(self) -> dict[str, tuple[str, Path | None]]:
+        """Return the source and the run folder of each model, by its label."""
         entries: dict[str, tuple[str, Path | None]] = {}
         for source in self._sources:
             if (folder := named_path(source)) and folder.is_dir():
@@ -75,7 +79,7 @@ class Shelf:
 
 
 def _models_below(folder: Path) -> Iterator[Path]:
-    """Links that lead out of the folder are not followed."""
+    """Yield the model files below `folder`, without checkpoints and without links that lead outside it."""
     for parent, subfolders, names in os.walk(folder):
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         checkpoints = Run(parent).checkpoints
