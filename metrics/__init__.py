@@ -1,5 +1,5 @@
 """Quality metrics.
 
-`catalogue` says what each name means and `metric_main` computes one. Most compare the `features` that `detectors` find
-in real and generated pictures, by one of the `distances`.
+`catalogue` defines each metric, and `metric_main` computes one by name. Most metrics extract `features` from real and
+generated images with a pretrained detector, and compare them with one of the `distances`.
 """

@@ -1,4 +1,4 @@
-"""What the copy check has found, as a record, as sentences, as a list and as a picture."""
+"""The results of the memorisation metric: its record, its list of copies, and its summary for the console."""
 
 import collections
 import json
@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
-import PIL.ImageDraw
-import PIL.ImageFont
 from torch import Tensor
 
 from dnnlib.errors import UserError
 from dnnlib.files import atomic_write
-from dnnlib.notices import _printable, table
-from metrics._likeness import SHOWN, Verdict, resized
+from dnnlib.notices import table
+from metrics._copy_search import Match
 from stylegan.images import save_image
 
 CAVEAT = (
@@ -25,48 +23,41 @@ CAVEAT = (
     "one, and other samples may be copies where these were not."
 )
 
-_ROWS, _COLUMNS = 8, 2
-_CELL, _GAP, _LINE = 96, 12, 15  # In pixels.
+_SAMPLES_IN_FIGURE = 16
 _NAMES_IN_RECORD = 20
 _HIGH_BASELINE = 0.05
 
 
-class Judged(NamedTuple):
+class CheckedImage(NamedTuple):
     name: str
-    verdict: Verdict
+    match: Match
     preview: Tensor
 
 
-def previews(rgb: Tensor) -> Tensor:
-    """NCHW pictures at the size of the sheet's cells."""
-    height, width = (max(1, side * _CELL // max(rgb.shape[2:])) for side in rgb.shape[2:])
-    return resized(rgb, (height, width))
-
-
 @dataclass
-class Findings:
-    """Of one set of pictures. `name_of` gives a training picture's name."""
+class CopyResults:
+    """The copies found in one set of images. `name_of` gives the name of the training image with an index."""
 
     name_of: Callable[[int], str]
     count: int = 0
     copies: list[dict[str, Any]] = field(default_factory=list)
-    closest: list[Judged] = field(default_factory=list)
+    closest: list[CheckedImage] = field(default_factory=list)
 
     @property
     def share(self) -> float:
         return len(self.copies) / self.count
 
-    def add(self, judged: Judged) -> None:
+    def add(self, checked: CheckedImage) -> None:
         self.count += 1
-        if judged.verdict.score < 1:
-            self.copies.append(self.entry(judged))
-        self.closest = sorted([*self.closest, judged], key=lambda each: each.verdict.score)[: _ROWS * _COLUMNS]
+        if checked.match.score < 1:
+            self.copies.append(self.entry(checked))
+        self.closest = sorted([*self.closest, checked], key=lambda each: each.match.score)[:_SAMPLES_IN_FIGURE]
 
-    def entry(self, judged: Judged) -> dict[str, Any]:
-        pixels, features, neighbours = judged.verdict
+    def entry(self, checked: CheckedImage) -> dict[str, Any]:
+        pixels, features, neighbours = checked.match
         return {
-            "picture": judged.name,
-            "is_copy": judged.verdict.score < 1,
+            "picture": checked.name,
+            "is_copy": checked.match.score < 1,
             "nearest": [self.name_of(index) for index, _ in neighbours],
             "is_mirrored": neighbours[0][1],
             "pixel_ratio": round(pixels, 3),
@@ -74,7 +65,7 @@ class Findings:
         }
 
     def facts(self) -> dict[str, Any]:
-        """For the metric's record, which is one line and so names only the files that were copied most."""
+        """Return the entries for the metric's record. That is one line, so it names only the most copied files."""
         copied = collections.Counter(copy["nearest"][0] for copy in self.copies)
         return {"num_copied_files": len(copied), "copied_files": dict(copied.most_common(_NAMES_IN_RECORD))}
 
@@ -84,7 +75,7 @@ def list_file(picture: str | os.PathLike[str]) -> Path:
 
 
 def check_destination(picture: str | os.PathLike[str] | None, metrics: Sequence[str]) -> None:
-    """Of a sheet that the user has asked for, before any time is spent."""
+    """Check the path that the user gave for the figure, so that a mistake is reported before the metric runs."""
     if picture is None:
         return
     if "memorisation" not in metrics:
@@ -95,59 +86,23 @@ def check_destination(picture: str | os.PathLike[str] | None, metrics: Sequence[
         raise UserError(f"There is no folder for {picture}. Create {Path(picture).parent}, or give another path.")
 
 
-def save(
-    picture: str | os.PathLike[str], samples: Findings, baseline: Findings, preview_of: Callable[[int], Tensor]
-) -> None:
-    """The sheet, and beside it the list. That is JSON, in which no file name can turn into a formula or a number."""
+def save(picture: str | os.PathLike[str], figure: np.ndarray, samples: CopyResults, baseline: CopyResults) -> None:
+    """Save the figure, and the list of copies beside it. The list is JSON, since a spreadsheet could misread names."""
     listing = {
         "note": CAVEAT,
         "num_gen": samples.count,
         "num_baseline": baseline.count,
         "copies": samples.copies,
         "baseline_copies": baseline.copies,
-        "shown": [samples.entry(judged) for judged in samples.closest],
+        "shown": [samples.entry(checked) for checked in samples.closest],
     }
-    save_image(_sheet(samples, baseline, preview_of), picture)
+    save_image(figure, picture)
     with atomic_write(list_file(picture)) as file:
         file.write(json.dumps(listing, indent=1, ensure_ascii=False).encode(errors="backslashreplace"))
 
 
-def _sheet(samples: Findings, baseline: Findings, preview_of: Callable[[int], Tensor]) -> np.ndarray:
-    from matplotlib import get_data_path
-
-    font = PIL.ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 11)
-    width, height = (1 + SHOWN) * _CELL + 2 * _GAP, samples.closest[0].preview.shape[1] + 2 * _LINE + _GAP
-    top, rows = 2 * _LINE + 2 * _GAP, -(-len(samples.closest) // _COLUMNS)
-    sheet = PIL.Image.new("RGB", (_GAP + _COLUMNS * width, top + rows * height), "white")
-    draw = PIL.ImageDraw.Draw(sheet)
-    title = "The samples most like copies, each followed by its nearest training pictures."
-    draw.text((_GAP, _GAP), title, "black", font)
-    shares = f"Copies: {samples.share:.1%} of the samples, and {baseline.share:.1%} of real pictures judged alike."
-    draw.text((_GAP, _GAP + _LINE), f"{shares} This check proves no privacy.", "black", font)
-
-    def caption(start: str, name: str) -> str:
-        """A long name keeps its end."""
-        name = _printable(name)
-        while font.getlength(start + name) > width - _GAP:
-            name = "…" + name[2:]
-        return start + name
-
-    for place, (name, verdict, preview) in enumerate(samples.closest):
-        left, y = _GAP + place % _COLUMNS * width, top + place // _COLUMNS * height
-        cells = [preview_of(index).flip(2) if mirrored else preview_of(index) for index, mirrored in verdict.neighbours]
-        for column, cell in enumerate([preview, *cells]):
-            x = left + column * _CELL + _GAP // 2 * (column > 0)
-            sheet.paste(PIL.Image.fromarray(cell.permute(1, 2, 0).numpy()), (x, y))
-        nearest, is_mirrored = verdict.neighbours[0]
-        finding, colour = ("is a copy of ", "firebrick") if verdict.score < 1 else ("is nearest to ", "black")
-        finding += "the mirrored " * is_mirrored
-        for line, text in enumerate([caption("", name), caption(finding, samples.name_of(nearest))]):
-            draw.text((left, y + preview.shape[1] + 2 + line * _LINE), text, colour, font)
-    return np.asarray(sheet)
-
-
 def summary(record: Mapping[str, Any], picture: str | os.PathLike[str] | None) -> str:
-    """The result of `memorisation`, for a person."""
+    """Format a record of `memorisation` for the console."""
     results, names = record["results"], list(record["copied_files"])
     reals = "held-out pictures" if record["held_out"] else "training pictures, each judged against the others"
     rows = {

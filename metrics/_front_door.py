@@ -1,4 +1,4 @@
-"""`stylegan.evaluate`."""
+"""The implementation of `stylegan.evaluate`."""
 
 import os
 from collections.abc import Sequence
@@ -39,21 +39,21 @@ def evaluate(
     precision: str = "auto",
     verbose: bool = False,
 ) -> dict[str, float]:
-    """Score a generator, or a set of generated images, against real ones. No file is added to any run.
+    """Compute quality metrics for a generator, or for a set of generated images. No file is added to any run.
 
     Args:
         G: A generator, or anything that `load` takes, or generated images in any form that `data` can have.
         data: The real images, in any form that `train` takes. They are cropped and resized to the generated ones.
-            A model file or a run knows its own training set, so then this can be left out.
+            A model file or a run records its training set, so for those this can be omitted.
         metrics: Names such as `"fid50k_full"` or `"kd_dinov2"`. docs/metrics.md lists them.
         samples: How many generated images to use, if not each metric's own count.
-        seed: Chooses those images.
-        labels: The table that labels the real images, for a conditional generator, if it is not found by itself.
+        seed: The seed of those generated images.
+        labels: The table that labels the real images, for a conditional generator, if it is not found automatically.
         held_out: Real images that were not trained on, as the baseline of `memorisation`.
-        sheet: A picture file in which `memorisation` shows the samples that are most like copies. A JSON file of the
+        sheet: An image file in which `memorisation` shows the samples that most resemble copies. A JSON file of the
             same name then lists every copy with the training file that it repeats.
         device: Where to compute. The default is a generator's own device, and `auto` for anything else.
-        precision: The generator's, as for `use_precision`.
+        precision: The precision in which the generator runs, as for `use_precision`.
         verbose: Print the progress, and what `memorisation` has found.
 
     Returns:

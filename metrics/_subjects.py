@@ -1,4 +1,4 @@
-"""What is compared with what: a generator or its pictures, the real pictures, and perhaps held-out ones."""
+"""The inputs of a metric: a generator or its images, the real images, and optionally held-out images."""
 
 import contextlib
 import os
@@ -31,21 +31,22 @@ from stylegan.tools.sampling import can_move
 _DATASET = "stylegan.data.image_folder.ImageFolderDataset"
 _STOCK_NAMES = (_DATASET, "training.dataset.ImageFolderDataset")
 
-# A snapshot's dataset keywords. The first say how any picture or label is to be read, and the others describe one set.
+# The dataset keywords in a snapshot. The first group says how to read any image or label. The second selects and labels
+# the images of the training set, and does not apply to other data.
 _READING_KEYS = ("transform", "window", "padding", "attributes", "label_columns", "label_rules")
-_OWN_KEYS = ("max_size", "random_seed", "class_order", "labels", "dedupe", "fps")
+_SELECTION_KEYS = ("max_size", "random_seed", "class_order", "labels", "dedupe", "fps")
 
 
 @dataclass(frozen=True)
 class Subjects:
-    """`options` are keywords of `MetricOptions`. `run` is the one that the model file lies in."""
+    """The inputs of a metric, as keywords of `MetricOptions`, and the run whose folder holds the model file."""
 
     options: dict[str, Any]
     run: Run | None = None
     is_other_data: bool = False  # Whether the user has named other pictures than the model's own.
 
     def with_labels(self, table: str | os.PathLike[str] | None) -> "Subjects":
-        """The real pictures take their labels from this table, if there is one."""
+        """Return a copy in which the real images take their labels from this table, if one is given."""
         if table is None:
             return self
         if not (keywords := self.options["dataset_kwargs"]):
@@ -53,17 +54,17 @@ class Subjects:
         return replace(self, options=self.options | {"dataset_kwargs": keywords | {"labels": os.fspath(table)}})
 
     def is_on_own_data(self, result: Mapping[str, Any]) -> bool:
-        """Whether a result is about the pictures that the run was trained on, and no others."""
+        """Return whether a result was measured on exactly the images that the run was trained on."""
         if self.is_other_data or result.get("held_out"):
             return False
         keywords = self.options["dataset_kwargs"]
         if "num_real" not in result or keywords["class_name"] != _DATASET:
             return True
-        return _holds_pictures_of(self.run, keywords) is not False  # The folder may have been edited since.
+        return _matches_fingerprint(self.run, keywords) is not False  # The folder may have been edited since.
 
 
 def of_model(file: str, names: Sequence[str], data: str | None, held_out: str | None) -> Subjects:
-    """Without `data`, the real pictures are those that the file says it was trained on."""
+    """Return the inputs for a model file. Without `data`, the real images are the training set that it records."""
     snapshot = read_snapshot(file, needs_discriminator=False)
     if (G := snapshot["G_ema"]) is None:
         raise UserError(f"{file} has no generator. Give a whole snapshot.")
@@ -73,10 +74,11 @@ def of_model(file: str, names: Sequence[str], data: str | None, held_out: str | 
     stored = stored if isinstance(stored, Mapping) else {}
     options = {"G": G, "held_out_kwargs": _held_out(shape, held_out, stored, names)}
     if data is not None and not _is_training_set(shape, data, stored, run):
-        return Subjects(options | {"dataset_kwargs": _keywords(shape, data, stored)}, run, is_other_data=True)
-    reals = _training_set(shape, stored) if data is None else _keywords(shape, data, stored, is_own=True)
-    if "memorisation" in names and reals.get("class_name") == _DATASET and not _holds_pictures_of(run, reals):
-        reals.pop("max_size", None)  # From a set that has grown, it would choose other pictures than were trained on.
+        return Subjects(options | {"dataset_kwargs": _dataset_keywords(shape, data, stored)}, run, is_other_data=True)
+    reals = _training_set(shape, stored) if data is None else _dataset_keywords(shape, data, stored, is_own=True)
+    if "memorisation" in names and reals.get("class_name") == _DATASET and not _matches_fingerprint(run, reals):
+        # If the folder has grown, the subset would no longer be the one that was trained on.
+        reals.pop("max_size", None)
     return Subjects(options | {"dataset_kwargs": reals}, run)
 
 
@@ -86,35 +88,35 @@ def of_generator(G: Generator, names: Sequence[str], data: str | None, held_out:
     known: dict[str, object] = {"window": own_window(G)}
     known["attributes"] = None if (attributes := vector_attributes(G)) and is_raw(attributes) else attributes
     stored = {key: value for key, value in known.items() if value}
-    reals = {} if data is None else _keywords(shape, data, stored)
+    reals = {} if data is None else _dataset_keywords(shape, data, stored)
     return Subjects({"G": G, "dataset_kwargs": reals, "held_out_kwargs": _held_out(shape, held_out, stored, names)})
 
 
 def of_images(generated: str, names: Sequence[str], data: str | None, held_out: str | None) -> Subjects:
-    """Generated pictures keep their size, whether or not one of our networks could have it."""
+    """Return the inputs for a set of generated images, which keep their size even if no network could have it."""
     for name in names:
         if not look_up(name).takes_images:
             raise UserError(f"{name} needs the generator itself, not its images. Give a model, or leave it out.")
     size = _survey(generated).common_size
     with contextlib.closing(ImageFolderDataset(generated, resize=True, resolution=size)) as images:
         shape = ImageShape(*images.image_shape)
-    reals = {} if data is None else _keywords(shape, data, {})
+    reals = {} if data is None else _dataset_keywords(shape, data, {})
     if deep := [path for path in (generated, data, held_out) if path and _has_sixteen_bits(path)]:
         notify(
             f"Note: {' and '.join(deep)} are read from 0 to 65535. For another window, prepare them with the dataset "
             "tool and --window."
         )
-    options = {"generated_kwargs": _keywords(shape, generated, {}), "dataset_kwargs": reals}
+    options = {"generated_kwargs": _dataset_keywords(shape, generated, {}), "dataset_kwargs": reals}
     return Subjects(options | {"held_out_kwargs": _held_out(shape, held_out, {}, names)})
 
 
-def _keywords(shape: ImageShape, data: str, stored: Mapping[str, Any], is_own: bool = False) -> dict[str, Any]:
-    """Those that read `data` as the model's training set was read."""
-    kept = {key: stored[key] for key in _READING_KEYS + _OWN_KEYS * is_own if key in stored}
+def _dataset_keywords(shape: ImageShape, data: str, stored: Mapping[str, Any], is_own: bool = False) -> dict[str, Any]:
+    """Return the dataset keywords that read `data` in the same way as the model's training set was read."""
+    kept = {key: stored[key] for key in _READING_KEYS + _SELECTION_KEYS * is_own if key in stored}
     if is_own:
-        kept.setdefault("label_rules", 1)  # A snapshot that names none is older than the choice, or its set needs none.
+        kept.setdefault("label_rules", 1)  # Snapshots without this key use the first version of the rules.
     elif "window" in kept and not _fits_bytes(as_window(kept["window"])) and not _survey(data).is_deep:
-        del kept["window"]  # These have been through one already.
+        del kept["window"]  # 8-bit images have had a window applied already.
     if os.path.isabs(table := str(kept.get("labels"))):  # noqa: PTH117
         kept["labels"] = find_table_again(table, str(stored.get("path")), resolve(data))
         if not _is_on_this_machine(kept["labels"]):
@@ -124,13 +126,13 @@ def _keywords(shape: ImageShape, data: str, stored: Mapping[str, Any], is_own: b
 
 
 def _training_set(shape: ImageShape, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """What a file says of its data is not trusted: it may name any class, and any address."""
+    """Return the keywords of a snapshot's training set. Classes and URLs that the file names are not trusted."""
     if stored.get("class_name") not in _STOCK_NAMES:
         return dict(stored) if is_trusted() else {}
     if not _is_on_this_machine(stored.get("path")):
         notify(f"Note: the snapshot's data, {stored.get('path')!r}, is not on this machine.")
         return {}
-    return _keywords(shape, stored["path"], stored, is_own=True) | {"xflip": stored.get("xflip", False)}
+    return _dataset_keywords(shape, stored["path"], stored, is_own=True) | {"xflip": stored.get("xflip", False)}
 
 
 def _held_out(shape: ImageShape, data: str | None, stored: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -141,25 +143,29 @@ def _held_out(shape: ImageShape, data: str | None, stored: Mapping[str, Any], na
             "--held-out is the baseline of memorisation, which is not among --metrics. Add it. To compute a distance "
             "to these pictures, give them as --data."
         )
-    with MetricOptions.opened(keywords := _keywords(shape, data, stored)):  # A mistake shows before time is spent.
+    # Opened now, to report a mistake before any metric runs.
+    with MetricOptions.opened(keywords := _dataset_keywords(shape, data, stored)):
         return keywords
 
 
 def _is_training_set(shape: ImageShape, data: str, stored: Mapping[str, Any], run: Run | None) -> bool:
-    """By its path, or by its content if it has been moved."""
+    """Return whether `data` is the model's training set, judging by its path or, if it has moved, by its content."""
     if stored.get("class_name") not in _STOCK_NAMES:
         return False
     if isinstance(path := stored.get("path"), str) and os.path.realpath(path) == os.path.realpath(resolve(data)):
         return True
     unlabelled = {key: value for key, value in stored.items() if key != "labels"}
     try:
-        return bool(_holds_pictures_of(run, _keywords(shape, data, unlabelled, is_own=True)))
-    except UserError:  # Such as a frame rate for what is no video. Any fault of the data itself will show again.
+        return bool(_matches_fingerprint(run, _dataset_keywords(shape, data, unlabelled, is_own=True)))
+    except UserError:  # The training set's options do not fit this data. A fault of the data itself is reported later.
         return False
 
 
-def _holds_pictures_of(run: Run | None, keywords: Mapping[str, Any]) -> bool | None:
-    """`None` if the run has no fingerprint. That has two hashes of each picture, and either will do."""
+def _matches_fingerprint(run: Run | None, keywords: Mapping[str, Any]) -> bool | None:
+    """Return whether the dataset has the run's training images, or `None` if the run has no fingerprint file.
+
+    The fingerprint has two hashes of each image, and a match of either is enough.
+    """
     if run is None or not run.fingerprint_file.exists():
         return None
     try:
@@ -187,5 +193,5 @@ def _has_sixteen_bits(data: str) -> bool:
 
 
 def _fits_bytes(window: Window) -> bool:
-    """Whether it can be in the units of 8-bit pictures, as opposed to those of 16 bits or of floats."""
+    """Return whether the window could be in the units of 8-bit images, rather than 16-bit or floating-point ones."""
     return window[0] >= 0 and 1 < window[1] <= 255

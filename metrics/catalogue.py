@@ -1,4 +1,4 @@
-"""What each name of a metric means."""
+"""The definitions of the built-in metrics, by name."""
 
 import copy
 import functools
@@ -24,44 +24,44 @@ from metrics.path_length import path_length
 QUICK = "fd_resnet18"
 LEAST_SAMPLES = 10
 
-_KERNEL_TWIN = {"inception": "kid50k_full", "dinov2": "kd_dinov2", "resnet18": "kd_resnet18"}
-_LEAST_REALS = 4
+_KID_FOR_DETECTOR = {"inception": "kid50k_full", "dinov2": "kd_dinov2", "resnet18": "kd_resnet18"}
+_MIN_REALS = 4
 
 
 @dataclass(frozen=True)
 class Metric:
-    """`compute(opts, samples)` gives a number, or numbers by the suffixes of their keys."""
+    """A metric's definition. `compute(opts, samples)` returns a number, or several by the suffixes of their names."""
 
     compute: Callable[[MetricOptions, int], float | dict[str, float]]
     samples: int = 50_000
     detectors: tuple[str, ...] = ()
-    better: Callable[..., float] | None = min  # Of its first number. `None` if it should not choose a snapshot.
+    # `min` or `max`: picks the better of two values of its first number. `None` if it cannot rank snapshots.
+    better: Callable[..., float] | None = min
     needs_stylegan3: bool = False
-    takes_images: bool = False  # Whether generated images will do in place of the generator.
+    takes_images: bool = False  # Whether generated images can replace the generator.
 
 
 def _features(
     opts: MetricOptions, samples: int, detector: str, max_real: int | None, whole_set: bool, **capture: Any
 ) -> tuple[FeatureStats, FeatureStats]:
-    """No subset applies to the reals, and to the `whole_set` no mirroring either."""
-    opts.dataset_kwargs.update(
-        {"max_size": None, **({"xflip": False} if whole_set else {})} if opts.dataset_kwargs else {}
-    )
-    asked = {"return_features": True}
-    real = compute_feature_stats_for_dataset(opts, detector, asked, rel_hi=0, max_items=max_real, **capture)
-    if real.num_items < _LEAST_REALS:
-        raise UserError(f"{real.num_items} real pictures are too few for this metric. It needs {_LEAST_REALS}.")
-    return real, _generated_features(opts, samples, detector, asked, **capture)
+    """Return the real and the generated features. The reals ignore any subset and, with `whole_set`, mirroring."""
+    if opts.dataset_kwargs:
+        opts.dataset_kwargs.update({"max_size": None, "xflip": False} if whole_set else {"max_size": None})
+    detector_kwargs = {"return_features": True}
+    real = compute_feature_stats_for_dataset(opts, detector, detector_kwargs, rel_hi=0, max_items=max_real, **capture)
+    if real.num_items < _MIN_REALS:
+        raise UserError(f"{real.num_items} real pictures are too few for this metric. It needs {_MIN_REALS}.")
+    return real, _generated_features(opts, samples, detector, detector_kwargs, **capture)
 
 
 def _generated_features(
-    opts: MetricOptions, samples: int, detector: str, asked: dict[str, bool], **capture: Any
+    opts: MetricOptions, samples: int, detector: str, detector_kwargs: dict[str, bool], **capture: Any
 ) -> FeatureStats:
     if not opts.generated_kwargs:
-        return compute_feature_stats_for_generator(opts, detector, asked, max_items=samples, **capture)
+        return compute_feature_stats_for_generator(opts, detector, detector_kwargs, max_items=samples, **capture)
     images = copy.copy(opts)
     images.dataset_kwargs, images.facts = EasyDict(opts.generated_kwargs, max_size=samples, random_seed=opts.seed), {}
-    stats = compute_feature_stats_for_dataset(images, detector, asked, **capture)
+    stats = compute_feature_stats_for_dataset(images, detector, detector_kwargs, **capture)
     if stats.num_items < LEAST_SAMPLES:
         raise UserError(f"{stats.num_items} generated images are too few for this metric. It needs {LEAST_SAMPLES}.")
     opts.facts |= {"detector": get_feature_detector(detector, opts.device).identity, "num_gen": stats.num_items}
@@ -74,7 +74,7 @@ def _frechet(detector: str, max_real: int | None, whole_set: bool, opts: MetricO
         notify_once(
             f"Warning: {real.num_items:,} real pictures are too few for a Fréchet distance on {real.num_features} "
             f"features. It comes out too high, and only compares snapshots on this set. KID has no such bias: use "
-            f"--metrics={_KERNEL_TWIN[detector]}."
+            f"--metrics={_KID_FOR_DETECTOR[detector]}."
         )
     return sharding.on_first(opts, lambda: distances.frechet_distance(real.get_mean_cov(), generated.get_mean_cov()))
 
@@ -116,7 +116,8 @@ def _precision_metric(max_real: int, whole_set: bool) -> Metric:
 
 def _path_length(space: str, anywhere: bool, crop: bool = True) -> Metric:
     compute = functools.partial(path_length, space=space, anywhere=anywhere, crop=crop)
-    return Metric(compute, detectors=("vgg16", "lpips"), better=None)  # A generator that has collapsed would win.
+    # It cannot rank snapshots, because a collapsed generator would win.
+    return Metric(compute, detectors=("vgg16", "lpips"), better=None)
 
 
 def _equivariance(motion: str) -> Metric:

@@ -1,4 +1,4 @@
-"""The numbers that are made of features, a row for each picture."""
+"""Distances and scores that are computed from features, which have one row for each image."""
 
 from collections.abc import Iterator
 
@@ -13,10 +13,10 @@ _TILE = 4096
 
 
 def frechet_distance(a: Moments, b: Moments) -> float:
-    """The squared distance between two Gaussians (Heusel et al. 2017).
+    """Return the squared Fréchet distance between two Gaussians (Heusel et al. 2017).
 
-    The trace of the root of the covariances' product comes from a symmetric matrix with the same eigenvalues, which
-    stays real when there are fewer pictures than features.
+    The trace of the square root of the covariances' product is computed from a symmetric matrix with the same
+    eigenvalues, so it stays real when there are fewer images than features.
     """
     (mean_a, cov_a), (mean_b, cov_b) = a, b
     variances, axes = np.linalg.eigh(cov_a)
@@ -45,7 +45,7 @@ def kernel_distance(
 def precision_and_recall(
     real: Tensor, generated: Tensor, neighbours: int = 3, device: torch.device | str = "cpu"
 ) -> tuple[float, float]:
-    """The share of each set that lies in a ball around a point of the other (Kynkäänniemi et al. 2019)."""
+    """Return the fraction of each set that lies in a k-NN ball of the other set (Kynkäänniemi et al. 2019)."""
     real_radii, generated_radii = (_radii(rows, neighbours, device) for rows in (real, generated))
     is_precise, is_recalled = (torch.zeros(len(rows), dtype=torch.bool, device=device) for rows in (generated, real))
     for rows, columns, squared in _tiles(generated, real, device):
@@ -55,7 +55,7 @@ def precision_and_recall(
 
 
 def _radii(points: Tensor, neighbours: int, device: torch.device | str) -> Tensor:
-    """Squared. A point is its own nearest neighbour, hence one more."""
+    """Return each point's squared distance to its k-th nearest neighbour, not counting the point itself."""
     nearest = torch.full((len(points), neighbours + 1), torch.inf, device=device)
 
     def merge(part: slice, squared: Tensor) -> None:
@@ -69,7 +69,7 @@ def _radii(points: Tensor, neighbours: int, device: torch.device | str) -> Tenso
 
 
 def _tiles(a: Tensor, b: Tensor, device: torch.device | str) -> Iterator[tuple[slice, slice, Tensor]]:
-    """Squared distances, a piece at a time. Of a set to itself, only those on and above the diagonal."""
+    """Yield the matrix of squared distances in tiles. If `a is b`, only tiles on and above the diagonal are made."""
     for top in range(0, len(a), _TILE):
         x = a[(rows := slice(top, top + _TILE))].to(device).float()
         for left in range(top if a is b else 0, len(b), _TILE):

@@ -1,6 +1,6 @@
-"""Whether moving StyleGAN3's input moves its picture just as much (Karras et al. 2021, appendix E).
+"""Equivariance: whether moving StyleGAN3's input moves its image in the same way (Karras et al. 2021, appendix E).
 
-Each operator returns the moved NCHW images, and a mask of the pixels that the result is valid for.
+Each operator returns the transformed NCHW images, and a mask of the pixels for which the result is valid.
 """
 
 import math
@@ -23,11 +23,11 @@ _LOBES, _DESIGN_REACH, _OVERSAMPLING = 3, 64, 4
 
 
 class NotAliasFree(UserError, ValueError):
-    pass
+    """Equivariance was requested for a generator that is not a StyleGAN3."""
 
 
 def equivariance(opts: MetricOptions, count: int, motion: str) -> float:
-    """The PSNR in decibels, under `whole` or `fractional` shifts or under `rotation`."""
+    """Return the PSNR in dB under a `motion`: `whole` or `fractional` pixel shifts, or `rotation`."""
     G = opts.G
     if not can_move(G):
         raise NotAliasFree("Only StyleGAN3 can move its pictures, so only it has equivariance. Choose another metric.")
@@ -38,7 +38,7 @@ def equivariance(opts: MetricOptions, count: int, motion: str) -> float:
         ws = G.mapping(opts.draw_latents(len(items)), opts.draw_labels(len(items)))
         redraw_noise(G)
 
-        def draw(shift: tuple[float, float] = (0, 0), angle: float = 0) -> Tensor:
+        def synthesize(shift: tuple[float, float] = (0, 0), angle: float = 0) -> Tensor:
             G.synthesis.input.transform.copy_(
                 torch.from_numpy(np.linalg.inv(make_transform(shift, math.degrees(angle))))
             )
@@ -46,18 +46,16 @@ def equivariance(opts: MetricOptions, count: int, motion: str) -> float:
 
         u, v = (2 * torch.rand(2) - 1).tolist()
         if motion == "rotation":
-            (expected, mask), (drawn, more) = (
-                rotate(draw(), math.pi * u),
-                blur_as_if_rotated(draw(angle=math.pi * u), math.pi * u),
-            )
-            mask = mask * more
+            expected, expected_mask = rotate(synthesize(), math.pi * u)
+            actual, actual_mask = blur_as_if_rotated(synthesize(angle=math.pi * u), math.pi * u)
+            mask = expected_mask * actual_mask
         else:
             x, y = u * _MAX_SHIFT, v * _MAX_SHIFT
             if motion == "whole":
                 x, y = (round(share * G.img_resolution) / G.img_resolution for share in (x, y))
             shares = x * G.img_resolution / size[0], y * G.img_resolution / size[1]
-            (expected, mask), drawn = translate(draw(), *shares, whole=motion == "whole"), draw((x, y))
-        return float(((expected - drawn).square() * mask).cpu().double().sum()), float(mask.cpu().double().sum())
+            (expected, mask), actual = translate(synthesize(), *shares, whole=motion == "whole"), synthesize((x, y))
+        return float(((expected - actual).square() * mask).cpu().double().sum()), float(mask.cpu().double().sum())
 
     squared, pixels = np.sum(list(sharding.batches(opts, errors, count, _BATCH, "Motions")), axis=0)
     if not pixels:
@@ -67,7 +65,7 @@ def equivariance(opts: MetricOptions, count: int, motion: str) -> float:
 
 
 def translate(images: Tensor, x: float, y: float, whole: bool = False) -> tuple[Tensor, Tensor]:
-    """Right and down, in image sizes: by Lanczos interpolation or, if `whole`, by the nearest number of pixels."""
+    """Shift right and down by fractions of the image size, with Lanczos interpolation or by `whole` pixels."""
     (down, valid_rows), (right, valid_columns) = (
         _shift_matrix(length, share * length, whole) for length, share in zip(images.shape[2:], (y, x), strict=True)
     )
@@ -76,7 +74,7 @@ def translate(images: Tensor, x: float, y: float, whole: bool = False) -> tuple[
 
 
 def _shift_matrix(length: int, shift: float, whole: bool) -> tuple[Tensor, Tensor]:
-    """[length, length], and which of its rows have all their taps."""
+    """Return the matrix [length, length] that shifts a line, and which of its outputs have all their taps."""
     steps = torch.arange(1) if whole else torch.arange(1 - _LOBES, _LOBES + 1)
     start = round(shift) if whole else math.floor(shift)
     taps = torch.ones(1) if whole else _lanczos(steps - (shift - start))
@@ -90,7 +88,7 @@ def _lanczos(x: Tensor) -> Tensor:
 
 
 def band_limit(angle: float, up: int) -> Tensor:
-    """A filter that keeps what both the upright and the turned pixel grid can hold, at `up` times the rate."""
+    """Design a filter, at `up` times the sampling rate, for the band shared by an upright and a rotated pixel grid."""
     axis = torch.arange(1 - _DESIGN_REACH * up, _DESIGN_REACH * up, dtype=torch.float64) / up
     y, x = torch.meshgrid(axis, axis, indexing="ij")
     turned = math.cos(angle) * x + math.sin(angle) * y, math.cos(angle) * y - math.sin(angle) * x
@@ -107,7 +105,7 @@ def band_limit(angle: float, up: int) -> Tensor:
 
 
 def rotate(images: Tensor, angle: float) -> tuple[Tensor, Tensor]:
-    """Anticlockwise, in radians."""
+    """Rotate images anticlockwise by `angle` radians."""
     taps = band_limit(angle, _OVERSAMPLING).to(images.device)
     fine = upsample2d(images, taps, up=_OVERSAMPLING, padding=len(taps) // 2)
     y, x = torch.meshgrid(*(torch.arange(length) - (length - 1) / 2 for length in images.shape[2:]), indexing="ij")
@@ -119,7 +117,7 @@ def rotate(images: Tensor, angle: float) -> tuple[Tensor, Tensor]:
 
 
 def blur_as_if_rotated(images: Tensor, angle: float) -> tuple[Tensor, Tensor]:
-    """For pictures that were drawn turned: takes from them the detail that `rotate` takes from its own."""
+    """Remove from images that were generated rotated the frequencies that `rotate` would have removed."""
     taps = band_limit(-angle, 1).to(images.device)
     return filter2d(images, taps), _interior(images, len(taps) // 2)
 

@@ -1,4 +1,4 @@
-"""Features of many pictures, or only their moments."""
+"""Accumulating the features of many images, or only their mean and covariance."""
 
 import os
 import pickle
@@ -15,7 +15,7 @@ from torch_utils import distributed
 
 
 class FeatureStats:
-    """Rows beyond `max_items` are dropped. With only `capture_mean_cov`, memory does not grow with their number."""
+    """Accumulates up to `max_items` rows of features. With only `capture_mean_cov`, its memory use is constant."""
 
     def __init__(
         self,
@@ -25,12 +25,8 @@ class FeatureStats:
         *,
         half: bool = False,
     ) -> None:
-        self.capture_all, self.capture_mean_cov, self.max_items, self.half = (
-            capture_all,
-            capture_mean_cov,
-            max_items,
-            half,
-        )
+        self.capture_all, self.capture_mean_cov = capture_all, capture_mean_cov
+        self.max_items, self.half = max_items, half
         self.num_items, self.num_features = 0, 0
         self.all_features: list[np.ndarray] = []
         self.raw_mean, self.raw_cov = np.zeros(0), np.zeros((0, 0))  # Sums of x and of its outer product.
@@ -53,12 +49,11 @@ class FeatureStats:
             torch.from_numpy(self.raw_cov).addmm_(exact.T, exact)
 
     def append_torch(self, x: Tensor, num_gpus: int = 1, rank: int = 0) -> None:
-        """All ranks call this with as many rows each, and these are taken in turn."""
+        """Append the rows of all ranks, interleaved. Every rank must call this with the same number of rows."""
         rows = x.detach().float().cpu().numpy()
         if num_gpus > 1:
-            rows = np.stack(distributed.from_all(rows, "the ranks' features", patiently=True), axis=1).reshape(
-                -1, rows.shape[1]
-            )
+            by_rank = distributed.from_all(rows, "the ranks' features", patiently=True)
+            rows = np.stack(by_rank, axis=1).reshape(-1, rows.shape[1])
         self.append(rows)
 
     def get_all(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Running a detector over the real pictures, and over generated ones."""
+"""Extracting the features of real and generated images with a detector."""
 
 import contextlib
 import functools
@@ -32,13 +32,17 @@ _REFERENCE_FILES = {"inception-2015-12-05": "inception", "vgg16": "vgg16"}
 def get_feature_detector(
     url: str, device: torch.device | str = "cpu", num_gpus: int = 1, rank: int = 0, verbose: bool = False
 ) -> Any:
-    """One of ours, by its name or by the address of the reference's file. Any other file is code, and needs trust."""
+    """Return a built-in detector by name or by the reference's URL. Any other file is code, and must be trusted."""
     name = _REFERENCE_FILES.get(Path(url).stem, url) if "nvidia.com/" in url else url
-    return detectors.load(name, torch.device(device)) if name in PUBLISHED else _foreign(url, torch.device(device))
+    return (
+        detectors.load(name, torch.device(device))
+        if name in PUBLISHED
+        else _load_custom_detector(url, torch.device(device))
+    )
 
 
 @functools.cache
-def _foreign(url: str, device: torch.device) -> Any:
+def _load_custom_detector(url: str, device: torch.device) -> Any:
     if not trust.is_trusted():
         raise UserError(f"The detector {url} is a program. If you trust whoever made it, set {trust.VARIABLE}=1.")
     with open_url(url) as file:
@@ -46,7 +50,7 @@ def _foreign(url: str, device: torch.device) -> Any:
 
 
 def as_rgb(pixels: Tensor) -> Tensor:
-    """NCHW values from 0 to 255, with grey repeated and transparency put over white."""
+    """Convert NCHW values from 0 to 255 to RGB. Greyscale is repeated, and transparent pixels go over white."""
     if pixels.shape[1] == 4:
         flat = 255 + (pixels[:, :3].float() - 255) * (pixels[:, 3:] / 255)
         return flat.round().byte() if pixels.dtype == torch.uint8 else flat
@@ -54,7 +58,7 @@ def as_rgb(pixels: Tensor) -> Tensor:
 
 
 def generated_pixels(opts: MetricOptions, count: int, at_once: int | None = None) -> Tensor:
-    """uint8 NCHW, with random noise and no truncation."""
+    """Generate `count` uint8 NCHW images, with random noise and no truncation."""
     at_once = at_once or sampling.batch_size(opts.G, opts.device)
     parts = zip(opts.draw_latents(count).split(at_once), opts.draw_labels(count).split(at_once), strict=True)
     images = torch.cat([opts.G(z, c, **opts.G_kwargs) for z, c in parts])
@@ -78,7 +82,7 @@ def compute_feature_stats_for_generator(
     jit: bool = False,
     **stats_kwargs: Any,
 ) -> FeatureStats:
-    """`max_items` of them. `jit` has no effect."""
+    """Return the features of `max_items` generated images. `jit` is accepted for compatibility, and ignored."""
     stats, detector = FeatureStats(**stats_kwargs), get_feature_detector(detector_url, opts.device)
     if stats.max_items is None:
         raise TypeError("max_items must say how many pictures to generate")
@@ -91,7 +95,8 @@ def compute_feature_stats_for_generator(
     for rows in sharding.batches(opts, features, stats.max_items, batch_size, "Generated pictures", (rel_lo, rel_hi)):
         is_first = not stats.num_items
         stats.append(rows)
-        if is_first and stats.capture_all:  # They are gathered in parts, and then joined in a copy.
+        # The features are collected in parts and then concatenated, which takes twice their size.
+        if is_first and stats.capture_all:
             need = 2 * stats.max_items * stats.all_features[0][0].nbytes
             _limits.check_memory(need, f"The features of {stats.max_items:,} pictures", "Lower --metric-samples.")
     opts.facts |= {"detector": getattr(detector, "identity", detector_url), "num_gen": stats.num_items}
@@ -109,7 +114,10 @@ def compute_feature_stats_for_dataset(
     max_items: int | None = None,
     **stats_kwargs: Any,
 ) -> FeatureStats:
-    """Of the first `max_items`. They are cached by the pictures' content. `data_loader_kwargs` has no effect."""
+    """Return the features of the first `max_items` real images, which are cached by the dataset's content.
+
+    `data_loader_kwargs` is accepted for compatibility, and ignored.
+    """
     detector = get_feature_detector(detector_url, opts.device)
     with opts.dataset(use_labels=False) as dataset:
         count = min(len(dataset), max_items or len(dataset))
@@ -137,6 +145,6 @@ def compute_feature_stats_for_dataset(
 
 
 def _cached(path: Path | None) -> FeatureStats | None:
-    with contextlib.suppress(Exception):  # An entry that is absent or damaged is made again.
+    with contextlib.suppress(Exception):  # A missing or damaged cache entry is computed again.
         return FeatureStats.load(path) if path else None
     return None

@@ -1,4 +1,4 @@
-"""Whether a generator copies its training pictures, as it will in the end if they are few."""
+"""The memorisation metric: whether a generator copies its training images, as it eventually does if they are few."""
 
 import contextlib
 import functools
@@ -12,37 +12,38 @@ from torch import Tensor
 
 from dnnlib.notices import notify_once
 from metrics import _copy_report, sharding
-from metrics._copy_report import Findings, Judged, previews
-from metrics._likeness import SIDE, Described, Search, flattened
+from metrics._copy_figure import draw_figure, previews
+from metrics._copy_report import CheckedImage, CopyResults
+from metrics._copy_search import SIDE, Descriptors, Search, over_grey
 from metrics.features import generated_pixels, real_pixels
 from metrics.options import MetricOptions
 from stylegan.perception import detectors
 from stylegan.perception.weights import Unavailable
 
 _BATCH = 50
-_BATCHES_PER_PASS = 40  # Judged in one pass over the training set. This is what bounds the memory.
+_BATCHES_PER_PASS = 40  # This many batches are compared in one pass over the training set, which bounds the memory.
 _BASELINE_COUNT = 500
 
 
 class _Batch(NamedTuple):
-    """Pictures that are to be judged."""
+    """A batch of images to check."""
 
     names: list[str]
-    described: Described
+    descriptors: Descriptors
     previews: Tensor
     is_baseline: bool
 
 
 def share_of_copies(opts: MetricOptions, count: int) -> float:
-    """The first number of `check_for_copies`."""
+    """Return the fraction of the samples that are copies of training images."""
     return check_for_copies(opts, count)[""]
 
 
 def check_for_copies(opts: MetricOptions, count: int) -> dict[str, float]:
-    """The share of copies among the samples and, as `_baseline`, among real pictures that are judged in the same way.
+    """Return the fraction of copies among the samples and, under `_baseline`, among real images.
 
-    Those are the held-out ones, or else training pictures, each against the others. `opts.picture` gets the samples
-    that are most like copies, and a list of all copies goes beside it.
+    Those real images are the held-out set if there is one. Otherwise they are training images, each compared with the
+    rest. If `opts.picture` is set, a figure of the closest samples is saved there, with a list of all copies beside it.
     """
     with contextlib.ExitStack() as stack:
         training = stack.enter_context(opts.dataset(use_labels=False, xflip=False))
@@ -55,7 +56,7 @@ def check_for_copies(opts: MetricOptions, count: int) -> dict[str, float]:
             samples = check.generated(count)
         batches = itertools.chain(samples, check.stored(held_out, _BASELINE_COUNT, is_baseline=True))
         while some := list(itertools.islice(batches, _BATCHES_PER_PASS)):
-            check.judge(some)
+            check.compare(some)
         sharding.on_first(opts, check.save)
 
     features = f"features of {check.detector.identity}" if check.detector else "NO features, as the detector is missing"
@@ -72,12 +73,12 @@ def check_for_copies(opts: MetricOptions, count: int) -> dict[str, float]:
 
 
 class _Check:
-    """Every rank has one, and they share the work."""
+    """The state of one run of the metric. Every rank has one, and they divide the batches between them."""
 
     def __init__(self, opts: MetricOptions, training: Any, is_baseline_held_out: bool) -> None:
         self._opts, self._training, self._is_baseline_held_out = opts, training, is_baseline_held_out
         self.detector = _detector(opts)
-        self.samples, self.baseline = (Findings(functools.partial(_name_of, training)) for _ in range(2))
+        self.samples, self.baseline = (CopyResults(functools.partial(_name_of, training)) for _ in range(2))
 
     def generated(self, count: int) -> Iterator[_Batch]:
         def batch(items: range) -> _Batch:
@@ -87,7 +88,7 @@ class _Check:
         return sharding.batches(self._opts, batch, count, _BATCH, "Generated pictures", (0, 0.3))
 
     def stored(self, dataset: Any, most: int, is_baseline: bool) -> Iterator[_Batch]:
-        """All of a dataset's pictures, or a random choice of `most`."""
+        """Yield batches of all of a dataset's images, or of a random sample of `most`."""
         random = np.random.default_rng(self._opts.seed)
         chosen: list[int] = sorted(random.choice(len(dataset), min(most, len(dataset)), replace=False).tolist())
 
@@ -99,39 +100,40 @@ class _Check:
         return sharding.batches(self._opts, batch, len(chosen), _BATCH, tag, span)
 
     def _batch(self, names: list[str], pixels: Tensor, is_baseline: bool) -> _Batch:
-        rgb = flattened(pixels)
-        described = Described.of(rgb, self.detector, self._opts.device, both_ways=True)
-        return _Batch(names, described, previews(rgb), is_baseline)
+        rgb = over_grey(pixels)
+        descriptors = Descriptors.of(rgb, self.detector, self._opts.device, with_mirrored=True)
+        return _Batch(names, descriptors, previews(rgb), is_baseline)
 
-    def judge(self, batches: Sequence[_Batch]) -> None:
-        """In one pass over the training set."""
+    def compare(self, batches: Sequence[_Batch]) -> None:
+        """Check these batches in one pass over the training set."""
         opts = self._opts
-        pictures = [(batch, place) for batch in batches for place in range(len(batch.names))]
-        is_member = torch.tensor([batch.is_baseline and not self._is_baseline_held_out for batch, _ in pictures])
-        search = Search([batch.described for batch in batches], is_member)
+        images = [(batch, place) for batch in batches for place in range(len(batch.names))]
+        is_member = torch.tensor([batch.is_baseline and not self._is_baseline_held_out for batch, _ in images])
+        search = Search([batch.descriptors for batch in batches], is_member)
 
-        def describe(items: range) -> Described:
-            return Described.of(self._training_pixels(items), self.detector, opts.device, both_ways=False)
+        def describe(items: range) -> Descriptors:
+            return Descriptors.of(self._training_pixels(items), self.detector, opts.device, with_mirrored=False)
 
         for part in sharding.batches(opts, describe, len(self._training), _BATCH, "Real pictures", (0.4, 0.8)):
             search.add(part)
-        verdicts = sharding.batches(
-            opts, lambda items: [search.verdict(i) for i in items], len(pictures), _BATCH, "Compared", (0.8, 1)
+        matches = sharding.batches(
+            opts, lambda items: [search.match(i) for i in items], len(images), _BATCH, "Compared", (0.8, 1)
         )
-        for (batch, place), verdict in zip(pictures, itertools.chain.from_iterable(verdicts), strict=True):
-            findings = self.baseline if batch.is_baseline else self.samples
-            findings.add(Judged(batch.names[place], verdict, batch.previews[place].clone()))
+        for (batch, place), match in zip(images, itertools.chain.from_iterable(matches), strict=True):
+            results = self.baseline if batch.is_baseline else self.samples
+            results.add(CheckedImage(batch.names[place], match, batch.previews[place].clone()))
 
     def save(self) -> None:
         if picture := self._opts.picture:
-            _copy_report.save(picture, self.samples, self.baseline, lambda i: previews(self._training_pixels([i]))[0])
+            figure = draw_figure(self.samples, self.baseline, lambda i: previews(self._training_pixels([i]))[0])
+            _copy_report.save(picture, figure, self.samples, self.baseline)
 
     def _training_pixels(self, items: Iterable[int]) -> Tensor:
-        return flattened(real_pixels(self._training, items))
+        return over_grey(real_pixels(self._training, items))
 
 
 def _detector(opts: MetricOptions) -> Any:
-    """`None` on every rank if any cannot have it. Pixels alone are worth having on a machine with no network."""
+    """Load the detector. If any rank cannot, as when it is offline, return `None` on all, and compare pixels only."""
     try:
         sharding.on_all(opts, lambda: detectors.load("resnet18", opts.device).identity)
     except (Unavailable, sharding.Failed) as error:
@@ -142,5 +144,5 @@ def _detector(opts: MetricOptions) -> Any:
 
 
 def _name_of(dataset: Any, index: int) -> str:
-    """A dataset class of the user's own may have no names."""
+    """Return an image's file name, or its index if the dataset class has no names."""
     return dataset.name_of(index) if hasattr(dataset, "name_of") else f"picture {index}"

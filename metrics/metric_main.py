@@ -23,7 +23,7 @@ _registered: dict[str, Callable[[MetricOptions], Mapping[str, float]]] = {}
 
 
 def register_metric(fn: Callable[[MetricOptions], Mapping[str, float]]) -> Callable[..., Mapping[str, float]]:
-    """Decorator: `fn(opts)`, which returns numbers by their keys, becomes a metric under its own name."""
+    """Register `fn(opts)` as a metric under the function's name. It returns a dictionary of numbers."""
     _registered[fn.__name__] = fn
     return fn
 
@@ -47,25 +47,26 @@ def look_up(name: str) -> Metric:
 
 
 def check_metrics(names: Iterable[str], can_move: bool) -> None:
-    """Before any time is spent."""
+    """Raise `UserError` for unknown metrics, and for those that need StyleGAN3 unless the generator `can_move`."""
     for name in names:
         if look_up(name).needs_stylegan3 and not can_move:
             raise UserError(f"{name} measures how pictures move, which only StyleGAN3's do. Leave it out.")
 
 
 def fetch_detectors(metric: str, opts: MetricOptions) -> None:
-    """Raises on every rank if any cannot have them."""
+    """Load the detectors that a metric needs. If any rank fails to, every rank raises."""
     sharding.on_all(opts, lambda: [detectors.load(name, opts.device).identity for name in look_up(metric).detectors])
 
 
 def calc_metric(metric: str, **kwargs: Any) -> EasyDict:
-    """The keywords are those of `MetricOptions`. All ranks call this, and all get the result."""
+    """Compute a metric. The keywords are those of `MetricOptions`. All ranks call this, and all get the result."""
     started, definition, opts = time.perf_counter(), look_up(metric), MetricOptions(**kwargs)
     if opts.num_samples is not None and opts.num_samples < LEAST_SAMPLES:
         raise UserError(f"A metric needs at least {LEAST_SAMPLES} samples. Raise --metric-samples.")
     fetch_detectors(metric, opts)
     with sharding.failing_together(opts):
-        opts.G = opts.G and copy.deepcopy(opts.G).eval().requires_grad_(False).to(opts.device)  # Some metrics edit it.
+        # Copied, because some metrics change the generator's buffers.
+        opts.G = opts.G and copy.deepcopy(opts.G).eval().requires_grad_(False).to(opts.device)
         values = definition.compute(opts, opts.num_samples or definition.samples)
     if metric in _registered:
         results = sharding.on_first(opts, lambda: values)

@@ -1,4 +1,4 @@
-"""The parts that metrics are built from, under the reference's module name."""
+"""The building blocks of metrics, under the module name that the reference uses."""
 
 from metrics.feature_stats import FeatureStats
 from metrics.features import (

@@ -1,4 +1,4 @@
-"""What a metric is given."""
+"""The options that every metric receives."""
 
 import contextlib
 import functools
@@ -20,12 +20,24 @@ from torch_utils import distributed
 
 
 class MetricOptions:
-    """`G_kwargs` go to every call of `G`. `dataset_kwargs` name their class, so they must not come from a file.
+    """The inputs and settings of a metric.
 
-    `num_samples` replaces a metric's own count. `seed` fixes its samples, however many ranks share them. `picture`
-    is where a metric that draws one saves it. `abort_fn` is asked between batches. `generated_kwargs` open a dataset of
-    generated images, which takes the place of `G`. `held_out_kwargs` open real pictures that were not trained on, as
-    the baseline of `memorisation`.
+    Args:
+        G: The generator.
+        G_kwargs: Keywords for every call of `G`.
+        dataset_kwargs: The class name and arguments of the real dataset. The class is imported, so these must not come
+            from an untrusted file.
+        num_gpus: The number of ranks that share the work.
+        rank: This process's rank.
+        device: Where to compute. The default is this rank's fastest device.
+        progress: Receives the progress on rank 0.
+        cache: Keep the features of the real images in the cache folder.
+        num_samples: The number of generated images, if not the metric's default.
+        seed: The seed of those images. They do not depend on the number of ranks.
+        picture: Where `memorisation` saves its figure.
+        abort_fn: Called between batches. If it returns true, the metric stops with an error.
+        generated_kwargs: A dataset of generated images to use in place of `G`.
+        held_out_kwargs: A dataset of real images that were not trained on, as the baseline of `memorisation`.
     """
 
     def __init__(
@@ -56,7 +68,7 @@ class MetricOptions:
         self.progress = progress.sub() if progress and rank == 0 else ProgressMonitor()
         self.num_samples, self.seed, self.picture, self.abort_fn = num_samples, seed, picture, abort_fn
         self.generated_kwargs, self.held_out_kwargs = generated_kwargs, held_out_kwargs
-        self.facts: dict[str, Any] = {}  # The detector and the counts, for the result.
+        self.facts: dict[str, Any] = {}  # Added to the result: the detector and the image counts.
 
     @contextlib.contextmanager
     def dataset(self, **changes: Any) -> Iterator[Any]:
@@ -67,11 +79,11 @@ class MetricOptions:
 
     @staticmethod
     def opened(keywords: Mapping[str, Any]) -> contextlib.closing[Any]:
-        """The dataset with these keywords. Its items are uint8, even if training read them with more bits."""
+        """Open the dataset with these keywords. Its images are uint8, even if training read them with more bits."""
         return contextlib.closing(construct_class_by_name(**{k: v for k, v in keywords.items() if k != "bits"}))
 
     def draw_labels(self, count: int) -> Tensor:
-        """Those of random real pictures, so that classes are as frequent as in the data."""
+        """Return the labels of random real images, so that classes are as frequent as in the data."""
         if self.G.c_dim == 0:
             return torch.zeros(count, 0, device=self.device)
         labels = [self._labelled.get_label(index) for index in torch.randint(len(self._labelled), (count,)).tolist()]

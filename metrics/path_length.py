@@ -1,4 +1,4 @@
-"""Perceptual path length: how far the picture moves for a tiny step between two latents (Karras et al. 2019, 4.1)."""
+"""Perceptual path length: how much the image changes for a tiny step between two latents (Karras et al. 2019, 4.1)."""
 
 import numpy as np
 import torch
@@ -15,7 +15,11 @@ _STEP, _PAIRS = 1e-4, 2
 
 
 def path_length(opts: MetricOptions, count: int, space: str, anywhere: bool, crop: bool) -> float:
-    """In `z` or in `w`; `anywhere` on the path or at its end; of the whole picture, or a `crop` where faces are."""
+    """Return the perceptual path length of `count` pairs of latents.
+
+    It is measured in the `space` `z` or `w`, either `anywhere` on the path between them or at its end. With `crop`,
+    only the region in which aligned faces lie is compared.
+    """
     G, vgg = opts.G, detectors.load("vgg16", opts.device)
 
     def lengths(items: range) -> np.ndarray:
@@ -44,7 +48,7 @@ def path_length(opts: MetricOptions, count: int, space: str, anywhere: bool, cro
 
 
 def slerp(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
-    """Unit vectors, the share `t` [N, 1] of the way round the great circle from `a` to `b`."""
+    """Interpolate spherically from `a` to `b` by the fractions `t` [N, 1]. The results are unit vectors."""
     a, b = F.normalize(a), F.normalize(b)
     cosine = (a * b).sum(1, keepdim=True)
     angle = t * torch.acos(cosine.clamp(-1, 1))
@@ -52,7 +56,7 @@ def slerp(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
 
 
 def redraw_noise(G: nn.Module) -> None:
-    """Fresh noise that several calls can share."""
+    """Replace the stored noise inputs with new noise, which calls with `noise_mode="const"` then share."""
     for name, buffer in G.named_buffers():
         if name.endswith("noise_const"):
             buffer.normal_()

@@ -1,4 +1,4 @@
-"""Showing how far a metric has got."""
+"""Reporting the progress of a metric."""
 
 import sys
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from tqdm import tqdm
 
 
 class ProgressMonitor:
-    """A stage of `num_items`, which fills the stretch from `pfn_lo` to `pfn_hi` of what `progress_fn` is told.
+    """The progress of one stage of `num_items`, which `progress_fn` receives as values from `pfn_lo` to `pfn_hi`.
 
-    If `verbose`, a terminal gets a bar, and anything else a line for every `flush_interval` items.
+    With `verbose`, a terminal shows a progress bar, and any other output gets a line every `flush_interval` items.
     """
 
     def __init__(
@@ -26,7 +26,7 @@ class ProgressMonitor:
     ) -> None:
         self.tag, self.num_items, self.flush_interval, self.verbose = tag, num_items, flush_interval, verbose
         self.progress_fn, self.pfn_lo, self.pfn_hi, self.pfn_total = progress_fn, pfn_lo, pfn_hi, pfn_total
-        self._told = 0
+        self._last_reported = 0
         terminal = sys.__stderr__  # A run's logger has taken over sys.stderr, and the bar is not for the log.
         shows_bar = bool(verbose and num_items and terminal and terminal.isatty())
         self._bar: Any = tqdm(desc=tag, total=num_items, file=terminal, leave=False) if shows_bar else None
@@ -39,8 +39,8 @@ class ProgressMonitor:
             self._bar.update(cur_items - self._bar.n)
             if is_over:
                 self._bar.close()
-        if is_over or cur_items >= self._told + self.flush_interval:
-            self._told = cur_items
+        if is_over or cur_items >= self._last_reported + self.flush_interval:
+            self._last_reported = cur_items
             if self.verbose and self.tag and self._bar is None:
                 print(f"{self.tag}: {cur_items:,}" + (f" of {self.num_items:,}" if self.num_items else ""), flush=True)
             if self.progress_fn and self.num_items:
@@ -54,8 +54,8 @@ class ProgressMonitor:
         rel_lo: float = 0,
         rel_hi: float = 1,
     ) -> "ProgressMonitor":
-        stretch = self._at(rel_lo), self._at(rel_hi), self.pfn_total
-        return ProgressMonitor(tag, num_items, flush_interval, self.verbose, self.progress_fn, *stretch)
+        span = self._at(rel_lo), self._at(rel_hi), self.pfn_total
+        return ProgressMonitor(tag, num_items, flush_interval, self.verbose, self.progress_fn, *span)
 
     def _at(self, share: float) -> float:
         return self.pfn_lo + (self.pfn_hi - self.pfn_lo) * share

@@ -38,10 +38,10 @@ def score(
     sheet: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> list[EasyDict]:
-    """Print each result and, if `network` lies in a run's directory, keep it there. All ranks of a job call this.
+    """Compute and print metrics, and save them in the run's folder if `network` is in one. All ranks call this.
 
-    Without `data`, the pictures are those that the file says it was trained on. `generated` pictures can take the place
-    of `network`. `labels`, `held_out` and `sheet` are as in `stylegan.evaluate`. `options` go to `MetricOptions`.
+    Without `data`, the real images are the training set that the file records. `generated` images can replace
+    `network`. `labels`, `held_out` and `sheet` are as in `stylegan.evaluate`. `options` are passed to `MetricOptions`.
     """
     for name in metrics:
         look_up(name)
@@ -75,7 +75,7 @@ def score(
 
 
 def _report(result: EasyDict, subjects: _subjects.Subjects, network: str | None) -> None:
-    """A score on other pictures than the run's own is kept apart, where nothing takes it for a point of the curve."""
+    """Print and save a result. One on other data than the run's own goes to a separate file, outside the curves."""
     run = subjects.run
     if run is None or subjects.is_on_own_data(result):
         report_metric(result, run, network)

@@ -28,7 +28,10 @@ def batches(
     tag: str,
     span: tuple[float, float] = (0, 1),
 ) -> Iterator[Result]:
-    """On every rank, `work` of each run of `size` out of `count` items, in order. Each is seeded by its place."""
+    """Yield `work(range)` for each batch of `size` of the `count` items, in order, on every rank.
+
+    Each rank computes a share of the batches. A batch's random numbers depend only on its position.
+    """
     progress = opts.progress.sub(tag, count, max(count // 5, 1000), *span)
     for first in range(0, count, size * opts.num_gpus):
         start = first + size * opts.rank
@@ -46,7 +49,7 @@ def batches(
 
 
 def on_all(opts: MetricOptions, work: Callable[[], Result]) -> list[Result]:
-    """Every rank's result."""
+    """Call `work` on every rank and return all results. If it fails on any rank, all of them raise `Failed`."""
     if opts.num_gpus == 1:
         return [work()]
     outcome: Any
@@ -63,7 +66,7 @@ def on_all(opts: MetricOptions, work: Callable[[], Result]) -> list[Result]:
 
 @contextlib.contextmanager
 def failing_together(opts: MetricOptions) -> Iterator[None]:
-    """A rank that fails between two exchanges tells the others at their next one. The block ends with an exchange."""
+    """Make an error on one rank inside the block raise on all, at their next call of `on_all` or at the block's end."""
     try:
         yield
     except (Failed, distributed.RankLost):
@@ -78,5 +81,5 @@ def _raise(error: Exception) -> None:
 
 
 def on_first(opts: MetricOptions, work: Callable[[], Result]) -> Result:
-    """Rank 0's result."""
+    """Call `work` on rank 0 only, and return its result on every rank."""
     return on_all(opts, lambda: [work()] if opts.rank == 0 else [])[0][0]

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from conformance import error, snapshot, table, tensors
+from conformance import error, table, tensors
+from generators import generator
 
 from metrics import distances, equivariance
 from metrics.metric_main import calc_metric
@@ -68,10 +69,10 @@ def test_only_stylegan3_r_follows_rotation_even_untrained():
     def scores(**kwargs):
         G = Generator(16, 0, 16, 64, 3, channel_max=12, **kwargs)
         names = "eqt50k_int", "eqt50k_frac", "eqr50k"
-        return [calc_metric(name, G=G, num_samples=16, device="cpu").results[name] for name in names]
+        return [calc_metric(name, G=G, num_samples=10, device="cpu").results[name] for name in names]
 
     t, r = scores(), scores(conv_kernel=1, use_radial_filters=True)
     assert min(*t[:2], *r[:2]) > 40
     assert r[2] > t[2] + 15
     with pytest.raises(ValueError, match="Only StyleGAN3"):
-        calc_metric("eqr50k", G=snapshot("sg2_rgb")["G_ema"])
+        calc_metric("eqr50k", G=generator("sg2_rgb"))

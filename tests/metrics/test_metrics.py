@@ -2,16 +2,18 @@
 
 import json
 import pickle
+import runpy
 import signal
+import sys
 
 import pytest
 import torch
-from conformance import read, snapshot
-from helpers import ROOT, encode, fail, invoke, pixels_of, python, succeed, write_dataset
+from conformance import read
+from generators import generator
+from helpers import ROOT, encode, fail, invoke, pixels_of, succeed, write_dataset
 from runs import assert_same_state, flags, only_run
 from test_detectors import FACES, pixels
 
-import stylegan
 from metrics import metric_main, metric_utils, sharding
 from stylegan.perception import weights
 from training.reports.curves import read_curves
@@ -28,7 +30,7 @@ def own_metric(monkeypatch):
     return metric_main.register_metric
 
 
-def test_a_run_scores_its_snapshots_keeps_the_best_and_is_not_disturbed(tmp_path):
+def test_a_run_scores_its_snapshots_keeps_the_best_and_is_not_disturbed(tmp_path, capsys, monkeypatch):
     succeed("train", *flags(tmp_path / "plain"))
     output = succeed("train", *flags(tmp_path, metrics=None, metric_samples=64))
     run = only_run(tmp_path)
@@ -42,7 +44,10 @@ def test_a_run_scores_its_snapshots_keeps_the_best_and_is_not_disturbed(tmp_path
     assert pixels_of(run / "curves.png").std() > 10
 
     command = "--network", run / "network-best.pkl", "--metrics=fd_resnet18", "--metric-samples=64", "--device=cpu"
-    (again,) = results_in(python(ROOT / "calc_metrics.py", *command))
+    monkeypatch.setattr(sys, "argv", ["calc_metrics.py", *map(str, command)])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(ROOT / "calc_metrics.py", run_name="__main__")
+    (again,) = results_in(capsys.readouterr().out)
     best = min(record["results"]["fd_resnet18"] for record in records)
     assert again["results"]["fd_resnet18"] == pytest.approx(best, rel=1e-5)
     succeed("train", f"--resume={run}")
@@ -125,14 +130,13 @@ def test_real_statistics_are_cached_by_content(cache, tmp_path):
 )
 def test_mistakes_and_a_class_named_by_the_file(more, message, tmp_path):
     options = {"class_name": "builtins.open", "file": str(tmp_path / "ran"), "mode": "w"}
-    (tmp_path / "a.pkl").write_bytes(pickle.dumps(snapshot("sg2_rgb") | {"training_set_kwargs": options}))
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps({"G_ema": generator("sg2_rgb"), "training_set_kwargs": options}))
     assert message in fail("metrics", f"--network={tmp_path / 'a.pkl'}", *more)
     assert not (tmp_path / "ran").exists()
 
 
 def test_a_metric_leaves_the_random_state_alone_and_reports_progress(tmp_path):
-    (tmp_path / "a.pkl").write_bytes(read("networks/sg3t_rgb.pkl"))
-    G, state, told = stylegan.load(tmp_path / "a.pkl"), torch.get_rng_state(), []
+    G, state, told = generator("sg3t_rgb"), torch.get_rng_state(), []
     before, progress = (
         G.synthesis.input.transform.clone(),
         metric_utils.ProgressMonitor(progress_fn=lambda *at: told.append(at)),

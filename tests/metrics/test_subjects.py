@@ -6,7 +6,7 @@ import shutil
 import types
 
 import pytest
-from conformance import snapshot
+from generators import generator
 from helpers import photographs, succeed
 from runs import flags, only_run
 from test_detectors import FACES
@@ -63,7 +63,9 @@ def test_other_data_is_read_as_the_training_set_was_but_not_chosen_as_it_was(tmp
     reading = {"transform": "pad", "window": [10, 200], "padding": "white", "label_columns": ["age"]}
     own = {"labels": str(table), "dedupe": True, "fps": 2, "max_size": 5}
     stored = {"class_name": "training.dataset.ImageFolderDataset", "path": str(tmp_path), "bits": 16, **reading, **own}
-    (file := tmp_path / "a.pkl").write_bytes(pickle.dumps(snapshot("sg2_rgb") | {"training_set_kwargs": stored}))
+    (file := tmp_path / "a.pkl").write_bytes(
+        pickle.dumps({"G_ema": generator("sg2_rgb"), "training_set_kwargs": stored})
+    )
 
     def carried(data):
         keywords = _subjects.of_model(str(file), [], data, None).options["dataset_kwargs"]
@@ -79,7 +81,9 @@ def test_a_released_snapshot_finds_its_classes_numbered_as_then(tmp_path):
     for name in ("2", "10"):
         photographs(tmp_path / "data" / name, 1)
     stored = {"class_name": "training.dataset.ImageFolderDataset", "path": str(tmp_path / "data")}
-    (file := tmp_path / "a.pkl").write_bytes(pickle.dumps(snapshot("sg2_rgb") | {"training_set_kwargs": stored}))
+    (file := tmp_path / "a.pkl").write_bytes(
+        pickle.dumps({"G_ema": generator("sg2_rgb"), "training_set_kwargs": stored})
+    )
     with MetricOptions(**_subjects.of_model(str(file), [], None, None).options).dataset(use_labels=True) as dataset:
         assert dataset.class_names == ["10", "2"]
 
