@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conformance import error, snapshot
+from generators import generator
 
 from stylegan import adaptation
 from stylegan.adaptation import imitation
@@ -34,7 +35,7 @@ def luma(images):
 
 @pytest.mark.parametrize("name", ["sg2_rgb", "sg3t_rgb"])
 def test_rgb_becomes_grey_or_opaque_and_back(name):
-    G = snapshot(name)["G_ema"]
+    G = generator(name)
     grey, opaque = adapted(G, img_channels=1), adapted(G, img_channels=4)
     assert error(draw(grey), luma(draw(G))) < 1e-5
     assert error(draw(opaque), F.pad(draw(G), (0, 0, 0, 0, 0, 1), value=1)) < 1e-5
@@ -85,7 +86,7 @@ def test_20_classes_become_34_by_number_or_by_name():
 def test_stylegan2_grows_without_changing_its_picture():
     from torch_utils.ops.upfirdn2d import upsample2d
 
-    G = snapshot("sg2_rgb")["G_ema"]
+    G = generator("sg2_rgb")
     grown = adapted(G, img_resolution=64)
     assert not imitation.is_needed(G, grown)
     assert error(draw(grown), upsample2d(draw(G), G.synthesis.b32.resample_filter)) < 1e-5
@@ -98,7 +99,7 @@ def test_stylegan2_grows_without_changing_its_picture():
 @pytest.mark.slow
 def test_imitation_carries_the_picture_to_another_resolution(name, side, monkeypatch):
     monkeypatch.setattr(imitation, "_STEPS", 60)
-    G = snapshot(name)["G_ema"]
+    G = generator(name)
     target, wanted = adapted(G, img_resolution=side), F.interpolate(draw(G), side, mode="bilinear", antialias=True)
     before, state, mapping = F.mse_loss(draw(target), wanted), torch.get_rng_state(), copy.deepcopy(target.mapping)
     assert imitation.is_needed(G, target)

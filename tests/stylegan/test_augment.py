@@ -48,7 +48,8 @@ def test_strength_zero_changes_nothing():
 def test_each_transform_hits_its_share_of_images(transform, share):
     augment = AugmentPipe(**{transform: 0.5})
     augment.p.fill_(0.8)
-    x = torch.randn(1, 3, 24, 24).expand(2000, -1, -1, -1)
+    side = 24 if transform == "imgfilter" else 12
+    x = torch.randn(1, 3, side, side).expand(2000, -1, -1, -1)
     changed = (augment(x) - x).abs().amax((1, 2, 3)) > 1e-3
     assert changed.float().mean().item() == pytest.approx(share, abs=0.04)
 

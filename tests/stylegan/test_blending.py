@@ -1,7 +1,7 @@
 import pytest
 import torch
-from conformance import snapshot
-from helpers import fail, fine_tuned, model_file, succeed
+from generators import generator, generator_file
+from helpers import fail, fine_tuned, succeed
 
 import stylegan
 from dnnlib.errors import UserError
@@ -11,7 +11,7 @@ from stylegan.tools._blending import layer_resolutions
 
 @pytest.fixture(params=["sg2_rgb", "sg3t_cond_gray"])
 def pair(request):
-    return (A := snapshot(request.param)["G_ema"]), fine_tuned(A)
+    return (A := generator(request.param)), fine_tuned(A)
 
 
 def test_by_weight(pair):
@@ -34,7 +34,7 @@ def test_by_resolution(pair):
 
 
 def test_stylegan3_keeps_the_magnitude_of_the_layer_before_the_seam():
-    B = fine_tuned(A := snapshot("sg3t_rgb")["G_ema"])
+    B = fine_tuned(A := generator("sg3t_rgb"))
     names = [name for name, side in layer_resolutions(A).items() if side >= 16]
     for name in names:
         getattr(B.synthesis, name).magnitude_ema.mul_(4)
@@ -58,11 +58,11 @@ def test_a_forks_further_parts_belong_to_no_resolution(pair):
 
 
 def test_the_command(tmp_path):
-    a, b, dest = model_file(tmp_path, "sg2_rgb"), tmp_path / "b.safetensors", tmp_path / "new/blend.pkl"
+    a, b, dest = generator_file(tmp_path, "sg2_rgb"), tmp_path / "b.safetensors", tmp_path / "new/blend.pkl"
     stylegan.export(b, B := fine_tuned(A := stylegan.load(a)))
     assert "nothing in common" not in succeed("blend", a, b, "--from=8", "--share=0.5", f"--dest={dest}")
     expected = stylegan.blend(A, B, from_resolution=8, share=0.5)
     torch.testing.assert_close(stylegan.load(dest).state_dict(), expected.state_dict())
     assert "Choose one of 4, 8, 16" in fail("blend", a, b, "--from=12", f"--dest={dest}")
     assert "would be overwritten" in fail("blend", a, b, f"--dest={a}")
-    assert "different architectures" in fail("blend", a, model_file(tmp_path, "sg3t_rgb"), f"--dest={dest}")
+    assert "different architectures" in fail("blend", a, generator_file(tmp_path, "sg3t_rgb"), f"--dest={dest}")

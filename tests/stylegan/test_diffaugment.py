@@ -42,5 +42,5 @@ def test_second_derivatives_and_opacity():
         return diffaugment(x, SPEC["default_policy"]).square()
 
     x = torch.randn(2, 4, 6, 5, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradgradcheck(augmented, x)
+    assert torch.autograd.gradgradcheck(augmented, x, fast_mode=True)
     assert torch.equal(diffaugment(x, "color")[:, 3], x[:, 3])

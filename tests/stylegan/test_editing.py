@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from conformance import snapshot
-from helpers import fail, model_file, pixels_of, succeed
+from generators import generator, generator_file
+from helpers import fail, pixels_of, succeed
 
 import stylegan
 from stylegan.tools.sampling import sample_w
@@ -18,7 +18,7 @@ def assert_close(pixels, expected):
 
 @MODELS
 def test_mixing_takes_the_styles_from_the_column(tmp_path, name, class_idx):
-    network, out = model_file(tmp_path, name), tmp_path / "out"
+    network, out = generator_file(tmp_path, name), tmp_path / "out"
     flags = "--rows=1,2", "--cols=2,5,6", "--styles=0-2", "--trunc=0.8", f"--class={class_idx}"
     succeed("mix", f"--network={network}", f"--outdir={out}", *flags)
     names = {"grid", "1-1", "2-2", "5-5", "6-6", "1-2", "1-5", "1-6", "2-5", "2-6"}
@@ -35,13 +35,13 @@ def test_mixing_takes_the_styles_from_the_column(tmp_path, name, class_idx):
 
 def test_styles_beyond_the_network_are_refused(tmp_path):
     flags = "--rows=1", "--cols=2", f"--outdir={tmp_path / 'out'}", "--styles=0-30"
-    assert "has the styles 0-" in fail("mix", f"--network={model_file(tmp_path, 'sg2_rgb')}", *flags)
+    assert "has the styles 0-" in fail("mix", f"--network={generator_file(tmp_path, 'sg2_rgb')}", *flags)
     assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("name", ["sg2_rgb", "sg3t_cond_gray"])
 def test_principal_components_are_those_of_w(name):
-    G = snapshot(name)["G_ema"]
+    G = generator(name)
     ws, directions = sample_w(G).double(), stylegan.find_directions(G, "pca").double()
     _, singular, axes = torch.linalg.svd(ws - ws.mean(0), full_matrices=False)
     torch.testing.assert_close(directions.norm(dim=1), singular / (len(ws) - 1) ** 0.5, rtol=1e-4, atol=1e-6)
@@ -50,7 +50,7 @@ def test_principal_components_are_those_of_w(name):
 
 @pytest.mark.parametrize("name", ["sg2_rgb", "sg3t_rgb"])
 def test_the_closed_form_finds_what_the_style_weights_amplify(name):
-    G = snapshot(name)["G_ema"]
+    G = generator(name)
     planted = torch.randn(G.w_dim)
     for key, weight in G.synthesis.named_parameters():
         if key.endswith("affine.weight"):
@@ -60,7 +60,7 @@ def test_the_closed_form_finds_what_the_style_weights_amplify(name):
 
 @MODELS
 def test_generate_applies_edits_to_seeds_and_to_projections(tmp_path, name, class_idx):
-    network = model_file(tmp_path, name)
+    network = generator_file(tmp_path, name)
     G = stylegan.load(network)
     ws = stylegan.map_seeds(G, [3], class_idx=class_idx)
     np.savez(tmp_path / "w.npz", w=ws.numpy())
@@ -86,5 +86,5 @@ def test_generate_applies_edits_to_seeds_and_to_projections(tmp_path, name, clas
     ],
 )
 def test_bad_edits(tmp_path, edit, message):
-    flags = f"--network={model_file(tmp_path, 'sg2_rgb')}", "--seeds=0", f"--outdir={tmp_path / 'out'}"
+    flags = f"--network={generator_file(tmp_path, 'sg2_rgb')}", "--seeds=0", f"--outdir={tmp_path / 'out'}"
     assert message in fail("generate", *flags, f"--edit={edit}")

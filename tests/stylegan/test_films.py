@@ -9,8 +9,8 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from conformance import snapshot
-from helpers import fail, model_file, pixels_of, succeed
+from generators import generator, generator_file
+from helpers import fail, pixels_of, succeed
 
 import stylegan
 from dnnlib.errors import UserError
@@ -22,7 +22,7 @@ RATE = 44100
 
 @pytest.fixture
 def G():
-    return snapshot("sg2_rgb")["G_ema"]
+    return generator("sg2_rgb")
 
 
 def route(G, film):
@@ -70,7 +70,7 @@ def test_a_circle_through_equally_distant_points_is_round(G):
 
 @pytest.mark.parametrize("constant_speed", [False, True])
 def test_keyframes_are_reached_on_time_and_held(constant_speed):
-    G = snapshot("sg3t_cond_gray")["G_ema"]
+    G = generator("sg3t_cond_gray")
     point, edits = stylegan.map_seeds(G, [9], class_idx=0), [Edit("pca", 0, 2)]
     keyframes = [
         Keyframe(1, 0, seconds=1),
@@ -110,7 +110,7 @@ def test_a_keyframe_file_carries_values_forward(G, tmp_path, encoding):
     assert np.array_equal(third.source, w)
     assert (third.edits, third.seconds) == ([], 0.5)
 
-    flags = f"--network={model_file(tmp_path, 'sg2_rgb')}", "--fps=2", "--w-frames=2", "--once"
+    flags = f"--network={generator_file(tmp_path, 'sg2_rgb')}", "--fps=2", "--w-frames=2", "--once"
     succeed("video", *flags, f"--keyframes={tmp_path / 'a.toml'}", f"--output={tmp_path / 'v1.2'}/")
     frames = [pixels_of(path) for path in sorted(tmp_path.glob("v1.2/*.png"))]
     assert len(frames) == 6
@@ -174,7 +174,7 @@ def test_songs_as_people_have_them(G, tmp_path):
 
 
 def test_a_gif_keeps_the_keyframes_times_and_a_class_may_be_named_by_a_number(tmp_path):
-    G = snapshot("sg3t_cond_gray")["G_ema"]
+    G = generator("sg3t_cond_gray")
     G.class_names = ["1", "2", "3", "4"]
     stylegan.export(tmp_path / "g.pkl", G)
     (tmp_path / "a.json").write_text('[{"seed": 5, "class": 1, "seconds": 0.2}]')
@@ -204,7 +204,7 @@ def test_silence_stands_still(G, tmp_path):
     ("name", "codec"), [("a.mp4", "h264"), ("a.mov", "h264"), ("a.webm", "vp9"), ("a.prores.mov", "prores")]
 )
 def test_the_sound_is_kept_in_time(tmp_path, name, codec):
-    song, network = sound(tmp_path / "a.wav", (440, 1, 2)), model_file(tmp_path, "sg2_rgb")
+    song, network = sound(tmp_path / "a.wav", (440, 1, 2)), generator_file(tmp_path, "sg2_rgb")
     succeed(
         "video", f"--network={network}", "--seeds=0-2", "--fps=10", f"--audio={song}", f"--output={tmp_path / name}"
     )
@@ -231,7 +231,10 @@ def test_prores_and_frames_keep_transparency(tmp_path):
 
 
 def test_mistakes_leave_no_file(tmp_path):
-    flags, song = ("video", f"--network={model_file(tmp_path, 'sg2_rgb')}", "--seeds=0-2"), sound(tmp_path / "a.wav")
+    flags, song = (
+        ("video", f"--network={generator_file(tmp_path, 'sg2_rgb')}", "--seeds=0-2"),
+        sound(tmp_path / "a.wav"),
+    )
     stylegan.write_video(tmp_path / "mute.mp4", [np.zeros((8, 8, 3), np.uint8)])
     (tmp_path / "list.txt").write_text("ffconcat version 1.0\nfile a.wav\n")
     before, output = set(tmp_path.iterdir()), f"--output={tmp_path / 'a.mp4'}"
@@ -249,7 +252,7 @@ def test_mistakes_leave_no_file(tmp_path):
 
 def test_mixing_takes_projected_pictures(G, tmp_path):
     np.savez(tmp_path / "me.npz", w=stylegan.map_seeds(G, [5, 6]).numpy())
-    flags = "mix", f"--network={model_file(tmp_path, 'sg2_rgb')}", f"--outdir={tmp_path}", "--styles=0-1"
+    flags = "mix", f"--network={generator_file(tmp_path, 'sg2_rgb')}", f"--outdir={tmp_path}", "--styles=0-1"
     succeed(*flags, f"--row-w={tmp_path / 'me.npz'}", "--rows=1", "--cols=2")
     expected = dict(stylegan.mix_styles(G, [5, 6, 1], [2], [0, 1]))
     assert psnr(pixels_of(tmp_path / "proj01-2.png"), expected[6, 2]) > 50

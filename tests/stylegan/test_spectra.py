@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from helpers import encode, fail, model_file, pixels_of, succeed, write_files
+from generators import generator_file
+from helpers import encode, fail, pixels_of, succeed, write_files
 
 import stylegan
 from stylegan.images import to_pixels
@@ -37,7 +38,7 @@ def test_calc_follows_the_definition(tmp_path, data, pictures):
 
 
 def test_a_network_draws_z_and_then_its_class(tmp_path):
-    network = model_file(tmp_path, "sg3t_cond_gray")
+    network = generator_file(tmp_path, "sg3t_cond_gray")
     G, random = stylegan.load(network), np.random.RandomState(7 + 2)
     z, c = torch.from_numpy(random.randn(1, G.z_dim)), torch.eye(G.c_dim)[[random.randint(G.c_dim)]]
     count, pictures = pictures_of(str(network), 3, 7)
@@ -81,7 +82,7 @@ def test_without_a_screen_the_way_out_is_named(tmp_path):
 
 
 def test_a_run_stands_for_its_network_and_no_input_is_overwritten(tmp_path, data):
-    network = model_file(tmp_path, "sg2_rgb").rename(data / "network-snapshot-000000.pkl")
+    network = generator_file(tmp_path, "sg2_rgb").rename(data / "network-snapshot-000000.pkl")
     assert succeed("spectra", "stats", f"--source={data}", "--num=2").endswith(
         succeed("spectra", "stats", f"--source={network}", "--num=2")
     )

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from conformance import snapshot
+from generators import generator
 from helpers import python
 
 from torch_utils import misc, training_stats
@@ -48,7 +48,7 @@ def test_collectors_see_their_own_intervals():
 
 
 def test_summary_counts_each_tensor_once_and_returns_the_output(capsys):
-    G = snapshot("sg2_rgb")["G_ema"]
+    G = generator("sg2_rgb")
     assert misc.print_module_summary(G, [torch.randn(2, G.z_dim), None]).shape == (2, 3, 32, 32)
     *rows, total = [line.split() for line in capsys.readouterr().out.strip().splitlines()[1:]]
     assert sum(int(row[1]) for row in rows if row[1] != "-") == int(total[1]) == sum(p.numel() for p in G.parameters())
@@ -73,6 +73,7 @@ def test_constants_are_broadcast_and_kept():
 def test_ranks_average_gradients_sum_statistics_and_notice_drift(tmp_path):
     (tmp_path / "ranks.py").write_text(f"""
 import os
+import sys
 import torch
 from torch_utils import distributed, misc, training_stats
 
@@ -97,6 +98,7 @@ def main(rank):
     os._exit(0)  # On PyTorch 2.4, taking gloo down can hang.
 
 if __name__ == "__main__":
-    torch.multiprocessing.spawn(main, nprocs=2)
+    method = "fork" if sys.platform == "linux" else "spawn"  # Forked ranks need not import PyTorch again.
+    torch.multiprocessing.start_processes(main, nprocs=2, start_method=method)
 """)
     assert "1 4.0 0.5 5.0 these tensors differ from rank 0's: Linear.bias" in python(tmp_path / "ranks.py")
