@@ -1,7 +1,7 @@
-"""Where messages go, and in whose words.
+"""Where messages go, and whether they name command-line flags or Python keywords.
 
 The library logs to `logging.getLogger("stylegan")`. Unless logging has been configured, Python shows the warnings and
-drops the rest. Commands print everything instead.
+drops the rest. Commands print every message instead.
 """
 
 import contextlib
@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 from dnnlib.errors import UserError
 
 _logger = logging.getLogger("stylegan")
-# A flag, and its value if that is a word or a size, which Python needs in quotes.
+# Matches a flag. It also matches the value if that is a word or a size, since Python needs quotes around those.
 _FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z0-9-]*[a-z0-9]|[a-z])(?:=([A-Za-z][\w-]*|\d+x\d+)(?=[.,:;)]?(?:\s|$)))?")
 
 
 class Routing(NamedTuple):
     prints: bool = False
-    keywords: Mapping[str, str] = {}  # What to call each flag, for those who are calling from Python.
+    keywords: Mapping[str, str] = {}  # For each flag, the Python keyword that replaces it in messages.
     log_file: Path | None = None  # Gets every message that is logged, whatever its level.
 
 
@@ -55,12 +55,12 @@ def called_from_python(keywords: Mapping[str, str], verbose: bool) -> Iterator[N
 
 
 def warn(message: str) -> None:
-    """Say something that the user should know."""
+    """Report something that the user should know, as a warning."""
     _send(logging.WARNING, message, to_stderr=True)
 
 
 def inform(message: str, to_stderr: bool = False) -> None:
-    """Say how the work is going."""
+    """Report the progress of the work."""
     _send(logging.INFO, message, to_stderr)
 
 
@@ -78,7 +78,7 @@ def _send(level: int, message: str, to_stderr: bool) -> None:
 
 
 def encodable(text: str, stream: object) -> str:
-    """`text`, with escapes for the characters that `stream` cannot encode."""
+    """Return `text` with escapes in place of the characters that `stream` cannot encode."""
     encoding = getattr(stream, "encoding", None) or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 

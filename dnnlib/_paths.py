@@ -7,10 +7,10 @@ from dnnlib.download import local_path
 
 
 def usual_path(written: str) -> str:
-    """The path that `written` means. A URL of another machine, and the name of a file that exists, stay as they are.
+    """Return the path that the user means by `written`. URLs and existing paths are returned unchanged.
 
-    Shells leave the `~` in `--outdir=~/out`. Notebooks and config files leave the quotes and the escaped spaces of a
-    path that was copied, and commands from Windows have backslashes.
+    A shell does not expand the `~` in `--outdir=~/out`. A path that was pasted into a notebook or a config file may
+    still have its quotes and escaped spaces, and a command that was written for Windows has backslashes.
     """
     if is_there(written):
         return written
@@ -26,5 +26,5 @@ def usual_path(written: str) -> str:
 
 
 def is_there(path: str) -> bool:
-    """Whether the file or folder exists, with or without a choice within it such as `RUN:best` or `faces.h5#photos`."""
+    """Whether the file or folder exists, ignoring a selector such as those in `RUN:best` and `faces.h5#photos`."""
     return os.path.lexists(path) or os.path.lexists(re.sub(r":(best|latest)$|#[^#/\\]*$", "", path))

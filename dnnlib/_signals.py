@@ -1,4 +1,4 @@
-"""The signals that ask a process to stop, and ways to stop in good order."""
+"""The signals that ask a process to stop, and handlers that let it clean up first."""
 
 import contextlib
 import signal
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 TERMINATING = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name))
-"""From `kill` or a job scheduler, from a terminal that closes, and from Ctrl-Break on Windows."""
+"""The signals that come from `kill` or a job scheduler, from a terminal that closes, and from Ctrl-Break on Windows."""
 
 
 class Terminated(SystemExit):
@@ -34,13 +34,14 @@ def is_nohup(number: int) -> bool:
 def exiting_on_signals() -> Iterator[None]:
     """Inside the block, a terminating signal raises `Terminated`, so that `finally` blocks get to clean up.
 
-    Further signals do not cut that short. A terminal that closes sends SIGHUP twice, and people repeat Ctrl-C.
+    Further signals do not interrupt the clean-up: a terminal that closes sends SIGHUP twice, and people repeat Ctrl-C.
     """
     has_stopped = False
 
     def stop(number: int, _frame: Any) -> None:
         nonlocal has_stopped
-        if has_stopped and sys.exception() is not None:  # Outside a clean-up, the first stop must have been swallowed.
+        # A clean-up is under way. If none is, some code swallowed the first exception, so another is raised.
+        if has_stopped and sys.exception() is not None:
             return
         has_stopped = True
         raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
@@ -51,13 +52,13 @@ def exiting_on_signals() -> Iterator[None]:
         try:
             yield
         except (ValueError, RuntimeError) as error:  # Archives and locks raise these when stopped in mid-operation.
-            if cause := _stop_behind(error):
+            if cause := _interruption_behind(error):
                 raise cause from None
             raise
 
 
-def _stop_behind(error: BaseException | None) -> BaseException | None:
-    """The stop that `error` is, or that was being handled when it was raised."""
+def _interruption_behind(error: BaseException | None) -> BaseException | None:
+    """Find the `Terminated` or `KeyboardInterrupt` in the chain of exceptions that led to `error`."""
     while error is not None and not isinstance(error, Terminated | KeyboardInterrupt):
         error = error.__context__
     return error

@@ -1,4 +1,4 @@
-"""Opening paths and URLs alike, with a cache of downloads that resume after a break."""
+"""Opens paths and URLs alike. Downloads are cached, and an interrupted download resumes."""
 
 import contextlib
 import email.message
@@ -37,7 +37,7 @@ def is_url(obj: object, allow_file_urls: bool = False) -> bool:
 
 
 def local_path(source: str | os.PathLike[str]) -> Path | None:
-    """The file that `source` names on this machine, or `None` if it has to be downloaded."""
+    """Return the local file that `source` names, or `None` if it has to be downloaded."""
     source = os.fspath(source)
     if source.startswith("file://"):
         return Path(urllib.request.url2pathname(urllib.parse.urlsplit(source).path))
@@ -52,7 +52,16 @@ def open_url(
     return_filename: bool = False,
     cache: bool = True,
 ) -> Any:
-    """A binary file object for a path or URL or, with `return_filename`, the path of its local copy."""
+    """Open a path or a URL for binary reading.
+
+    Args:
+        url: A path, a `file://` URL, or a URL to download.
+        cache_dir: The folder for downloads. The default is `downloads` in the cache.
+        num_attempts: How many attempts in a row may fail before `InputError` is raised.
+        verbose: Whether to announce the download and show a progress bar.
+        return_filename: Return the path of the local copy instead of a file object.
+        cache: Whether to keep the download for later calls.
+    """
     if return_filename and not cache:
         raise ValueError("return_filename=True needs cache=True: without the cache there is no file")
     path = local_path(url)
@@ -64,18 +73,18 @@ def open_url(
 
 
 def find_local(source: str | os.PathLike[str], cache_dir: str | None = None) -> Path | None:
-    """The path that `source` names, or its finished download. `None` if getting it would take the network."""
+    """Return the path that `source` names or its finished download, or `None` if it is not downloaded yet."""
     return local_path(source) or min(_folder(cache_dir).glob(_cache_prefix(os.fspath(source)) + "*"), default=None)
 
 
 @contextlib.contextmanager
 def naming_the_download(source: str) -> Iterator[None]:
-    """A refusal of a downloaded file also says where its copy lies."""
+    """If the block raises `InputError` about a downloaded file, add the cached copy's path to it."""
     try:
         yield
     except InputError as error:
         if local_path(source) is None and (kept := find_local(source)):
-            raise InputError(f"{error} The download is kept as {kept}; delete that to fetch it anew.") from error
+            raise InputError(f"{error} The download is kept as {kept}; delete that to download it again.") from error
         raise
 
 
@@ -88,7 +97,7 @@ def _cache_prefix(url: str) -> str:
 
 
 def _fetch(url: str, folder: Path, attempts: int, verbose: bool) -> Path:
-    """Bytes gather in `.incomplete`, where a later attempt or process takes them up, and move out when whole."""
+    """Download into `.incomplete`, where a later attempt or process can resume, and move the finished file out."""
     if found := find_local(url, str(folder)):
         return found
     partial = folder / ".incomplete" / _cache_prefix(url)
@@ -104,8 +113,8 @@ def _fetch(url: str, folder: Path, attempts: int, verbose: bool) -> Path:
 
 
 def _download(url: str, partial: Path, attempts: int, verbose: bool) -> str:
-    """Complete `partial`, and return the file's name. Attempts that get further than any before are not counted."""
-    import requests  # Takes 0.1 s, and most runs download nothing.
+    """Finish downloading into `partial`, and return the file's name. Any progress resets the count of failures."""
+    import requests  # The import takes 0.1 s, and most runs download nothing.
 
     reason, failures, furthest = "num_attempts is 0", 0, _size(partial)
     while failures < attempts:
@@ -117,7 +126,7 @@ def _download(url: str, partial: Path, attempts: int, verbose: bool) -> str:
         except (requests.RequestException, EOFError) as error:
             reason = str(error)
             refused = isinstance(error, requests.HTTPError) and response.status_code in (400, 401, 403, 404, 410)
-            if refused or isinstance(error, ValueError):  # The latter is a malformed address.
+            if refused or isinstance(error, ValueError):  # A `ValueError` means that the address is malformed.
                 break
         failures, furthest = (0, _size(partial)) if _size(partial) > furthest else (failures + 1, furthest)
     raise InputError(f"Cannot download {url}: {reason}. Check the address, or fetch the file and pass its path.")
@@ -128,12 +137,12 @@ def _size(path: Path) -> int:
 
 
 def _version_file(partial: Path) -> Path:
-    """Holds the server's ETag or date for the bytes in `partial`. Without one, two versions could be spliced."""
+    """This file holds the server's ETag or date for `partial`, so that two versions are never spliced."""
     return partial.with_suffix(".version")
 
 
 def _resumable_version(partial: Path) -> str:
-    """Empty if no later attempt could use the bytes in `partial`."""
+    """Return the version of the bytes in `partial`, or an empty string if they cannot be resumed."""
     return _version_file(partial).read_text() if _size(partial) and _version_file(partial).exists() else ""
 
 
@@ -158,11 +167,11 @@ def _receive(response: "requests.Response", partial: Path, verbose: bool) -> Non
         same = _version(response) in ("", response.request.headers.get("If-Range"))
         if not (span and same and int(span[1]) == _size(partial)):
             partial.unlink(missing_ok=True)
-            raise EOFError("the server cannot carry on from where the download broke off")
+            raise EOFError("the server cannot resume the interrupted download")
         start, total = int(span[1]), int(span[2])
     response.raise_for_status()
     if response.headers.get("Content-Type", "").startswith("text/html"):
-        # Cached, a sign-in or confirmation page would stand in for the file for ever.
+        # If a sign-in or confirmation page were cached, it would be mistaken for the file from then on.
         raise InputError(f"{response.url} is a web page, not a file. Download the file in a browser and pass its path.")
     if verbose:
         inform(f"{'Resuming' if start else 'Downloading'} {response.url}")

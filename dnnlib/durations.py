@@ -1,4 +1,4 @@
-"""Lengths of time as people read them."""
+"""Formats lengths of time for people to read."""
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -16,10 +16,10 @@ def _largest_units(seconds: float, count: int) -> str:
 
 
 def format_time(seconds: float) -> str:
-    """`59s`, `1m 05s`, `1h 02m 03s` or `2d 03h 04m`."""
+    """Format a duration with up to three units: `59s`, `1m 05s`, `1h 02m 03s` or `2d 03h 04m`."""
     return _largest_units(seconds, 3)
 
 
 def format_time_brief(seconds: float) -> str:
-    """`59s`, `1m 05s`, `1h 02m` or `2d 03h`."""
+    """Format a duration with up to two units: `59s`, `1m 05s`, `1h 02m` or `2d 03h`."""
     return _largest_units(seconds, 2)

@@ -1,8 +1,8 @@
-"""The one kind of failure that commands report without a traceback."""
+"""The errors that commands report as a message, without a traceback."""
 
 
 class UserError(Exception):
-    """Something the user can put right. The message names the cause and the way out."""
+    """A problem that the user can fix. The message names the cause and the remedy."""
 
     exit_code = 1
 
@@ -12,5 +12,5 @@ class InputError(UserError, OSError):
 
 
 def first_line(error: BaseException) -> str:
-    """Of its message, or its type if it has none."""
+    """Return the first line of the error's message, or the name of its type if the message is empty."""
     return str(error).partition("\n")[0] or type(error).__name__

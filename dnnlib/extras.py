@@ -1,4 +1,4 @@
-"""Packages that only some commands need."""
+"""Checks for the optional packages that only some commands need."""
 
 import importlib.util
 

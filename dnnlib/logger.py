@@ -11,7 +11,13 @@ from dnnlib._messages import encodable
 
 
 class Logger:
-    """From construction until `close`, sends stdout and stderr to the real stdout and to a file."""
+    """Sends stdout and stderr to the real stdout and to a file, from construction until `close`.
+
+    Args:
+        file_name: The log file, or `None` to write only to stdout.
+        file_mode: `"w"` to replace the file, or `"a"` to append to it.
+        should_flush: Whether to flush after every write.
+    """
 
     def __init__(
         self, file_name: str | os.PathLike[str] | None = None, file_mode: str = "w", should_flush: bool = True
@@ -26,7 +32,7 @@ class Logger:
         with contextlib.suppress(OSError):  # It may be a file on a full disk, or a pipe that nobody reads any more.
             self.stdout.write(encodable(text, self.stdout))
         if self.file:
-            with self._despite_a_full_disk():
+            with self._tolerating_write_errors():
                 self.file.write(text)
         if self.should_flush:
             self.flush()
@@ -36,25 +42,26 @@ class Logger:
         with contextlib.suppress(OSError):
             self.stdout.flush()
         if self.file:
-            with self._despite_a_full_disk():
+            with self._tolerating_write_errors():
                 self.file.flush()
 
     def isatty(self) -> bool:
-        """False, so that progress bars and colours stay out of the file."""
+        """Always false, so that progress bars and colours stay out of the file."""
         return False
 
     def close(self) -> None:
+        """Restore stdout and stderr, and close the file."""
         if sys.stdout is self:
             sys.stdout = self.stdout
         if sys.stderr is self:
             sys.stderr = self.stderr
         if self.file:
-            with self._despite_a_full_disk():
+            with self._tolerating_write_errors():
                 self.file.close()
             self.file = None
 
     @contextlib.contextmanager
-    def _despite_a_full_disk(self) -> Iterator[None]:
+    def _tolerating_write_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

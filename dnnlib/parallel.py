@@ -1,4 +1,4 @@
-"""Spreading a loop over threads, for work that lets go of the interpreter, as image codecs do."""
+"""Spreads a loop over threads, for work that releases the GIL, as image codecs do."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ _BATCH = 64  # `Executor.map` starts on all its items at once, and would fill th
 
 
 def ordered_map(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
-    """`map`, with a progress bar on a terminal. Only one batch of results is ever held."""
+    """Like `map`, but on threads and with a progress bar. At most one batch of results is held in memory."""
     from tqdm import tqdm
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:

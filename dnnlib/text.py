@@ -1,4 +1,4 @@
-"""JSON and TOML: as people write them, and as we do."""
+"""Reads JSON and TOML files, with error messages that help the person who wrote them."""
 
 import contextlib
 import json
@@ -19,10 +19,11 @@ _CONTROL = re.compile(r"[\x00-\x1f]")
 
 
 def parse(data: bytes, language: str, where: object, path_keys: Collection[str] = ()) -> Any:
-    r"""The values in a user's `JSON` or `TOML` file. A valid file has its standard meaning.
+    r"""Parse a user's file. `language` is `"JSON"` or `"TOML"`, and `where` names the file in error messages.
 
-    Windows paths need no doubled backslashes. That holds in a file that is otherwise invalid, as with `"C:\data"`, and
-    for the values of `path_keys`, where the `\n` of `"C:\new"` cannot mean a line break.
+    A valid file has its standard meaning. Windows paths need no doubled backslashes in two cases: in a file that would
+    otherwise be invalid, as with `"C:\data"`, and in the values of `path_keys`, where the `\n` of `"C:\new"` cannot
+    mean a line break.
     """
     text = decode(data, where)
     try:
@@ -45,7 +46,7 @@ def parse(data: bytes, language: str, where: object, path_keys: Collection[str] 
 
 
 def decode(data: bytes, where: object) -> str:
-    """The text of a file in UTF-8, or in the UTF-16 that Windows programs write."""
+    """Decode a file in UTF-8, or in the UTF-16 that Windows programs write. `where` names it in error messages."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -53,7 +54,7 @@ def decode(data: bytes, where: object) -> str:
 
 
 def read_json(path: Path) -> Any:
-    """The values in a file that we have written."""
+    """Read a JSON file that this package wrote. Raises `InputError` if it is damaged."""
     try:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -71,12 +72,12 @@ def _load(text: str, language: str) -> Any:
 
 
 def _with_windows_paths(text: str) -> str:
-    """Doubles each backslash that escapes nothing printable."""
+    """Double each backslash in a string, unless it is the escape for a printable character."""
 
     def double(string: re.Match[str]) -> str:
         if not string[1] or (doubled := _BACKSLASH.sub(lambda escape: escape[1] or r"\\", string[1])) == string[1]:
             return string[0]
-        is_network_path = re.match(r"\\\\[^\\]", string[1])  # Such as \\server\share, which begins with two.
+        is_network_path = re.match(r"\\\\[^\\]", string[1])  # \\server\share must keep both leading backslashes.
         return '"' + (r"\\" if is_network_path else "") + doubled + '"'
 
     return _STRING.sub(double, text)

@@ -12,12 +12,13 @@ _override: ContextVar[bool | None] = ContextVar("trust", default=None)
 
 
 def is_trusted() -> bool:
+    """Whether code from model files may run. `trusting` decides, or else `STYLEGAN_TRUST_CODE=1`."""
     return os.environ.get(VARIABLE) == "1" if (trusted := _override.get()) is None else trusted
 
 
 @contextlib.contextmanager
 def trusting(trusted: bool | None) -> Iterator[None]:
-    """Inside the block this answer holds. With `None`, the environment's does."""
+    """Make `is_trusted` return `trusted` inside the block. `None` leaves the current setting in place."""
     token = _override.set(_override.get() if trusted is None else trusted)
     try:
         yield

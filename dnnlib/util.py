@@ -1,4 +1,4 @@
-"""`EasyDict`, which pickles expect at this address, and the reference's names for the rest of the package."""
+"""`EasyDict`, which pickles expect in this module, and the names that NVIDIA's `dnnlib.util` offers."""
 
 from typing import Any
 

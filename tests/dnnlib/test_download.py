@@ -44,7 +44,7 @@ def test_a_refusal_is_explained_and_not_cached(reply, message, server, cache):
     assert not downloads(cache)
 
 
-def test_a_download_that_keeps_breaking_off_carries_on(server):
+def test_a_download_that_keeps_breaking_off_is_resumed(server):
     server.files, server.cuts = {"a": BODY}, [2**16] * 3
     assert fetch(f"{server.root}/a", num_attempts=1) == BODY
     assert server.sent == len(BODY)
