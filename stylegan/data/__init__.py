@@ -1,8 +1,8 @@
-"""Training images.
+"""Reads training images from folders, archives, arrays, videos and other sources.
 
-A source (`sources`) lists pictures and hands out their bytes. A `survey` of their headers suggests a `recipe`, by which
-`decoding` turns each into pixels. `preparation` does that once for each of them, into the `cache`.
-`image_folder.ImageFolderDataset` ties these together; it and `dataset` alone need PyTorch.
+Most programs need only `image_folder.ImageFolderDataset`, which runs these steps. First, a source (`sources`) lists the
+pictures and reads their bytes. A `survey` of their headers then suggests a `recipe`: the size, channels and crop to
+use. Finally `preparation` decodes each picture once by that recipe (`decoding`), and keeps the pixels in the `cache`.
 """
 
 from pathlib import Path

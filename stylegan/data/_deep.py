@@ -1,4 +1,7 @@
-"""Pictures with more than 8 bits, and windows: the values as a file holds them, and their way to black and white."""
+"""Decodes pictures with more than 8 bits per channel, and applies windows.
+
+A window is the pair of stored values that are mapped to black and white, as in medical imaging.
+"""
 
 import math
 import re
@@ -24,7 +27,7 @@ _SAMPLE_SIDE = 128
 
 
 class Values(NamedTuple):
-    """A picture in its own units."""
+    """A picture's values as its file stores them, before any scaling."""
 
     colours: np.ndarray  # [H, W, 1 or 3].
     alpha: np.ndarray | None = None  # [H, W], from 0 to 1.
@@ -32,13 +35,13 @@ class Values(NamedTuple):
 
 
 def has_deep_colour(image: Image.Image) -> bool:
-    """Pillow opens colour of 16 bits as if it had 8. It must not be loaded yet."""
+    """Whether the file has 16-bit colour, which Pillow opens as 8-bit. Call this before loading the image."""
     tiles = getattr(image, "tile", ()) if image.mode in ("RGB", "RGBA") else ()
     return bool(tiles) and all(_SIXTEEN_BITS.search(_raw_mode(tile.args)) for tile in tiles)
 
 
 def is_deep(picture: Image.Image | np.ndarray) -> bool:
-    """A photograph with a colour profile does not count, since the conversion to sRGB has 8 bits."""
+    """Whether the picture has more than 8 bits. With a colour profile it does not count, since sRGB gets 8."""
     if isinstance(picture, np.ndarray):
         return picture.dtype not in (np.uint8, np.bool_)
     return picture.mode in GREY_MODES or (has_deep_colour(picture) and not picture.info.get("icc_profile"))
@@ -58,7 +61,7 @@ def values_of(picture: Image.Image | np.ndarray, changes: set[str]) -> Values:
         return _split(np.atleast_3d(np.asarray(colour.to_srgb(picture, changes))))
     found = _split(np.atleast_3d(values))
     if (key := picture.info.get("transparency")) is not None:
-        shown = np.atleast_3d(np.asarray(picture))  # The key is in the units that Pillow shows.
+        shown = np.atleast_3d(np.asarray(picture))  # The transparent colour is given in the values that Pillow returns.
         found = found._replace(alpha=(shown != key).any(2).astype(np.float32))
     return found._replace(is_inverted=getattr(picture, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0)
 
@@ -77,9 +80,10 @@ def _raw_mode(arguments: object) -> str:
 
 
 def _with_low_bytes(image: Image.Image) -> np.ndarray:
-    """Pillow keeps each value's high byte. Told of the opposite byte order, it keeps the low one.
+    """Read 16-bit colour by decoding the file twice.
 
-    The libraries that read such files whole are either heavy or about a hundred times slower.
+    Pillow keeps the high byte of each value, and so keeps the low byte when it is told the opposite byte order. The
+    libraries that read such files directly are either large or about a hundred times slower.
     """
     file = image.fp  # type: ignore[attr-defined]
     high = np.asarray(image)
@@ -94,7 +98,7 @@ def _with_low_bytes(image: Image.Image) -> np.ndarray:
 
 
 def to_levels(values: Values, window: Window, channels: int, changes: set[str]) -> list[Image.Image]:
-    """A plane of floats from 0 to 255 for each channel. With four, the colours are multiplied by the opacity."""
+    """Apply the window, giving one image of floats from 0 to 255 for each channel. RGBA is premultiplied."""
     low, high = window
     exact = np.result_type(values.colours.dtype, np.float32)
     levels = ((values.colours.astype(exact) - low) * (255 / (high - low))).clip(0, 255).astype(np.float32)
@@ -112,7 +116,7 @@ def to_levels(values: Values, window: Window, channels: int, changes: set[str]) 
 
 
 def framed(planes: list[Image.Image], box: Box, size: Size, recipe: Recipe) -> np.ndarray:
-    """The pixels of `recipe.shape` and `recipe.dtype`, from the planes that `to_levels` gave."""
+    """Crop, resize and pad the result of `to_levels` into pixels of `recipe.shape` and `recipe.dtype`."""
     blank = np.atleast_1d(recipe.padding_colour).astype(float)
     blank[:3] *= blank[3] / 255 if len(planes) == 4 else 1
     fills = zip(planes, blank.tolist(), strict=True)
@@ -123,7 +127,7 @@ def framed(planes: list[Image.Image], box: Box, size: Size, recipe: Recipe) -> n
 
 
 def fitting_window(pictures: Iterable[Values]) -> Window | None:
-    """One that holds nearly all of the values, in round numbers, so that another picture seldom changes it."""
+    """Choose a window that holds nearly all values. It is rounded, so that new pictures seldom change it."""
     samples = []
     for colours, _, _ in pictures:
         step = math.ceil(max(colours.shape) / _SAMPLE_SIDE)

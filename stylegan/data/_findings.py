@@ -1,4 +1,4 @@
-"""Decoding pictures, and what that shows: the bad, the blank and the repeated ones, and the levels in use."""
+"""Decodes pictures, and collects what that reveals: damaged, blank and duplicate pictures, and their brightness."""
 
 import dataclasses
 import hashlib
@@ -21,30 +21,30 @@ from stylegan.data.recipe import Recipe
 from stylegan.data.sources.base import Source
 from stylegan.data.survey import nothing_usable
 
-_BLANK_SPREAD = 6  # Levels of 255, which leaves room for the noise in a black frame of a video.
-_DARK_LEVEL = 64  # Where 14 bits end in a file of 16.
+_BLANK_SPREAD = 6  # In levels out of 255. This allows for the noise in a black video frame.
+_DARK_LEVEL = 64  # This is the brightest that 14-bit values come out when they are stored in a 16-bit file.
 _SAMPLE_SIDE = 64
 
 
 @dataclass
 class Findings:
-    """Pictures are given by their places in the source."""
+    """What decoding a source's pictures revealed. Pictures are identified by their index in the source."""
 
-    count: int = 0  # Of those that are usable.
+    count: int = 0  # The number of usable pictures.
     skipped: dict[int, str] = field(default_factory=dict)
     changes: Counter[str] = field(default_factory=Counter)
-    duplicates: dict[int, int] = field(default_factory=dict)  # Each with the first that has the same pixels.
-    digest: str | None = None  # Of all the pixels. `None` until every picture has been decoded.
-    hashes: bytes = b""  # For each usable picture, eight bytes that stand for its file and eight for its pixels.
+    duplicates: dict[int, int] = field(default_factory=dict)  # Maps each copy to the first picture like it.
+    digest: str | None = None  # A hash of all the pixels, or `None` until every picture has been decoded.
+    hashes: bytes = b""  # For each usable picture, an 8-byte hash of its file and one of its pixels.
     blank: Sequence[int] = ()
-    levels: tuple[int, int] = (0, 255)  # Between which nearly all pictures lie.
-    dark_count: int = 0  # Of the pictures that have nothing brighter than a quarter of white.
+    levels: tuple[int, int] = (0, 255)  # Nearly all pixel values lie between these two.
+    dark_count: int = 0  # The number of pictures with nothing brighter than a quarter of white.
 
     @classmethod
-    def of(cls, ledger: Ledger, source: Source, places: Sequence[int] | None = None) -> Self:
-        """`places` are those of the ledger's pictures, if it does not hold the whole source in order."""
-        where = np.arange(len(ledger.entries)) if places is None else np.asarray(places)
-        skipped = {int(where[place]): reason for place, reason in ledger.skipped().items()}
+    def of(cls, ledger: Ledger, source: Source, indices: Sequence[int] | None = None) -> Self:
+        """Summarise a ledger. If it covers only part of the source, `indices` gives each entry's index there."""
+        where = np.arange(len(ledger.entries)) if indices is None else np.asarray(indices)
+        skipped = {int(where[index]): reason for index, reason in ledger.skipped().items()}
         if not len(usable := ledger.usable()):
             raise nothing_usable(source, skipped)
         changes: Counter[str] = Counter()
@@ -66,7 +66,7 @@ class Findings:
         )
 
     def only(self, rows: np.ndarray) -> Self:
-        """If no more than these of the usable pictures are in use."""
+        """Return the findings for a subset, given as positions among the usable pictures."""
         if self.digest is None:
             return self
         hashes = np.frombuffer(self.hashes, "<u8").reshape(-1, 2)[rows]
@@ -81,7 +81,7 @@ class Findings:
 
     @classmethod
     def from_json(cls, record: Any) -> Self:
-        """A record may end after the digest, as those of the first release do."""
+        """Read the result of `to_json`. Records from the first release end after the digest."""
         count, skipped, changes, duplicates, pixels, *more = record
         findings = cls(count, dict(skipped), Counter(changes), dict(duplicates), pixels)
         if more:
@@ -97,23 +97,29 @@ def _digest(hashes: np.ndarray) -> str:
 def decode_all(
     source: Source, recipe: Recipe, indices: Sequence[int], findings: Findings
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """The usable pictures among `indices`, in order and decoded in parallel. `findings` is whole at the end."""
+    """Yield the index and pixels of each usable picture among `indices`, in order, decoding in parallel.
+
+    `findings` is filled in when the iterator is exhausted.
+    """
     ledger = Ledger.blank(len(indices))
-    for place, pixels in decode_unread(source, recipe, ledger, indices):
-        yield indices[place], pixels
+    for entry, pixels in decode_unread(source, recipe, ledger, indices):
+        yield indices[entry], pixels
     vars(findings).update(vars(Findings.of(ledger, source, indices)))
 
 
 def decode_unread(
-    source: Source, recipe: Recipe, ledger: Ledger, places: Sequence[int] | None = None
+    source: Source, recipe: Recipe, ledger: Ledger, indices: Sequence[int] | None = None
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Enter the pictures that the ledger does not know yet, and yield the usable ones with their places in it."""
+    """Decode the pictures that the ledger has no outcome for, and record the outcomes.
+
+    Yields the ledger position and the pixels of each usable one. `indices` is as in `Findings.of`.
+    """
 
     def attempt(entry: int) -> tuple[np.ndarray, set[str], dict[str, Any]] | str:
-        place = int(entry if places is None else places[entry])
+        index = int(entry if indices is None else indices[entry])
         try:
-            of_file = _hash_of_file(stored := source.read(place), source.describe(place))
-            pixels, changes = decode(stored, source.describe(place), recipe)
+            of_file = _hash_of_file(stored := source.read(index), source.describe(index))
+            pixels, changes = decode(stored, source.describe(index), recipe)
         except BadPicture as reason:
             return str(reason)
         pixels = np.ascontiguousarray(pixels)
@@ -122,7 +128,7 @@ def decode_unread(
         return pixels, changes, {"hashes": hashes, "levels": _levels(pixels, "padded" in changes)}
 
     unread: Any = ledger.unread()
-    with warnings.catch_warnings(action="ignore"):  # Pillow's do not say which file they mean.
+    with warnings.catch_warnings(action="ignore"):  # Pillow's warnings do not name the file.
         for entry, result in zip(unread, ordered_map(attempt, unread, "Preparing"), strict=True):
             if isinstance(result, str):
                 ledger.enter(entry, result)
@@ -132,7 +138,7 @@ def decode_unread(
 
 
 def _levels(pixels: np.ndarray, is_padded: bool) -> list[int]:
-    """As a ledger holds them. Padding and the most extreme thousandth, such as hot pixels, do not count."""
+    """Return the ledger's `levels`, ignoring padding and the most extreme 0.1% of values, such as hot pixels."""
     if is_padded and (inside := (pixels != pixels[:, :1, :1]).any(0)).any():
         rows, columns = (np.flatnonzero(inside.any(axis)) for axis in (1, 0))
         pixels = pixels[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]

@@ -1,7 +1,7 @@
-"""How a model's training pictures were brought to their shape, so that a picture to project can be framed alike.
+"""Records how a model's training pictures were cropped or padded, so that projection can treat its target alike.
 
-A framing is a plain list, since model files and `dataset.json` hold it: the transform, the colour of the padding, and
-for `center-crop-wide` the strip's height as a share of its width. Cropping to the centre is the default, and has none.
+A framing is a plain list, since model files and `dataset.json` store it: the transform, the colour of the padding, and
+for `center-crop-wide` the strip's height as a fraction of its width. The default, a centre crop, is not recorded.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ _WIDE, _USUAL_STRIP = "center-crop-wide", 0.75
 
 
 def of_recipe(recipe: Recipe, survey: Survey) -> list[Any] | None:
-    """`None` also if the pictures had the right proportions already, since the transform then tells nothing."""
+    """Return the framing, or `None` for a centre crop or if the pictures already had the right aspect ratio."""
     width, height = recipe.size
     were_alike = all(w * height == h * width for w, h in survey.tally("size"))
     if recipe.transform in (None, "center-crop") or (were_alike and recipe.transform != _WIDE):
@@ -34,13 +34,13 @@ def of_recipe(recipe: Recipe, survey: Survey) -> list[Any] | None:
 
 
 def recorded_in(source: Source) -> list[Any] | None:
-    """What `export_dataset` has noted in a prepared set. Faults in that file are for the reader of labels to report."""
+    """Return the framing that `export_dataset` stored in `dataset.json`. Errors are left to the label reader."""
     if isinstance(source, Tree) and (file := source.json_file(source.names)):
         with contextlib.suppress(BadPicture, OSError, zipfile.BadZipFile, zlib.error), source.open_file(file) as stream:
-            if f'"{KEY}"'.encode() in (data := stream.read()) and isinstance(
-                found := text.parse(data, "JSON", file), dict
-            ):
-                return found[KEY] if _is_framing(found.get(KEY)) else None
+            data = stream.read()
+            found = text.parse(data, "JSON", file) if f'"{KEY}"'.encode() in data else None
+            if isinstance(found, dict) and _is_framing(found.get(KEY)):
+                return found[KEY]
     return None
 
 
@@ -52,7 +52,7 @@ def _is_framing(value: Any) -> bool:
 
 
 def recipe_for(G: Any, channels: int, transform: str | None, padding: str | None) -> Recipe:
-    """The generator's own framing, apart from what is given here."""
+    """Return the recipe that frames a picture like the generator's training data, unless the arguments differ."""
     own, colour, strip = G.framing if _is_framing(getattr(G, KEY, None)) else ("center-crop", None, None)
     if (transform := transform or own) not in TRANSFORMS:
         raise UserError(f"There is no transform {transform!r}. Choose from {', '.join(TRANSFORMS)}.")

@@ -1,7 +1,7 @@
-"""Images that a program holds: an array, a tensor, a list or a PyTorch dataset.
+"""Accepts images that a Python program holds: an array, a tensor, a list or a PyTorch dataset.
 
-They are written once to the cache, under a name that follows from their content. From there they are read like any
-other source, so that other processes, metrics and resumed runs find the same images.
+They are written once to the cache, under a hash of their content. From there they are read like any other source, so
+that other processes, metrics and resumed runs find the same images.
 """
 
 import hashlib
@@ -27,7 +27,7 @@ _KINDS = "a PIL image, or an array or tensor of shape [H, W], [H, W, C] or [C, H
 
 
 def as_path(data: Any) -> str:
-    """A source that holds these images. A path or a URL is returned as it is."""
+    """Write the images to the cache, and return the path of that file. A path or a URL is returned unchanged."""
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)
     if isinstance(data, np.ndarray | torch.Tensor):
@@ -56,12 +56,12 @@ def _stored(name: str, write: Callable[[Path], None]) -> str:
         write(partial)
         with partial.open("rb") as file:
             path = root / hashlib.file_digest(file, "sha256").hexdigest()[:16] / name
-        if not path.exists():  # Or what has been prepared from it would count as outdated.
+        if not path.exists():  # Replacing the file would invalidate the pixels that were prepared from it.
             path.parent.mkdir(exist_ok=True)
             partial.replace(path)
     except OSError as error:
         if isinstance(error, InputError) or not str(error.filename or root).startswith(str(root)) or not error.errno:
-            raise  # From the dataset's own code.
+            raise  # The error comes from the dataset's own code.
         raise InputError(
             f"Cannot copy the images to {root}: {error.strerror}. Set DNNLIB_CACHE_DIR to another folder."
         ) from error
@@ -89,7 +89,8 @@ def _write_items(path: Path, data: Any) -> None:
             image, label = _image_and_label(item)
             suffix, contents = _encoded(image, index)
             entries.append((name := f"item{index:08d}{suffix}", label))
-            archive.writestr(zipfile.ZipInfo(name), contents)  # With no date, so the same images give the same file.
+            # Members get no timestamp, so that the same images give the same file.
+            archive.writestr(zipfile.ZipInfo(name), contents)
         if not entries:
             raise UserError("The dataset is empty. Give one that has images.")
         if any(label is not None for _, label in entries):
@@ -107,12 +108,12 @@ def _items(data: Any) -> Iterator[Any]:
 
 
 def _image_and_label(item: Any) -> tuple[Any, Any]:
-    """The label is a number, a name, a list of numbers, or `None`."""
+    """Split a dataset's item. The label is a number, a name, a list of numbers, or `None`."""
     if isinstance(item, Mapping):
         item = item.get("image", item), item.get("label")
     image, label = (*item, None)[:2] if isinstance(item, tuple | list) else (item, None)
     if isinstance(label, torch.Tensor | np.ndarray | np.generic):
-        label = label.tolist() if label.ndim <= 1 else None  # Such as a mask, which is nothing to condition on.
+        label = label.tolist() if label.ndim <= 1 else None  # A larger array, such as a mask, is not a label.
     is_label = isinstance(label, int | float | str) or (
         isinstance(label, list | tuple) and label and all(isinstance(value, int | float) for value in label)
     )
@@ -128,7 +129,7 @@ def _encoded(image: Any, index: int) -> tuple[str, bytes]:
             return ".png", buffer.getvalue()
         if upright.mode == "P" and upright.has_transparency_data:
             upright = upright.convert("RGBA")
-        upright.save(buffer, "TIFF", compression="raw")  # It holds every mode, and the colour profile.
+        upright.save(buffer, "TIFF", compression="raw")  # TIFF can hold every mode, and the colour profile.
         return ".tif", buffer.getvalue()
     if not isinstance(image, np.ndarray | torch.Tensor) or not arrays.is_picture(image.shape):
         shape = f" of shape {list(image.shape)}" if hasattr(image, "shape") else ""

@@ -1,4 +1,4 @@
-"""Where a set's labels come from: the table that the user names, a file beside the pictures, or the source itself."""
+"""Chooses where labels come from: a table that the user names, a file beside the pictures, or the source itself."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from dnnlib.errors import InputError
 from dnnlib.notices import some_of
 from stylegan._attributes import Attribute, folded, raw_attributes
 from stylegan.data import _tables, labels
-from stylegan.data._cells import SUFFIXES, check_is_text
+from stylegan.data._table_layout import SUFFIXES, check_is_text
 from stylegan.data.codecs import suffix_of
 from stylegan.data.errors import BadPicture
 from stylegan.data.labels import Labels, Unlabelled
@@ -23,41 +23,41 @@ from stylegan.data.sources.base import Numbered, Source
 from stylegan.data.sources.trees import Tree, is_hidden
 
 FOLDERS = "folders"
-"""In place of a table's path: the topmost folders are the classes, whatever they look like."""
+"""The value of `--labels` that makes the topmost folders the classes, whatever their names are."""
 
 
 class Labelling(NamedTuple):
-    """What the user has asked for. `ImageFolderDataset` explains the fields."""
+    """The user's options for labels. They are `labels`, `label_columns` and `attributes` of `ImageFolderDataset`."""
 
     table: str | None = None
     columns: Sequence[str] | None = None
     attributes: Sequence[Attribute] | None = None
 
 
-def read_labels(source: Source, kept: np.ndarray, wish: Labelling) -> Labels | None:
-    """Those of the pictures in the places `kept`."""
-    table = None if wish.table else _table_beside(source, kept, wish)
-    if wish.columns and (wish.table == FOLDERS or not (wish.table or table)):
+def read_labels(source: Source, kept: np.ndarray, requested: Labelling) -> Labels | None:
+    """Return the labels of the pictures whose indices are `kept`, or `None` if there are none."""
+    table = None if requested.table else _table_beside(source, kept, requested)
+    if requested.columns and (requested.table == FOLDERS or not (requested.table or table)):
         raise InputError(f"--label-columns needs a table, and {source.location} has no labels.csv. Give --labels=FILE.")
     found: Labels | None
-    if wish.table == FOLDERS:
+    if requested.table == FOLDERS:
         found = _by_file(source, kept, lambda files: labels.from_topmost_folders(files, source.location))
-    elif wish.table:
-        found = _from_file(source, kept, *_named_table(source, wish.table), "", wish)
+    elif requested.table:
+        found = _from_file(source, kept, *_named_table(source, requested.table), "", requested)
     else:
-        found = _from_table_beside(source, kept, table, wish) if table else source.labels(kept)
+        found = _from_table_beside(source, kept, table, requested) if table else source.labels(kept)
     if found and found.values.ndim == 2 and not found.attributes:
         return found._replace(attributes=raw_attributes(found.values))
     return found
 
 
 def unread_tables(source: Source) -> list[str]:
-    """Files that may hold labels, but are not read unless the user names them."""
+    """List the files that may hold labels, but are only read if the user names them."""
     return [file for file in source.ignored if suffix_of(file) in (*SUFFIXES, ".xlsx", ".ods") and not is_hidden(file)]
 
 
 def find_table_again(table: str, old_data: str, data: str) -> str:
-    """Where it was, or else in the same place as seen from the data, which may have moved."""
+    """Return the table's path. If it has moved along with the data, find it relative to the data."""
     if Path(table).is_absolute() and not Path(table).exists():
         with contextlib.suppress(ValueError):  # On Windows, it may have been on another drive.
             if Path(moved := os.path.abspath(Path(data, os.path.relpath(table, old_data)))).exists():  # noqa: PTH100
@@ -65,12 +65,12 @@ def find_table_again(table: str, old_data: str, data: str) -> str:
     return table
 
 
-def _table_beside(source: Source, kept: np.ndarray, wish: Labelling) -> str | None:
+def _table_beside(source: Source, kept: np.ndarray, requested: Labelling) -> str | None:
     beside = [file for file in unread_tables(source) if file.rpartition("/")[2].lower() in _tables.FILE_NAMES]
     if not beside or source.label_rules < 2 or not (isinstance(source, Tree) or source.root):
         return None
-    files = [source.file_of(place) for place in kept.tolist()]
-    if not wish.columns and isinstance(source, Tree) and source.json_file(files):
+    files = [source.file_of(index) for index in kept.tolist()]
+    if not requested.columns and isinstance(source, Tree) and source.json_file(files):
         return None
     common = labels.common_folder(files)
     if len(whole := [file for file in beside if common.startswith(_folder_of(file))]) != 1:
@@ -81,29 +81,36 @@ def _table_beside(source: Source, kept: np.ndarray, wish: Labelling) -> str | No
     return whole[0]
 
 
-def _from_table_beside(source: Source, kept: np.ndarray, table: str, wish: Labelling) -> Labels:
-    """The user has not named it, so the set's other labels are pointed out, or stand in for a table of captions."""
+def _from_table_beside(source: Source, kept: np.ndarray, table: str, requested: Labelling) -> Labels:
+    """Read a table that the user did not name.
+
+    If the source has labels of its own, a note says so. They are used instead if the table has none, as with captions.
+    """
     others = None
     with contextlib.suppress(InputError):
-        others = None if wish.columns else source.labels(kept)
+        others = None if requested.columns else source.labels(kept)
     try:
-        found = _from_file(source, kept, _member(source, table), f"{source.location}/{table}", _folder_of(table), wish)
+        found = _from_file(
+            source, kept, _member(source, table), f"{source.location}/{table}", _folder_of(table), requested
+        )
     except InputError as error:
         if not others:
             raise
         if not isinstance(error, Unlabelled):
             raise InputError(f"{error} Or take the folders as classes, with --labels={FOLDERS}.") from error
-        return others._replace(notes=[*others.notes, f"Note: {table} is passed over for the set's own labels. {error}"])
+        return others._replace(
+            notes=[*others.notes, f"Note: {table} is ignored, and the dataset's own labels are used. {error}"]
+        )
     note = f"Note: the labels are those of {table}. --labels={FOLDERS} takes the folders as classes instead."
     return found._replace(notes=[*found.notes, note]) if others else found
 
 
-def _from_file(source: Source, kept: np.ndarray, data: bytes, where: str, folder: str, wish: Labelling) -> Labels:
-    """Where a file holds many pictures, entries may name the files, or else the frames or the places in a stack."""
+def _from_file(source: Source, kept: np.ndarray, data: bytes, where: str, folder: str, requested: Labelling) -> Labels:
+    """Read a label file. If files hold many pictures each, its entries may name files, frames or array indices."""
 
     def read(names: Sequence[str]) -> Labels:
         if suffix_of(where) != ".json":
-            return _tables.from_table(data, names, where, folder, wish.columns, wish.attributes)
+            return _tables.from_table(data, names, where, folder, requested.columns, requested.attributes)
         if not (found := labels.from_json(data, names, where)):
             raise Unlabelled(f"{where} holds no labels. Give --labels a file that does.")
         return found
@@ -113,20 +120,20 @@ def _from_file(source: Source, kept: np.ndarray, data: bytes, where: str, folder
     if isinstance(source.names, Numbered) and file not in contents:
         return read(list(map(str, kept.tolist())))
     if f"{file}#" in contents:
-        return read([source.names[place] for place in kept.tolist()])
+        return read([source.names[index] for index in kept.tolist()])
     return _by_file(source, kept, read)
 
 
 def _by_file(source: Source, kept: np.ndarray, read: Callable[[Sequence[str]], Labels]) -> Labels:
-    """A file's label is that of all its pictures."""
+    """Read one label for each file, and give it to all the pictures in that file."""
     numbers: dict[str, int] = {}
-    owners = [numbers.setdefault(source.file_of(place), len(numbers)) for place in kept.tolist()]
+    owners = [numbers.setdefault(source.file_of(index), len(numbers)) for index in kept.tolist()]
     found = read(list(numbers))
     return found._replace(values=found.values[owners])
 
 
 def _named_table(source: Source, table: str) -> tuple[bytes, str]:
-    """It is looked for from the working directory, and then in the set."""
+    """Read the table relative to the working directory, or else from inside the dataset."""
     path = Path(table).expanduser()
     if not path.exists() and table in source.ignored:
         return _member(source, table), f"{source.location}/{table}"

@@ -1,4 +1,4 @@
-"""What became of each picture of a source, kept so that only new and changed pictures are read again."""
+"""A ledger records the outcome of reading each picture, so that only new and changed pictures are read again."""
 
 import contextlib
 import json
@@ -14,23 +14,27 @@ from stylegan.data.errors import DAMAGED_IN_ARCHIVE
 
 _ENTRY = np.dtype(
     [
-        ("state", "<u8"),  # From `Source.picture_states`.
-        ("outcome", "<i4"),  # A place in `outcomes`, or -1 if the picture has not been read yet.
-        ("row", "<i8"),  # In the file of prepared pixels.
-        ("hashes", "<u8", 2),  # Of its file and of its pixels.
+        ("state", "<u8"),  # The picture's fingerprint, from `Source.picture_states`.
+        ("outcome", "<i4"),  # An index into `outcomes`, or -1 if the picture has not been read yet.
+        ("row", "<i8"),  # The picture's position in the file of prepared pixels.
+        ("hashes", "<u8", 2),  # The hashes of its file and of its pixels.
         ("levels", "u1", 3),  # Its dark level, its bright level, and the widest spread of any channel.
     ]
 )
 
 
 class Ledger:
-    """`entries` has one record for each picture. An outcome is the reason why it cannot be used, or else a tuple."""
+    """`entries` has a record for each picture, which refers to one of the distinct `outcomes`.
+
+    An outcome is a string with the reason why the picture cannot be used, or else a tuple: its header in a survey, or
+    the conversions that it needed in decoding.
+    """
 
     def __init__(self, states: np.ndarray) -> None:
         self.entries = np.zeros(len(states), _ENTRY)
         self.entries["state"], self.entries["outcome"] = states, -1
         self.outcomes: list[Any] = []
-        self.about: dict[str, Any] = {}  # Whatever else is to be saved with it.
+        self.metadata: dict[str, Any] = {}  # Further JSON data that is saved with the ledger.
         self.is_saved = False
         self._numbers: dict[Any, int] = {}
 
@@ -40,15 +44,15 @@ class Ledger:
 
     @classmethod
     def load(cls, path: Path, states: np.ndarray) -> Self:
-        """For pictures in these states, with what the file knows of them. A damaged file knows nothing."""
+        """Return a ledger for pictures with these `states`, filled in from the file. A damaged file is ignored."""
         ledger = cls(states)
         with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as file:
-            stored, (outcomes, about) = file["entries"], json.loads(file["record"].tobytes())
-            ledger._take_over(stored, list(map(_as_tuples, outcomes)), about)
+            stored, (outcomes, metadata) = file["entries"], json.loads(file["record"].tobytes())
+            ledger._merge(stored, list(map(_as_tuples, outcomes)), metadata)
         return ledger
 
-    def _take_over(self, stored: np.ndarray, outcomes: list[Any], about: dict[str, Any]) -> None:
-        states, self.about = self.entries["state"], about
+    def _merge(self, stored: np.ndarray, outcomes: list[Any], metadata: dict[str, Any]) -> None:
+        states, self.metadata = self.entries["state"], metadata
         self.is_saved = np.array_equal(states, stored["state"])
         if self.is_saved:
             self.entries = stored
@@ -57,22 +61,22 @@ class Ledger:
             nearest = order[np.searchsorted(stored["state"], states, sorter=order).clip(max=len(order) - 1)]
             is_known = stored["state"][nearest] == states
             self.entries[is_known] = stored[nearest[is_known]]
-        numbers = np.full(len(outcomes) + 1, -1)  # The last stands for the pictures that are not known.
+        numbers = np.full(len(outcomes) + 1, -1)  # The extra element maps -1, for unread pictures, to itself.
         for old in np.unique(self.entries["outcome"]).tolist():
-            # A fresh copy of an archive may be sound, though its members are in the same state.
+            # Damaged members are read again, since an intact copy of the archive would give them the same states.
             if old >= 0 and not str(outcomes[old]).startswith(DAMAGED_IN_ARCHIVE):
                 numbers[old] = self._number(outcomes[old])
         self.entries["outcome"] = numbers[self.entries["outcome"]]
 
     def save(self, path: Path) -> None:
-        record = np.frombuffer(json.dumps([self.outcomes, self.about]).encode(), np.uint8)
+        record = np.frombuffer(json.dumps([self.outcomes, self.metadata]).encode(), np.uint8)
         with atomic_write(path) as file:
             np.savez(file, entries=self.entries, record=record)
 
-    def enter(self, place: int, outcome: Any, **fields: Any) -> None:
-        self.entries["outcome"][place], self.is_saved = self._number(outcome), False
+    def enter(self, index: int, outcome: Any, **fields: Any) -> None:
+        self.entries["outcome"][index], self.is_saved = self._number(outcome), False
         for name, value in fields.items():
-            self.entries[name][place] = value
+            self.entries[name][index] = value
 
     def unread(self) -> np.ndarray:
         return np.flatnonzero(self.entries["outcome"] < 0)
@@ -81,16 +85,16 @@ class Ledger:
         return np.flatnonzero(self.each([not isinstance(outcome, str) for outcome in self.outcomes], False))
 
     def skipped(self) -> dict[int, str]:
-        places = np.flatnonzero(self.each([isinstance(outcome, str) for outcome in self.outcomes], False))
-        return {place: self.outcomes[self.entries["outcome"][place]] for place in places.tolist()}
+        indices = np.flatnonzero(self.each([isinstance(outcome, str) for outcome in self.outcomes], False))
+        return {index: self.outcomes[self.entries["outcome"][index]] for index in indices.tolist()}
 
     def tally(self) -> Counter[Any]:
-        """The outcomes of the usable pictures, in the order in which they first occur."""
+        """Count the outcomes of the usable pictures, in the order in which they first occur."""
         numbers, firsts, counts = np.unique(self.entries["outcome"][self.usable()], True, return_counts=True)
         return Counter({self.outcomes[numbers[i]]: int(counts[i]) for i in firsts.argsort()})
 
     def each(self, values: list[Any], unread: Any) -> np.ndarray:
-        """A value for each picture, from one for each outcome."""
+        """Expand one value for each outcome into one for each picture. Unread pictures get `unread`."""
         return np.array([*values, unread])[self.entries["outcome"]]
 
     def _number(self, outcome: Any) -> int:

@@ -1,4 +1,4 @@
-"""Finding pictures that are the same but for their size, their compression or their exposure."""
+"""Finds pictures that differ only in size, compression or exposure."""
 
 import functools
 from collections.abc import Callable
@@ -13,15 +13,20 @@ _SIDE, _SKETCH_SIDE = 16, 4
 # Distances are between thumbnails whose mean is 0 and whose contrast is 1. The limits were chosen on photographs of
 # flowers, and on emoji faces that differ in little but their mouths.
 _MEAN_DISTANCE, _PEAK_DISTANCE, _SKETCH_DISTANCE = 0.13, 0.6, 0.08
-_LEAST_CONTRAST, _EXPOSURE = 8, 32  # In levels of 255.
-_PATIENCE = 4  # After so many neighbours in a row that are no duplicates, the further ones are not compared.
+_LEAST_CONTRAST, _EXPOSURE = 8, 32  # In levels out of 255.
+_PATIENCE = 4  # The search around a picture stops after this many neighbours in a row that are not duplicates.
 
 
 def find_near_duplicates(read: Callable[[int], np.ndarray], preferred: np.ndarray, span: int = 255) -> dict[int, int]:
-    """Each near-duplicate, with the picture that stands for it. Of those, `preferred` lists the best ones first.
+    """Map each near-duplicate to the picture that is kept in its place.
 
-    Only a sketch of each picture is held. `read` gives the CHW pixels of those whose sketches are close.
-    `span` is how many of the 255 levels the set uses, so that the pictures of a dark one are not all alike.
+    Only a 4x4 sketch of each picture stays in memory. Pictures with similar sketches are then compared as 16x16
+    thumbnails.
+
+    Args:
+        read: Returns the CHW pixels of a picture, given its index.
+        preferred: The indices of all pictures, with those that should be kept first.
+        span: How many of the 255 levels the dataset uses. Without it, all pictures of a dark dataset would look alike.
     """
     from scipy.spatial import cKDTree
 

@@ -21,20 +21,20 @@ def is_number(cell: str) -> bool:
 
 
 def read_numbers(cells: Sequence[str], lines: Sequence[int], delimiter: str, what: str) -> np.ndarray:
-    """One column, whose cells all have the same decimal mark. `what` names it in messages."""
+    """Parse a column, whose cells must all use the same decimal mark. `what` names it in messages."""
     point, comma = ([_read(cell, mark) for cell in cells] for mark in ".,")
     if None in point and None in comma:
         likelier = min(point, comma, key=lambda values: values.count(None))
-        place = likelier.index(None)
-        problem = "has another decimal mark than the rest" if is_number(cells[place]) else "is no number"
-        raise InputError(f"In {what}, {cells[place]!r} on line {lines[place]} {problem}. Correct it.")
+        index = likelier.index(None)
+        problem = "has another decimal mark than the rest" if is_number(cells[index]) else "is not a number"
+        raise InputError(f"In {what}, {cells[index]!r} on line {lines[index]} {problem}. Correct it.")
     if None in point or None in comma or point == comma:
         return np.array(comma if None in point else point)
-    # Only numbers such as 1.234 or 1,234 are left. Semicolons go with a decimal comma, and all else with a point.
-    place = next(place for place, (one, other) in enumerate(zip(point, comma, strict=True)) if one != other)
-    if ("," in cells[place]) != (delimiter == ";"):
+    # Only ambiguous numbers such as 1.234 or 1,234 are left. Files with semicolons use a decimal comma, others a point.
+    index = next(index for index, (one, other) in enumerate(zip(point, comma, strict=True)) if one != other)
+    if ("," in cells[index]) != (delimiter == ";"):
         raise InputError(
-            f"In {what}, {cells[place]!r} on line {lines[place]} could be {point[place]:g} or {comma[place]:g}. "
+            f"In {what}, {cells[index]!r} on line {lines[index]} could be {point[index]:g} or {comma[index]:g}. "
             "Save the column without separators for thousands, and with other than three decimals."
         )
     return np.array(comma if delimiter == ";" else point)

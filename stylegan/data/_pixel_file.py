@@ -1,4 +1,4 @@
-"""The file in the cache that holds a set's prepared pixels."""
+"""The cache file that holds a dataset's prepared pixels."""
 
 import math
 from collections.abc import Sequence
@@ -12,9 +12,10 @@ from stylegan.data.handles import Reopening
 
 
 class PixelFile:
-    """Prepared pictures, back to back. They are read, since mapped pages would count as the process's memory.
+    """A file of raw CHW pictures of one `shape`, stored back to back.
 
-    `rows` gives the place of each picture in the file, if they are not in order.
+    `rows` gives each picture's position in the file, if they are not in order. The file is read rather than
+    memory-mapped, because mapped pages would count as the process's memory.
     """
 
     def __init__(
@@ -24,6 +25,7 @@ class PixelFile:
         self._file = Reopening(path.open, "rb")
 
     def holds(self, count: int) -> bool:
+        """Whether the file exists and is long enough for `count` pictures."""
         return self.path.exists() and self.path.stat().st_size >= count * math.prod(self.shape) * self._dtype.itemsize
 
     def read(self, row: int) -> np.ndarray:
@@ -31,7 +33,7 @@ class PixelFile:
         with self._file.held() as file:
             file.seek((row if self._rows is None else int(self._rows[row])) * pixels.nbytes)
             if file.readinto(pixels.data) != pixels.nbytes:
-                raise InputError(f"{self.path} was cut short while in use. Start again, and it will be made anew.")
+                raise InputError(f"{self.path} was cut short while in use. Start again, and it will be rebuilt.")
         return pixels
 
     def close(self) -> None:

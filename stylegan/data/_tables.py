@@ -1,4 +1,4 @@
-"""Labels from a table. Each column is a class or a number, and together they make a picture's label."""
+"""Turns a table into labels. Each column holds classes or numbers, and together they form a picture's label."""
 
 import re
 import unicodedata
@@ -11,9 +11,9 @@ from dnnlib.errors import InputError
 from dnnlib.notices import some_of
 from stylegan import _attributes
 from stylegan._attributes import Attribute, folded
-from stylegan.data import _entries
-from stylegan.data._cells import SUFFIXES, Table, read_table
+from stylegan.data import _label_paths
 from stylegan.data._numbers import is_number, read_numbers
+from stylegan.data._table_layout import SUFFIXES, Table, read_table
 from stylegan.data.labels import Labels, Unlabelled, in_order
 
 FILE_NAMES = [f"{name}{suffix}" for name in ("labels", "metadata") for suffix in SUFFIXES]
@@ -32,12 +32,16 @@ def from_table(
     columns: Sequence[str] | None = None,
     attributes: Sequence[Attribute] | None = None,
 ) -> Labels:
-    """The labels of `names`. With the `attributes` of an earlier reading, the vectors mean what they did then."""
+    """Return the labels of the pictures `names`, from the bytes of a table.
+
+    `columns` selects the columns. If a model's `attributes` are given, the labels are encoded as they were for that
+    model.
+    """
     table = read_table(data, names, where)
     by_key: dict[str, list[tuple[int, list[str]]]] = {}
     for line, cells in table.rows:
-        by_key.setdefault(_entries.key(cells[table.file_column]), []).append((line, cells))
-    keys = _entries.match(names, list(by_key), where, folder)
+        by_key.setdefault(_label_paths.key(cells[table.file_column]), []).append((line, cells))
+    keys = _label_paths.match(names, list(by_key), where, folder)
     reader = _Columns(table, [by_key[key] for key in keys], where)
     if attributes:
         found = [reader.as_before(attribute) for attribute in attributes]
@@ -53,7 +57,7 @@ def from_table(
 
 
 class _Columns:
-    """`rows` has, for each picture, the rows that name it."""
+    """Reads the columns of a table. For each picture, `rows` lists the table rows that name it."""
 
     def __init__(self, table: Table, rows: list[list[tuple[int, list[str]]]], where: str) -> None:
         self._table, self._rows, self._where = table, rows, where
@@ -61,13 +65,13 @@ class _Columns:
         self._headings = [name for c, name in enumerate(table.headings) if name and c != table.file_column]
         self.notes: list[str] = []
 
-    def asked_for(self, wish: str) -> tuple[Attribute, np.ndarray]:
-        """`wish` is a heading, perhaps followed by `:class` or `:number`."""
-        heading, _, kind = wish.rpartition(":")
-        return self._read(heading, kind) if kind in ("class", "number") else self._read(wish, None)
+    def asked_for(self, request: str) -> tuple[Attribute, np.ndarray]:
+        """Read a column that the user named: a heading, optionally followed by `:class` or `:number`."""
+        heading, _, kind = request.rpartition(":")
+        return self._read(heading, kind) if kind in ("class", "number") else self._read(request, None)
 
     def all_usable(self) -> list[tuple[Attribute, np.ndarray]]:
-        reasons = {heading: self._why_not(heading) for heading in self._headings}
+        reasons = {heading: self._reason_to_skip(heading) for heading in self._headings}
         left_out = some_of([f"{heading} ({reason})" for heading, reason in reasons.items() if reason], 12)
         if all(reasons.values()):
             raise Unlabelled(
@@ -79,6 +83,7 @@ class _Columns:
         return [self._read(heading, None) for heading, reason in reasons.items() if not reason]
 
     def as_before(self, attribute: Attribute) -> tuple[Attribute, np.ndarray]:
+        """Read a column with the class numbers or the scale of an existing attribute."""
         if "classes" not in attribute:
             return attribute, self._read(attribute["name"], "number")[1]
         now, values = self._read(attribute["name"], "class")
@@ -90,7 +95,8 @@ class _Columns:
             )
         return attribute, np.array([numbers[folded(name)] for name in now["classes"]])[values]
 
-    def _why_not(self, heading: str) -> str | None:
+    def _reason_to_skip(self, heading: str) -> str | None:
+        """Return the reason why a column is not used by default, or `None` if it is used."""
         cells = self._cells(heading, is_checked=False)
         distinct = set(map(folded, cells))
         if len(distinct) == 1:
@@ -98,19 +104,19 @@ class _Columns:
         if _CLASS_HEADING.fullmatch(folded(heading)):
             return None
         if _IDENTIFIER_HEADING.fullmatch(folded(heading)):
-            return "no label, by its heading"
+            return "an identifier, by its heading"
         if 2 * sum(folded(cell) in _MISSING for cell in cells) > len(cells):
             return "mostly empty"
         is_text = 2 * sum(map(is_number, cells)) < len(cells)
         return "text that seldom repeats" if is_text and len(distinct) > max(len(cells) / 2, 3) else None
 
     def _cells(self, heading: str, is_checked: bool = True) -> list[str]:
-        places = [c for c, name in enumerate(self._table.headings) if folded(name) == folded(heading)]
-        if not places:
+        indices = [c for c, name in enumerate(self._table.headings) if folded(name) == folded(heading)]
+        if not indices:
             raise InputError(f"{self._where} has no column {heading!r}. Choose from {some_of(self._headings, 20)}.")
-        if len(places) > 1:
+        if len(indices) > 1:
             raise InputError(f"{self._where} has two columns called {heading}. Rename one.")
-        column, file = places[0], self._table.file_column
+        column, file = indices[0], self._table.file_column
         for (line, cells), *repeats in self._rows if is_checked else ():
             if folded(cells[column]) in _MISSING:
                 mark = f" If {cells[column]!r} is a class, give it another name." if cells[column] else ""
@@ -143,7 +149,7 @@ class _Columns:
         return _attributes.number_attribute(heading, numbers), numbers
 
     def _classes(self, heading: str, cells: list[str]) -> tuple[Attribute, np.ndarray]:
-        """A class is called by its commonest spelling."""
+        """Read a column of classes. Each class is named by its most common spelling."""
         spellings = Counter(" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells)
         names: dict[str, str] = {}
         for spelling, _ in sorted(spellings.items(), key=lambda item: (-item[1], item[0].swapcase())):

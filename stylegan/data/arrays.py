@@ -1,4 +1,4 @@
-"""Pictures held as arrays: which axis is which, and which values are black and white."""
+"""Interprets arrays as pictures: which axis is which, and which values are black and white."""
 
 from collections.abc import Sequence
 
@@ -8,41 +8,43 @@ from stylegan.data.errors import BadPicture
 
 RANGES = {"0..1": (0, 1), "-1..1": (-1, 1), "0..255": (0, 255), "0..65535": (0, 65535)}
 UNIT = "0..1"
-"""The range that proves nothing: a bright picture in -1..1 lies within it, and so does a black one in any."""
+"""The ambiguous range: a bright picture in -1..1 also fits it, and so does a black picture in any range."""
 OTHER = "other"
-"""In a header, for values that fit none of `RANGES` and so need a window."""
+"""A header's `value_range` if the values fit none of `RANGES`, and so need a window."""
 
 _MAX_CHANNELS = 4
-_OVERSHOOT = 0.15  # Of a range, as resampling filters leave it.
+_OVERSHOOT = 0.15  # Values may exceed a range by this fraction, as they do after resampling.
 
 
 class OutOfRange(BadPicture):
-    pass
+    """The values fit none of `RANGES`."""
 
 
 def is_picture(shape: Sequence[int]) -> bool:
-    """HW, HWC or CHW, or one of them in a batch of one."""
+    """Whether the shape is HW, HWC or CHW with up to 4 channels, or a batch of one such picture."""
     if len(shape) == 4 and shape[0] == 1:
         shape = shape[1:]
     return 0 not in shape and (len(shape) == 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= _MAX_CHANNELS))
 
 
 def is_stack(shape: Sequence[int]) -> bool:
+    """Whether the shape is that of several pictures along the first axis, and cannot be a single picture."""
     return len(shape) > 2 and is_picture(shape[1:]) and not is_picture(shape)
 
 
 def as_hwc(array: np.ndarray) -> np.ndarray:
+    """Return a picture as [H, W, C]. Raises `BadPicture` if the array is not one picture."""
     if is_stack(array.shape):
         raise BadPicture(f"is a stack of {len(array)} pictures. Keep stacks unpacked, in a folder of their own")
     if not is_picture(array.shape) or array.dtype.kind not in "biuf":
-        raise BadPicture(f"holds {array.dtype} values of shape {list(array.shape)}, which is no picture")
+        raise BadPicture(f"holds {array.dtype} values of shape {list(array.shape)}, which is not a picture")
     array = np.atleast_3d(array[0] if array.ndim == 4 else array)
     first, _, last = array.shape
     return array if last <= _MAX_CHANNELS and (last != 4 or first not in (1, 3)) else array.transpose(1, 2, 0)
 
 
 def value_range(array: np.ndarray) -> str | None:
-    """The narrowest of `RANGES` that holds the values. `None` if their type alone settles it."""
+    """Return the narrowest of `RANGES` that holds the values, or `None` if the dtype implies the range."""
     if array.dtype.kind == "b" or (array.dtype.kind == "u" and array.itemsize <= 2):
         return None
     least, most = float(array.min()), float(array.max())
@@ -59,7 +61,7 @@ def value_range(array: np.ndarray) -> str | None:
 
 
 def range_to_scale(array: np.ndarray, usual_range: str) -> str:
-    """The name of the range that the values are taken to be in. `usual_range` is that of the rest of the set."""
+    """Return the name of the range to scale from. The dataset's `usual_range` settles ambiguous cases."""
     name = value_range(array) or "0..65535"
     return usual_range if name == UNIT or (name, usual_range) == ("0..255", "0..65535") else name
 
@@ -70,7 +72,10 @@ def check_finite(array: np.ndarray) -> None:
 
 
 def to_bytes(array: np.ndarray, usual_range: str) -> tuple[np.ndarray, str | None]:
-    """uint8 values, and the range that they were scaled from. `usual_range` is that of the rest of the set."""
+    """Return the values as uint8, and the range that they were scaled from, if any.
+
+    `usual_range` is the range of the rest of the dataset, which settles ambiguous cases.
+    """
     if array.dtype.kind == "b":
         return array * np.uint8(255), None
     if array.dtype == np.uint8:

@@ -1,4 +1,4 @@
-"""Where the work done on a dataset is kept: a folder for each source."""
+"""The cache of work done on datasets. It has a folder for each source."""
 
 import contextlib
 import hashlib
@@ -16,11 +16,12 @@ _VERSION = 4  # Raise it when the same source and recipe would give other pixels
 
 
 def digest(value: object) -> str:
+    """Return a short hash of the `repr` of `value`."""
     return hashlib.sha256(repr(value).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 class Shelf:
-    """The files made from one state of one source."""
+    """The cache files that belong to one state of one source. When `state` changes, the files are outdated."""
 
     def __init__(self, name: str, location: str, state: object) -> None:
         self.name = name
@@ -30,21 +31,23 @@ class Shelf:
         self._prefix = digest((_VERSION, state))
 
     def path(self, file_name: str) -> Path:
+        """Return the path of a cache file, whether or not it exists."""
         return self.folder / f"{self._prefix}-{file_name}"
 
     def load(self, file_name: str) -> Any:
-        """A JSON record, or `None` if it is absent or damaged."""
+        """Return a saved JSON record, or `None` if it is absent or damaged."""
         with contextlib.suppress(OSError, ValueError):
             return json.loads(self.path(file_name).read_bytes())
         return None
 
     def save(self, file_name: str, record: Any) -> None:
+        """Save a JSON record. Call this inside `writing`."""
         with atomic_write(self.path(file_name)) as file:
             file.write(json.dumps(record).encode())
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Other processes wait meanwhile. What is left of the source's earlier states goes first."""
+        """Lock the folder against other processes, and delete outdated files. Raises `Unwritable` if it cannot."""
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(
@@ -55,16 +58,17 @@ class Shelf:
                     f"Cannot write to {self.folder}: {error.strerror}. Set DNNLIB_CACHE_DIR to another folder."
                 ) from error
             remove_leftovers(self.folder)
-            for path in self._similar_files():
+            for path in self._files_of_any_state():
                 if not path.name.startswith(self._prefix):
                     with contextlib.suppress(OSError):
                         path.unlink()
             yield
 
-    def _similar_files(self) -> list[Path]:
+    def _files_of_any_state(self) -> list[Path]:
         return list(self.folder.glob("[0-9a-f]*"))
 
     def need_space(self, size: int) -> None:
+        """Raise `InputError` unless the disk has `size` bytes free."""
         if size > (free := shutil.disk_usage(self.folder).free):
             raise InputError(
                 f"Preparing {self.name} takes {size / 2**30:,.1f} GiB, and {self.folder} has {free / 2**30:,.1f} free. "
@@ -72,16 +76,16 @@ class Shelf:
             )
 
 
-class LastingShelf(Shelf):
-    """The files that outlast a change of the source, since they know the state of each picture."""
+class PerPictureShelf(Shelf):
+    """Cache files that record the state of each picture, and so stay valid when the source changes."""
 
     def __init__(self, name: str, location: str) -> None:
         super().__init__(name, location, None)
         self._prefix = f"v{_VERSION:03d}"
 
-    def _similar_files(self) -> list[Path]:
+    def _files_of_any_state(self) -> list[Path]:
         return [*self.folder.glob("v[0-9]*"), *self.folder.glob("*.pixels")]
 
 
 class Unwritable(InputError):
-    pass
+    """The cache folder cannot be written to."""

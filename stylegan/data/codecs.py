@@ -1,4 +1,4 @@
-"""Which files are pictures, and opening them without reading their pixels yet."""
+"""Recognises picture files, and opens them without reading their pixels yet."""
 
 import functools
 import io
@@ -14,7 +14,7 @@ from stylegan.data.errors import BadPicture
 DICOM_SUFFIXES = (".dcm", ".dicom")
 DICOM_START = 132  # A preamble of any 128 bytes, and the signature.
 
-# Pillow knows more, but some are no pictures (HDF5, MPEG), and EPS would start Ghostscript.
+# Pillow knows more formats, but some are not pictures (HDF5, MPEG), and EPS would start Ghostscript.
 _FORMATS = (
     *("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "PSD", "QOI", "ICO"),
     *("DDS", "PCX", "SGI", "DIB", "TGA"),  # These have weak signatures, so they are tried last.
@@ -23,24 +23,25 @@ _NEED_EXPORT = {
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
     *(".svg", ".eps", ".jxl", ".exr", ".hdr", ".xcf", ".npz"),
 }
-_NO_PICTURES = {
+_NOT_PICTURES = {
     *(".txt", ".caption", ".cls", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".xmp", ".md", ".pdf"),
     *(".db", ".ini", ".bak", ".part"),
 }
-# Under an unknown suffix, only these count as pictures. Many a camera's raw format would pass for TIFF.
+# Under an unknown suffix, only these count as pictures. Many raw camera formats would pass for TIFF.
 _WEB_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "AVIF", "HEIF")
 _LEAST_ARRAY_SIDE = 8
 
 
 def suffix_of(name: str) -> str:
+    """Return the last suffix in lower case, with its dot, or an empty string."""
     _, dot, suffix = name.rpartition("/")[2].rpartition(".")
     return dot and dot + suffix.lower()
 
 
 def is_picture(name: str) -> bool | None:
-    """`None` if the name does not tell, as with many that were saved from the web."""
+    """Whether the suffix is that of a picture, or `None` if it does not tell, as with many web downloads."""
     suffix = suffix_of(name)
-    return True if suffix in _suffixes() else False if suffix in _NO_PICTURES else None
+    return True if suffix in _suffixes() else False if suffix in _NOT_PICTURES else None
 
 
 def starts_like_dicom(start: bytes) -> bool:
@@ -48,9 +49,9 @@ def starts_like_dicom(start: bytes) -> bool:
 
 
 def starts_like_a_picture(start: bytes, formats: Iterable[str] = _WEB_FORMATS) -> bool:
-    """Whether Pillow takes a file that has these first 16 or more bytes for one of `formats`.
+    """Whether Pillow recognises `start`, the first 16 or more bytes of a file, as one of `formats`.
 
-    Unless `formats` is given, DICOM counts too, if `start` reaches its signature.
+    With the default `formats`, DICOM counts too, if `start` is long enough to include its signature.
     """
     if formats is _WEB_FORMATS and starts_like_dicom(start):
         return True
@@ -59,7 +60,7 @@ def starts_like_a_picture(start: bytes, formats: Iterable[str] = _WEB_FORMATS) -
 
 
 def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
-    """The first frame, in whatever format the content has."""
+    """Open the first frame of a file, in whatever format its content has. Raises `BadPicture`."""
     start, suffix = file.read(DICOM_START), suffix_of(name)
     file.seek(0)
     if not start:
@@ -79,7 +80,7 @@ def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
         if starts_like_a_picture(start, ["TIFF"]):
             return _read_tiff(file, name)
         is_page = start.lstrip().startswith(b"<")
-        raise BadPicture("is a web page, not a picture" if is_page else "is damaged, or no picture") from None
+        raise BadPicture("is a web page, not a picture" if is_page else "is damaged, or not a picture") from None
     limits.check_pixels(image.size, name)
     if image.format == "TIFF" and _has_deep_planes(image):
         return _read_tiff(file, name)
@@ -89,14 +90,14 @@ def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
 
 
 def _has_deep_planes(tiff: Any) -> bool:
-    """Pillow misreads 16-bit colour that is stored a channel at a time, or cuts it to 8 bits."""
+    """Whether a TIFF stores 16-bit colour one channel at a time, which Pillow misreads or cuts to 8 bits."""
     tags = tiff.tag_v2
     is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and tiff.mode in ("RGB", "RGBA")
     return is_planar and max(tags[ExifTags.Base.BitsPerSample]) > 8 and tiff.info["compression"] != "tiff_lzw"
 
 
 def _scale_colour_key(image: Image.Image, bits: int) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
+    """Scale a PNG's transparent colour to 8 bits. Pillow does that only for the pixels."""
     key = image.info["transparency"]
     if image.mode == "L" and key < 2**bits:
         image.info["transparency"] = key * 255 // (2**bits - 1)
@@ -104,15 +105,21 @@ def _scale_colour_key(image: Image.Image, bits: int) -> None:
         image.info["transparency"] = tuple(level >> 8 for level in key)
 
 
-def _read_npy(file: IO[bytes], name: str) -> np.ndarray:
+def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Return the shape of an `.npy` file, whether it is in Fortran order, and its dtype."""
     formats = np.lib.format
-    read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
-    shape, fortran, dtype = read_header(file)
+    read = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+    return read(file)
+
+
+def _read_npy(file: IO[bytes], name: str) -> np.ndarray:
+    shape, fortran, dtype = read_npy_header(file)
     if dtype.hasobject:
         raise BadPicture("holds pickled objects, which are never loaded. Save a plain array")
     if arrays.is_picture(shape) and sorted(shape)[-2] < _LEAST_ARRAY_SIDE:
         raise BadPicture(f"has the shape {list(shape)}, which is too narrow for a picture")
-    return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")  # Allocates no claimed size.
+    # Unlike `np.load`, this does not allocate whatever size the header claims.
+    return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")
 
 
 def _read_dicom(file: IO[bytes], name: str) -> np.ndarray:
@@ -125,7 +132,7 @@ def _read_dicom(file: IO[bytes], name: str) -> np.ndarray:
 
 
 def _read_tiff(file: IO[bytes], name: str) -> np.ndarray:
-    """Pillow has no mode for colour in floats."""
+    """Read a TIFF with tifffile, for the kinds that Pillow cannot read, such as floating-point colour."""
     import tifffile
 
     file.seek(0)

@@ -1,4 +1,4 @@
-"""From any of Pillow's modes and colour profiles to 8-bit sRGB."""
+"""Converts any of Pillow's modes and colour profiles to 8-bit sRGB."""
 
 import functools
 import io
@@ -15,7 +15,7 @@ def is_grey(image: Image.Image) -> bool:
 
 
 def to_srgb(image: Image.Image, changes: set[str]) -> Image.Image:
-    """`image` in mode L, LA, RGB or RGBA. What that took is added to `changes`."""
+    """Return `image` as sRGB in mode L, LA, RGB or RGBA. Each conversion made is described in `changes`."""
     profile = None if is_grey(image) else image.info.get("icc_profile")
     if image.mode in _ODD_MODES:
         changes.add(f"from {_ODD_MODES[image.mode]}")
@@ -34,7 +34,7 @@ def to_srgb(image: Image.Image, changes: set[str]) -> Image.Image:
 
 @functools.lru_cache(32)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """`None` if the profile is sRGB under another name, as most are."""
+    """Return the transform to sRGB, or `None` if the profile is sRGB under another name, as most are."""
     source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
     transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB" if mode == "CMYK" else mode)
     if mode == "CMYK":

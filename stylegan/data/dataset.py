@@ -11,11 +11,18 @@ from dnnlib import EasyDict
 
 
 class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
-    """Items are (uint8 CHW image, float32 label). Subclasses supply `_load_raw_image` and `_load_raw_labels`.
+    """The base class of training datasets. An item is a uint8 CHW image and a float32 label.
 
-    `raw_shape` is [N, C, H, W]. `max_size` keeps a random subset, chosen by `random_seed`. `xflip` then doubles the
-    length: the second half is the first, mirrored. A subclass that has more than 8 bits sets `pixel_type` to float32,
-    and gives levels from 0 to 255 that need not be whole.
+    Subclasses supply `_load_raw_image` and `_load_raw_labels`. One whose images have more than 8 bits sets `pixel_type`
+    to float32, and returns values from 0 to 255 that need not be whole.
+
+    Args:
+        name: A short name, which appears in the names of runs.
+        raw_shape: [N, C, H, W] of all the images, before `max_size` and `xflip` apply.
+        max_size: Keep a random subset of at most this many images.
+        use_labels: Whether to load the labels. Without them, each label has length 0.
+        xflip: Double the length, after `max_size`: the second half is the first, mirrored left to right.
+        random_seed: The seed that chooses the subset.
     """
 
     pixel_type: type[np.generic] = np.uint8
@@ -35,11 +42,11 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
             self._kept = np.sort(np.random.RandomState(random_seed).permutation(raw_shape[0])[:max_size])
 
     def _load_raw_image(self, raw_idx: int) -> np.ndarray:
-        """CHW, of `pixel_type`."""
+        """Return one image as a CHW array of `pixel_type`."""
         raise NotImplementedError
 
     def _load_raw_labels(self) -> np.ndarray | None:
-        """int64 classes [N], float32 vectors [N, D], or `None`."""
+        """Return all labels as int64 classes [N] or float32 vectors [N, D], or `None`."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -57,17 +64,18 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         return np.array(image[:, :, ::-1] if mirrored else image, order="C"), self.get_label(idx)
 
     def get_label(self, idx: int) -> np.ndarray:
-        """A one-hot class or a stored vector. Its length is 0 without labels."""
+        """Return an item's label as a one-hot class or a stored vector. Its length is 0 without labels."""
         stored = self._labels[self._locate(idx)[0]]
         return (np.arange(self.label_dim) == stored if self.has_onehot_labels else stored).astype(np.float32)
 
     def get_details(self, idx: int) -> EasyDict:
+        """Return an item's `raw_idx` in the source, whether it is mirrored (`xflip`), and its `raw_label`."""
         raw_idx, mirrored = self._locate(idx)
         return EasyDict(raw_idx=raw_idx, xflip=mirrored, raw_label=self._labels[raw_idx].copy())
 
     def _locate(self, idx: int) -> tuple[int, bool]:
-        half, place = divmod(range(len(self))[idx], len(self._kept))
-        return int(self._kept[place]), half == 1
+        half, index = divmod(range(len(self))[idx], len(self._kept))
+        return int(self._kept[index]), half == 1
 
     @functools.cached_property
     def _labels(self) -> np.ndarray:
@@ -84,7 +92,7 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
 
     @property
     def image_shape(self) -> list[int]:
-        """[C, H, W]."""
+        """The shape of every image, as [C, H, W]."""
         return self._raw_shape[1:]
 
     @property
@@ -93,6 +101,7 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
 
     @property
     def resolution(self) -> int:
+        """The side of the images. Raises `ValueError` if they are not square."""
         _, height, width = self.image_shape
         if height != width:
             raise ValueError(f"{width}x{height} images have no single resolution; use image_shape")
@@ -100,10 +109,12 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
 
     @property
     def label_dim(self) -> int:
+        """The length of a label, which is 0 without labels."""
         return self.label_shape[0]
 
     @property
     def class_names(self) -> list[str] | None:
+        """The name of each class, or `None` if the classes have no names."""
         return None
 
     @property
@@ -113,7 +124,7 @@ class Dataset(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
 
     @property
     def value_range(self) -> list[float] | None:
-        """The values that black and white stand for in the pictures' files, if those are not 0 and 255."""
+        """The stored values that are mapped to black and white, or `None` if those are 0 and 255."""
         return None
 
     @property

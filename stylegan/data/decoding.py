@@ -1,4 +1,4 @@
-"""From a stored picture to upright sRGB pixels of one size."""
+"""Decodes a stored picture into upright sRGB pixels of the size that a recipe asks for."""
 
 import contextlib
 import math
@@ -20,7 +20,9 @@ Stored = IO[bytes] | np.ndarray | Image.Image
 
 SCALED, BLACK = "from values in ", "to nearly black"
 
-_DRAFT_MARGIN = 1.5  # JPEG can skip detail as it decodes. Leaving Lanczos this much to do hides the coarser filter.
+# JPEG can be reduced while it is decoded, but with a coarse filter. Stopping at this multiple of the final size leaves
+# enough to the resize filter to hide that.
+_DRAFT_MARGIN = 1.5
 
 
 class Header(NamedTuple):
@@ -28,19 +30,20 @@ class Header(NamedTuple):
 
     size: Size
     channels: int  # 1 for grey, 3 for colour, and one more with transparency.
-    is_plain: bool  # 8-bit grey, RGB or RGBA.
+    is_plain: bool  # It is 8-bit grey, RGB or RGBA.
     value_range: str | None = None
     is_deep: bool = False  # It has more than 8 bits.
 
 
 def inspect(stored: Stored, name: str) -> Header:
+    """Return a picture's header, decoding as little as possible. Raises `BadPicture`."""
     with _opened(stored, name) as picture:
         if isinstance(picture, np.ndarray):
             height, width, channels = arrays.as_hwc(picture).shape
             limits.check_pixels((width, height), name)
             is_plain = picture.dtype == np.uint8 and channels in MODES
             value_range = _value_range(picture)
-            is_bytes = picture.dtype.kind in "iu" and value_range == "0..255"  # In a wider type.
+            is_bytes = picture.dtype.kind in "iu" and value_range == "0..255"  # 8-bit values in a wider integer type.
             return Header((width, height), channels, is_plain, value_range, _deep.is_deep(picture) and not is_bytes)
         channels = (1 if colour.is_grey(picture) else 3) + picture.has_transparency_data
         is_deep = _deep.is_deep(picture)
@@ -57,7 +60,7 @@ def _value_range(values: np.ndarray) -> str | None:
 
 
 def decode(stored: Stored, name: str, recipe: Recipe) -> tuple[np.ndarray, set[str]]:
-    """Pixels of `recipe.shape` and `recipe.dtype`, and what had to be done to get them. Raises `BadPicture`."""
+    """Return pixels of `recipe.shape` and `recipe.dtype`, and the conversions made. Raises `BadPicture`."""
     changes: set[str] = set()
     with _opened(stored, name) as picture:
         if recipe.window or (recipe.bits > 8 and _deep.is_deep(picture)):
@@ -76,7 +79,7 @@ def decode(stored: Stored, name: str, recipe: Recipe) -> tuple[np.ndarray, set[s
 
 
 def own_values(stored: Stored, name: str) -> _deep.Values:
-    """A picture in its own units, neither turned nor resized. Raises `BadPicture`."""
+    """Return a picture's stored values, without scaling, rotating or resizing. Raises `BadPicture`."""
     with _opened(stored, name) as picture:
         return _deep.values_of(picture, set())
 
@@ -88,12 +91,12 @@ def _placement(size: Size, name: str, recipe: Recipe, changes: set[str]) -> tupl
             "Pass resize=True to crop and resize the pictures."
         )
     box, target = recipe.placement(size)
-    changes |= _describe(size, box, target, recipe)
+    changes |= _geometry_changes(size, box, target, recipe)
     return box, target
 
 
 def _planes(picture: Image.Image | np.ndarray, recipe: Recipe, changes: set[str]) -> list[Image.Image]:
-    """Upright, with nothing rounded."""
+    """Return each channel as an upright floating-point image, with the window applied."""
     values = _deep.values_of(picture, changes)
     arrays.check_finite(values.colours)
     if not (window := recipe.window):
@@ -107,7 +110,7 @@ def _planes(picture: Image.Image | np.ndarray, recipe: Recipe, changes: set[str]
 
 
 def read_picture(path: str | os.PathLike[str], recipe: Recipe) -> np.ndarray:
-    """One file, read as it would be in a dataset."""
+    """Read one file as a dataset would, giving CHW pixels. Raises `InputError` if it cannot be used."""
     try:
         return decode(Path(path).open("rb"), Path(path).as_posix(), recipe)[0]
     except BadPicture as reason:
@@ -115,7 +118,7 @@ def read_picture(path: str | os.PathLike[str], recipe: Recipe) -> np.ndarray:
 
 
 def has_deep_values(path: str | os.PathLike[str]) -> bool:
-    """False also for a file that is no picture."""
+    """Whether the file is a picture with more than 8 bits per channel."""
     with contextlib.suppress(BadPicture):
         return inspect(Path(path).open("rb"), Path(path).as_posix()).is_deep
     return False
@@ -132,7 +135,8 @@ def _opened(stored: Stored, name: str) -> Iterator[Image.Image | np.ndarray]:
     except (BadPicture, UserError, MemoryError):
         raise
     except Exception as error:  # A decoder fed arbitrary bytes can fail in any way.
-        if isinstance(error, OSError) and error.errno not in (None, 22):  # The disk's fault, which may pass.
+        # A disk error may be temporary, so the picture must not be recorded as damaged.
+        if isinstance(error, OSError) and error.errno not in (None, 22):
             raise InputError(f"Cannot read {name}: {error.strerror}. Check the disk, and try again.") from error
         raise BadPicture(f"is damaged or cut short ({str(error).strip() or type(error).__name__})") from error
 
@@ -154,13 +158,13 @@ def _orientation(image: Image.Image) -> int:
 def _readable_orientation(image: Image.Image, changes: set[str]) -> int:
     try:
         return _orientation(image)
-    except Exception:  # The pixels are sound, and viewers show them as they are.
+    except Exception:  # The pixels are intact, and image viewers show them unrotated too.
         changes.add("without their EXIF data, which is damaged")
         return 1
 
 
 def _upright(image: Image.Image, orientation: int) -> Image.Image:
-    """Pillow is shown the orientation alone, since it rewrites all the EXIF data and fails on many a camera's."""
+    """Apply an EXIF orientation. Pillow gets only that tag, because it fails to rewrite many cameras' EXIF data."""
     turned = image.copy()
     turned.info = {}
     turned.getexif()[ExifTags.Base.Orientation] = orientation
@@ -170,7 +174,10 @@ def _upright(image: Image.Image, orientation: int) -> Image.Image:
 
 
 def _load(image: Image.Image, recipe: Recipe, changes: set[str]) -> tuple[Image.Image, Size, Box]:
-    """Upright 8-bit pixels, perhaps reduced; the upright size before that; and the picture's exact place in them."""
+    """Return the upright 8-bit image, its upright size in the file, and the box that the picture covers in it.
+
+    A JPEG may be reduced while it is decoded. Its box can then end in the middle of a pixel.
+    """
     size, drafted = image.size, None
     if image.format in ("JPEG", "MPO") and recipe.transform not in (None, "center-crop-wide"):
         least = math.ceil(_DRAFT_MARGIN * max(recipe.size))
@@ -188,7 +195,7 @@ def _load(image: Image.Image, recipe: Recipe, changes: set[str]) -> tuple[Image.
     changes.add("turned upright")
     if orientation > 4:
         size, width, height = (size[1], size[0]), height, width
-    # A reduced JPEG ends in a part of a pixel. A marked corner shows to which sides the turn takes that end.
+    # The partial pixels of a reduced JPEG are at its right and bottom. Rotating a marker shows where they are now.
     corner = np.asarray(_upright(Image.fromarray(np.array([[0, 0], [0, 1]], np.uint8)), orientation))
     left = image.width - width if corner[:, 0].any() else 0
     top = image.height - height if corner[0].any() else 0
@@ -196,12 +203,12 @@ def _load(image: Image.Image, recipe: Recipe, changes: set[str]) -> tuple[Image.
 
 
 def _from_deep(image: Image.Image, recipe: Recipe, changes: set[str]) -> Image.Image:
-    """Pillow's own conversion would clip all that is above 255."""
+    """Scale a deep grey image to 8 bits. Pillow's own conversion would clip all values above 255."""
     values = np.asarray(image)
     grey = _from_array(
         values.astype(np.uint16) if image.format == "PPM" and image.mode == "I" else values, recipe, changes
     )
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # TIFF in which 0 is white.
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # In this TIFF, 0 is white.
         grey = ImageOps.invert(grey)
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
@@ -220,7 +227,7 @@ def _with_channels(image: Image.Image, channels: int, changes: set[str]) -> Imag
     return image if image.mode == MODES[channels] else image.convert(MODES[channels])
 
 
-def _describe(size: Size, box: Box, target: Size, recipe: Recipe) -> set[str]:
+def _geometry_changes(size: Size, box: Box, target: Size, recipe: Recipe) -> set[str]:
     width, height = box[2] - box[0], box[3] - box[1]
     done = {
         "cropped": (width, height) != size,

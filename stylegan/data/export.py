@@ -1,4 +1,4 @@
-"""Writing a dataset in the layout that the reference reads."""
+"""Writes a dataset in the layout that NVIDIA's code reads."""
 
 import contextlib
 import io
@@ -44,10 +44,27 @@ def export_dataset(
     dedupe: bool = False,
     fps: float | None = None,
 ) -> Report:
-    """Write `source` as 8-bit PNG files in a .zip or a new folder, which appears whole or not at all.
+    """Write `source` as 8-bit PNG files and a `dataset.json`. The result appears whole or not at all.
 
-    With a `size` but no `transform`, pictures are stretched, as in the reference. With neither, they are cropped.
-    The arguments from `labels` on are the options of `train.py`.
+    Args:
+        source: Anything that `--data` accepts.
+        dest: A `.zip` file, or a new or empty folder.
+        size: The width and height of the result. By default, a square that suits the pictures.
+        transform: How pictures are brought to that size. The default is `"stretch"` if `size` is given, as in NVIDIA's
+            tool, and `"center-crop"` otherwise.
+        channels: 1 for grey, 3 for RGB or 4 for RGBA. By default it follows from the pictures.
+        resize_filter: The name of one of Pillow's resampling filters.
+        max_images: Write at most this many pictures.
+        use_labels: Whether to write the labels.
+        labels: As in `ImageFolderDataset`.
+        label_columns: As in `ImageFolderDataset`.
+        window: As in `ImageFolderDataset`.
+        padding: As in `ImageFolderDataset`.
+        dedupe: As in `ImageFolderDataset`.
+        fps: As in `ImageFolderDataset`.
+
+    Returns:
+        A report of what was found and converted.
     """
     if not use_labels and (labels or label_columns):
         raise UserError("--no-labels leaves out the labels that --labels and --label-columns ask for. Give only one.")
@@ -56,10 +73,12 @@ def export_dataset(
         survey = (workshop := Workshop(pictures)).survey()
         side = survey.sensible_side()
         transform = transform or ("stretch" if size else "center-crop")
-        edges = workshop.window(survey, window)
-        recipe = survey.recipe(size or (side, side), transform, channels, resize_filter, window=edges, padding=padding)
+        value_window = workshop.window(survey, window)
+        recipe = survey.recipe(
+            size or (side, side), transform, channels, resize_filter, window=value_window, padding=padding
+        )
         left_out = workshop.near_duplicates(survey, recipe) if dedupe else {}
-        order = [place for place in pictures.export_order() if place not in left_out][:max_images]
+        order = [index for index in pictures.export_order() if index not in left_out][:max_images]
         numbers = np.zeros(len(pictures.names), np.int64)
         numbers[order] = np.arange(len(order))  # Skipped pictures keep their numbers.
 
@@ -91,11 +110,11 @@ def _check_size(size: Size | None, transform: str | None) -> None:
         check_size(size)
 
 
-def _labels(source: Source, kept: np.ndarray, wish: Labelling) -> Labels | None:
+def _labels(source: Source, kept: np.ndarray, requested: Labelling) -> Labels | None:
     try:
-        return read_labels(source, kept, wish)
+        return read_labels(source, kept, requested)
     except Unlabelled as error:
-        if wish.table or wish.columns:
+        if requested.table or requested.columns:
             raise
         notify(f"Note: no labels are written. {error}")
         return None
@@ -108,7 +127,7 @@ def _member_name(number: int) -> str:
 
 
 def _png(pixels: np.ndarray) -> bytes:
-    """Not compressed, because training decodes each picture many times."""
+    """Encode a PNG without compression, because training decodes each picture many times."""
     buffer = io.BytesIO()
     Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)).save(buffer, "PNG", compress_level=0)
     return buffer.getvalue()

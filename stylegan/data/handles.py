@@ -1,4 +1,4 @@
-"""Open files in objects that travel to other threads and processes."""
+"""Open files inside objects that are shared with other threads and sent to other processes."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Reopening:
-    """`opener(*arguments)`, called on first use in each process: forked loaders would share one file position."""
+    """Calls `opener(*arguments)` on first use in each process, so that forked workers never share a file position."""
 
     def __init__(self, opener: Callable[..., Any], *arguments: Any) -> None:
         self._opener, self._arguments = opener, arguments
@@ -18,14 +18,14 @@ class Reopening:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[Any]:
-        """The opened object, for this thread alone."""
+        """Yield the opened object, and keep other threads from using it meanwhile."""
         with self._lock:
             if self._process != os.getpid():
                 self._opened, self._process = self._opener(*self._arguments), os.getpid()
             yield self._opened
 
     def get(self) -> Any:
-        """The opened object, if threads can share it."""
+        """Return the opened object without locking it. Use this only if it is thread-safe."""
         with self.held() as opened:
             return opened
 

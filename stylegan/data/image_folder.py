@@ -1,4 +1,4 @@
-"""Any source of pictures as a dataset."""
+"""The dataset that training uses for any source of pictures."""
 
 import contextlib
 import hashlib
@@ -24,17 +24,31 @@ from stylegan.data.sources import open_source
 
 
 class ImageFolderDataset(Dataset):
-    """The pictures of a folder, an archive or any other source, in the order of their names. Bad ones are left out.
+    """The pictures of a folder, an archive or any other source, in the order of their names.
 
-    They must be of one size, and that must be `resolution` if it is given: a side, `"WxH"` or `(width, height)`. With
-    `resize`, `transform` brings them to that size. If there is none, a prepared set keeps its own, and any other gets
-    `fallback_resolution` or a square that suits it. A `dry_run` neither downloads nor writes to the cache.
-    `class_order` lists the names of the classes, if they are to be numbered otherwise than the source does.
+    Pictures that cannot be read are skipped, and `report` names them.
 
-    `labels`, `label_columns`, `window`, `padding`, `dedupe` and `fps` are the options of `train.py`. `attributes` are
-    the `label_attributes` of a model, whose meaning a table's labels then keep. `label_rules` is 1 for a run that was
-    started before splits, shards, numbered folders and tables were told apart. With `bits=16`, images are float32
-    levels from 0 to 255. With `bits=None`, they are if the pictures have more than 8 bits.
+    Args:
+        path: Anything that `--data` accepts.
+        resolution: A side, `"WxH"` or `(width, height)`. Without `resize`, every picture must already have this size.
+        resize: Whether to bring the pictures to the resolution. If none is given, a prepared dataset keeps its own, and
+            any other gets `fallback_resolution` or a square that suits it.
+        transform: How pictures are resized: `"center-crop"`, `"center-crop-wide"`, `"pad"` or `"stretch"`.
+        channels: 1 for grey, 3 for RGB or 4 for RGBA. By default it follows from the pictures.
+        fallback_resolution: The resolution for a dataset that is not prepared, if `resolution` is not given.
+        dry_run: Download nothing, and write nothing to the cache.
+        class_order: The class names in the order in which to number them, if that differs from the source's.
+        labels: The path of a table of labels, or `"folders"` to take the topmost folders as classes.
+        label_columns: The headings of the table's columns to use.
+        attributes: A model's `label_attributes`. A table's labels are then encoded as they were for that model.
+        label_rules: 1 reads labels as the first release did, for resuming its runs: the topmost folders are always the
+            classes, and tables are not looked for.
+        window: The stored values to map to black and white, or `"auto"`.
+        padding: The colour of the borders that `transform` adds.
+        bits: With 16, images are float32 values from 0 to 255. `None` chooses 16 if the pictures have more than 8 bits.
+        dedupe: Leave out near-duplicates.
+        fps: How many frames to take from each second of video.
+        **super_kwargs: `max_size`, `use_labels`, `xflip` and `random_seed`, as in `Dataset`.
     """
 
     def __init__(
@@ -73,17 +87,17 @@ class ImageFolderDataset(Dataset):
             size = as_size(fallback_resolution or survey.sensible_side())
         if resize and transform == "center-crop-wide":
             size = _wide_strip(size)
-        edges = workshop.window(survey, window)
+        value_window = workshop.window(survey, window)
         bits = bits or (16 if survey.is_deep else 8)
         self.recipe = recipe = survey.recipe(
-            size, transform if resize else None, channels, window=edges, padding=padding, bits=bits
+            size, transform if resize else None, channels, window=value_window, padding=padding, bits=bits
         )
         self.pixel_type = np.uint8 if bits == 8 else np.float32
         self.findings, self._prepared = workshop.prepare(survey, recipe)
         self._ledger_path = workshop.ledger_path(recipe)
         self._usable = np.delete(np.arange(len(source.names)), list(self.findings.skipped))
         self._left_out = workshop.near_duplicates(survey, recipe) if dedupe else None
-        self._rows = np.flatnonzero(~np.isin(self._usable, list(self._left_out or ())))  # Among the usable pictures.
+        self._rows = np.flatnonzero(~np.isin(self._usable, list(self._left_out or ())))  # These index `_usable`.
         if self._left_out:
             self.findings = self.findings.only(self._rows)
         self._stored_labels = self._read_labels() if super_kwargs.get("use_labels") else None
@@ -96,7 +110,7 @@ class ImageFolderDataset(Dataset):
         return found and found._replace(values=found.values[self._rows])
 
     def _is_prepared_rectangle(self) -> bool:
-        """Photographs from one camera are alike too, so the files must also be named as a dataset tool names them."""
+        """Whether the dataset tool wrote this. One size is not enough, as one camera's photographs have that too."""
         is_possible = self.survey.uniform is not None and base_of(self.survey.common_size) is not None
         width, height = self.survey.common_size
         is_exported = all(re.fullmatch(r"\d{5}/img\d{8}\.png", name) for name in self._source.names)
@@ -116,7 +130,7 @@ class ImageFolderDataset(Dataset):
         if self.recipe.window or not self.survey.is_deep:
             return self.recipe.window and list(self.recipe.window)
         ranges = self.survey.tally("value_range")
-        is_typed = 2 * ranges[None] > ranges.total()  # As uint16 is.
+        is_typed = 2 * ranges[None] > ranges.total()  # Most pictures are uint16, whose dtype implies the range.
         return list(map(float, arrays.RANGES["0..65535" if is_typed else self.recipe.usual_range]))
 
     @property
@@ -126,7 +140,7 @@ class ImageFolderDataset(Dataset):
 
     @property
     def content_id(self) -> str | None:
-        """The same for datasets whose items have the same pixels, wherever they are stored."""
+        """An identifier that is equal for datasets with the same pixels, wherever they are stored."""
         chosen = hashlib.sha256(self._kept.tobytes()).hexdigest()[:16]
         return self.findings.digest and f"{self.findings.digest} {self.image_shape} {chosen} {self._mirrored}"
 
@@ -135,9 +149,9 @@ class ImageFolderDataset(Dataset):
         return self._source.names[self._usable[self._rows[self._locate(idx)[0]]]]
 
     def report(self, thorough: bool = False) -> Report:
-        """What was found and done. It tells of labels even if they are not in use.
+        """Return what was found and converted. The report describes labels even if they are not in use.
 
-        A `thorough` one also looks for near-duplicates, and for slips in labels that are not in use.
+        With `thorough`, it also looks for near-duplicates, and for likely mistakes in labels that are not in use.
         """
         try:
             labels, fault = self._stored_labels or self._read_labels(), None
@@ -163,10 +177,10 @@ class ImageFolderDataset(Dataset):
         pixels = self._prepared.read(row) if self._prepared else self._decode(int(self._usable[row]))
         return pixels if self.recipe.bits == 8 else pixels / np.float32(257)
 
-    def _decode(self, place: int) -> np.ndarray:
-        name = self._source.describe(place)
+    def _decode(self, index: int) -> np.ndarray:
+        name = self._source.describe(index)
         try:
-            return decode(self._source.read(place), name, self.recipe)[0]
+            return decode(self._source.read(index), name, self.recipe)[0]
         except BadPicture as reason:
             with contextlib.suppress(OSError):  # Damage to an archive does not show in the states of its members.
                 self._ledger_path.unlink()

@@ -1,4 +1,7 @@
-"""Bounds, far above real use, that keep a damaged or hostile file from filling the memory or the disk."""
+"""Limits, far above real use, that keep a damaged or hostile file from filling the memory or the disk.
+
+The environment variable `STYLEGAN_DATA_LIMITS` multiplies all of them.
+"""
 
 import os
 from pathlib import Path
@@ -17,6 +20,7 @@ def max_pixels() -> int:
 
 
 def check_pixels(size: tuple[int, int], name: str) -> None:
+    """Raise `InputError` if a picture of this size has too many pixels."""
     if size[0] * size[1] > max_pixels():
         raise too_many_pixels(f"{name} ({size[0]}x{size[1]})")
 
@@ -26,11 +30,13 @@ def too_many_pixels(name: str) -> InputError:
 
 
 def check_file(size: int, name: str) -> None:
+    """Raise `InputError` if `size` bytes are too many for one picture."""
     if size > (limit := _FILE_BYTES * _factor()):
         raise _refusal(f"{name} has {_gib(size)}, over the limit of {_gib(limit)} for one picture. Remove it")
 
 
 def check_unpacked(size: int, archive: Path) -> None:
+    """Raise `InputError` if `size` bytes are too many to unpack from this archive."""
     if size > (limit := (_FREE_BYTES + _RATIO * archive.stat().st_size) * _factor()):
         raise _refusal(
             f"{archive} unpacks to at least {_gib(size)}, over the limit of {_gib(limit)} for an archive of its size. "

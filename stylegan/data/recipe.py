@@ -1,4 +1,4 @@
-"""What pictures are to become, and the geometry of getting there."""
+"""The recipe says what pictures are converted to, and computes how they are cropped, resized and padded."""
 
 import math
 from dataclasses import dataclass
@@ -18,11 +18,13 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class Recipe:
+    """The size, channels and bit depth that pictures are converted to, and how they get there."""
+
     size: Size
     channels: int
     transform: str | None = "center-crop"  # One of `TRANSFORMS`. With `None`, pictures must already have the size.
     resize_filter: str = "lanczos"
-    usual_range: str = "0..1"  # For floats that fit more than one of `arrays.RANGES`.
+    usual_range: str = "0..1"  # The range to assume for floats that fit more than one of `arrays.RANGES`.
     window: Window | None = None  # The values of black and white. Without one, they follow from a picture's type.
     padding: str | None = None  # A colour that Pillow knows.
     bits: int = 8  # Or 16.
@@ -38,19 +40,20 @@ class Recipe:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """[C, H, W] of the result. `center-crop-wide` puts its strip on a square."""
+        """The [C, H, W] of the result. `center-crop-wide` pads its strip to a square."""
         width, height = self.size
         return self.channels, width if self.transform == "center-crop-wide" else height, width
 
     def placement(self, size: Size) -> tuple[Box, Size]:
-        """The part to take from an upright picture of this size, and the size to give that part."""
+        """Return the box to crop from an upright picture of this size, and the size to resize it to."""
         (width, height), (wanted_width, wanted_height) = size, self.size
         kept_width, kept_height, result = width, height, self.size
         if self.transform == "center-crop":
             kept_width = min(width, max(round(height * wanted_width / wanted_height), 1))
             kept_height = min(height, max(round(width * wanted_height / wanted_width), 1))
         elif self.transform == "center-crop-wide":
-            # The reference counts these rows at the output's scale but cuts them from the input. So do we.
+            # NVIDIA's tool counts these rows at the output's scale but cuts them from the input, and we match its
+            # output.
             kept_height = round(wanted_width * height / width)
             if width < wanted_width or kept_height < wanted_height:
                 raise BadPicture(f"is {width}x{height}, too small or too wide for center-crop-wide")
@@ -61,9 +64,10 @@ class Recipe:
         return (left, top, left + kept_width, top + kept_height), result
 
     def frame(self, image: Image.Image, box: Box, size: Size, blank: float | None = None) -> Image.Image:
-        """`box` of `image` at `size`, in the middle of the result. Pixels outside the box play no part.
+        """Crop `box` from `image`, resize it to `size`, and centre it on the padding.
 
-        `blank` is the padding for an image that is one channel of a picture.
+        Pixels outside the box do not affect the result. If `image` is one channel of a picture, `blank` is its padding
+        value.
         """
         left, top, right, bottom = box
         whole = (

@@ -1,4 +1,4 @@
-"""What a dataset holds and what became of it, in words."""
+"""Describes what a dataset holds and how it was converted, for the user."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ from stylegan import _attributes
 from stylegan._shapes import as_resolution, nearest_sizes
 from stylegan._window import window_text
 from stylegan.data._label_files import unread_tables
-from stylegan.data._slips import slips
+from stylegan.data._label_warnings import label_warnings
 from stylegan.data.codecs import suffix_of
 from stylegan.data.decoding import SCALED
 from stylegan.data.labels import Labels
@@ -25,36 +25,38 @@ KINDS = {1: "grey", 2: "grey with transparency", 3: "RGB", 4: "RGBA"}
 
 _NOTABLE_LOSS = 0.2  # A square crop discards a quarter of a 4:3 photograph.
 _LITTLE_RANGE = 0.3
-_FAR_BELOW = 0.5  # Of the resolution.
+_FAR_BELOW = 0.5  # Pictures below this fraction of the resolution are reported as very small.
 
 
 @dataclass(frozen=True)
 class Report:
+    """What was found in a dataset. `summary` gives the rows of a table, and `notes` gives the warnings."""
+
     source: Source
     survey: Survey
     recipe: Recipe
     findings: Findings
     labels: Labels | None
     label_fault: str | None = None
-    is_size_chosen: bool = False  # For the user, who gave no resolution.
-    near_duplicates: Mapping[int, int] = field(default_factory=dict)  # Each with the picture that stands for it.
+    is_size_chosen: bool = False  # The resolution was chosen automatically.
+    near_duplicates: Mapping[int, int] = field(default_factory=dict)  # Maps each to the picture to keep.
     is_deduped: bool = False  # The near-duplicates are left out.
-    judges_labels: bool = True
+    judges_labels: bool = True  # The notes include warnings about the labels.
 
     def summary(self, most: int = 12) -> dict[str, str]:
-        """Lists are cut after `most` entries."""
+        """Return the rows of a table. Lists are cut after `most` entries."""
         channels, height, width = self.recipe.shape
         kinds = [f"{count:,} {KINDS[kind]}" for kind, count in self.survey.tally("channels").most_common()]
         names, findings = self.source.names, self.findings
-        twins = [f"{names[copy]} = {names[original]}" for copy, original in findings.duplicates.items()]
+        copies = [f"{names[copy]} = {names[original]}" for copy, original in findings.duplicates.items()]
         alike = [
             f"{names[copy]} ~ {names[original]}"
             for copy, original in self.near_duplicates.items()
             if copy not in findings.duplicates
         ]
-        fate = "left out" if self.is_deduped else "kept (--dedupe leaves them out)"
+        treatment = "left out" if self.is_deduped else "kept (--dedupe leaves them out)"
         small, blank = self._far_too_small(), [] if self._uses_little_range else findings.blank
-        litter = Counter(suffix_of(name) or "other" for name in self.source.ignored).most_common()
+        other_files = Counter(suffix_of(name) or "other" for name in self.source.ignored).most_common()
         rows = {
             "Dataset": self.source.location,
             "Pictures": f"{', '.join(kinds)}; {self._sizes()}",
@@ -63,17 +65,18 @@ class Report:
             "Converted": "; ".join(f"{count:,} {change}" for change, count in findings.changes.most_common()),
             "Labels": self._labels(most),
             "Skipped": f"{len(findings.skipped):,}, named below" if findings.skipped else "",
-            "Duplicates": f"{len(twins):,}, kept: {some_of(twins, most // 4)}" if twins else "",
-            "Near-duplicates": f"{len(alike):,}, {fate}: {some_of(alike, most // 4)}" if alike else "",
+            "Duplicates": f"{len(copies):,}, kept: {some_of(copies, most // 4)}" if copies else "",
+            "Near-duplicates": f"{len(alike):,}, {treatment}: {some_of(alike, most // 4)}" if alike else "",
             "Blank": f"{len(blank):,}, kept: {some_of([names[i] for i in blank], most // 4)}" if blank else "",
             "Very small": f"{len(small):,} under half the resolution, kept: {some_of(small, most // 4)}"
             if small
             else "",
-            "Other files": some_of([f"{count:,} {suffix}" for suffix, count in litter], most),
+            "Other files": some_of([f"{count:,} {suffix}" for suffix, count in other_files], most),
         }
         return {label: value for label, value in rows.items() if value}
 
     def notes(self, most: int = 100) -> list[str]:
+        """Return the warnings and notes, naming at most `most` skipped pictures."""
         skipped = list(self.findings.skipped.items())
         notes = [f"Warning: skipped {self.source.names[index]}, which {reason}." for index, reason in skipped[:most]]
         if len(skipped) > most:
@@ -104,7 +107,7 @@ class Report:
         if self.labels and self.labels.unused:
             notes.append(f"Note: there are labels for {some_of(self.labels.unused)}, but no such pictures are in use.")
         if self.judges_labels and self.labels:
-            notes += [*self.labels.notes, *slips(self.labels)]
+            notes += [*self.labels.notes, *label_warnings(self.labels)]
         elif self.judges_labels and not notes and (tables := unread_tables(self.source)):
             notes.append(f"Note: {some_of(tables)} may hold labels. --labels=FILE reads a table.")
         return notes
@@ -125,7 +128,7 @@ class Report:
         )
 
     def _darkness_notes(self) -> list[str]:
-        """For a set in which only some of the pictures use the whole range."""
+        """Warn about a dataset in which only some of the pictures use the whole range."""
         dark, depths = self.findings.dark_count, self.survey.tally("is_deep")
         start = f"Warning: {dark:,} of the pictures come out nearly black."
         if len(depths) > 1 and any(count / 2 < dark < 2 * count for count in depths.values()):
@@ -141,16 +144,16 @@ class Report:
         sizes = self.survey.sizes
         shares = sizes / np.array(self.recipe.size)
         share = shares.max(1) if self.recipe.transform == "pad" else shares.min(1)
-        places = np.flatnonzero((share > 0) & (share < _FAR_BELOW)).tolist()
-        places = [place for place in places if place not in self.findings.skipped]
-        return [f"{self.source.names[place]} ({sizes[place, 0]}x{sizes[place, 1]})" for place in places]
+        indices = np.flatnonzero((share > 0) & (share < _FAR_BELOW)).tolist()
+        indices = [index for index in indices if index not in self.findings.skipped]
+        return [f"{self.source.names[index]} ({sizes[index, 0]}x{sizes[index, 1]})" for index in indices]
 
     def _crop_notes(self) -> list[str]:
         sizes = np.array(list(self.survey.tally("size").elements()))
         aspects = sizes[:, 0] / sizes[:, 1]
 
         def discarded(width: int, height: int) -> float:
-            """Of the median picture."""
+            """Return the fraction of the median picture that a crop to this shape discards."""
             ratios = aspects * height / width
             return float(1 - np.median(np.minimum(ratios, 1 / ratios)))
 

@@ -1,4 +1,4 @@
-"""A look at every picture's header, and the recipe that follows from it."""
+"""Reads every picture's header, and derives a recipe from the results."""
 
 import warnings
 from collections import Counter
@@ -26,7 +26,7 @@ _ENLARGEMENT = 1.15  # So that 28 px become 32 and 224 become 256, rather than l
 
 
 def check_side(side: Resolution | None) -> None:
-    """Refuse a resolution that no network can have."""
+    """Raise `UserError` for a resolution that no network can have."""
     if side is not None:
         check_size(as_size(side))
 
@@ -38,13 +38,17 @@ def is_trainable(size: Size) -> bool:
 
 @dataclass(frozen=True)
 class Survey:
+    """How many of a source's pictures have each header, and which ones cannot be read."""
+
     headers: Counter[Header]
-    skipped: dict[int, str]  # Reasons, by the picture's place in the source.
+    skipped: dict[int, str]  # The reason for each skipped picture, by its index in the source.
     has_one_range: bool
-    sizes: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int), compare=False)  # 0 if it is skipped.
+    # The width and height of each picture, or zeros if it is skipped.
+    sizes: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int), compare=False)
 
     @classmethod
     def take(cls, source: Source) -> Self:
+        """Survey a source without using the cache."""
         inspect_unread(source, ledger := Ledger.blank(len(source.names)))
         return cls.of(ledger, source)
 
@@ -68,6 +72,7 @@ class Survey:
         return cls(Counter(headers), dict(record["skipped"]), record["has_one_range"])
 
     def tally(self, field: str) -> Counter[Any]:
+        """Count the pictures by the value of one field of their headers."""
         counts: Counter[Any] = Counter()
         for header, count in self.headers.items():
             counts[getattr(header, field)] += count
@@ -75,12 +80,13 @@ class Survey:
 
     @property
     def uniform(self) -> Header | None:
-        """The header of all the pictures, if they are 8-bit and alike."""
+        """The header of the pictures if all are 8-bit and have the same one, and otherwise `None`."""
         first = next(iter(self.headers))
         return first if len(self.headers) == 1 and first.is_plain else None
 
     @property
     def is_prepared(self) -> bool:
+        """Whether all pictures are 8-bit squares of one size, and that size is a power of two."""
         return self.uniform is not None and is_trainable(self.uniform.size)
 
     @property
@@ -93,7 +99,7 @@ class Survey:
         return self.tally("size").most_common(1)[0][0]
 
     def sensible_side(self) -> int:
-        """The size of most of the pictures if that can be trained on, or else about their median shorter side."""
+        """Choose a resolution: the size of most pictures if it is trainable, or else near the median shorter side."""
         sizes = self.tally("size")
         if is_trainable(self.common_size) and 2 * sizes[self.common_size] > sizes.total():
             return self.common_size[0]
@@ -111,7 +117,10 @@ class Survey:
         padding: str | None = None,
         bits: int = 8,
     ) -> Recipe:
-        """Unless `channels` is given, a prepared set keeps its own, and others lose their transparency."""
+        """Check the options and return a recipe.
+
+        Unless `channels` is given, a prepared dataset keeps its own channels, and any other loses its transparency.
+        """
         if channels not in (None, *MODES):
             raise UserError(f"--channels={channels} is not possible. Choose 1 for grey, 3 for RGB or 4 for RGBA.")
         if transform not in (None, *TRANSFORMS):
@@ -126,7 +135,7 @@ class Survey:
         return Recipe(size, channels, transform, resize_filter, self._usual_range(), window, padding, bits)
 
     def _usual_range(self) -> str:
-        """The widest range that a third of the pictures prove or, in a stack, any one."""
+        """Return the widest range that a third of the pictures need. In a stack, one picture is enough."""
         ranges = self.tally("value_range")
         del ranges[None]
         least = 1 if self.has_one_range else max(ranges.total() / 3, 1)
@@ -134,18 +143,18 @@ class Survey:
 
 
 def inspect_unread(source: Source, ledger: Ledger) -> None:
-    """Enter the headers of the pictures that the ledger does not know yet."""
+    """Read the headers of the pictures that the ledger has no outcome for, and record them."""
 
-    def look(place: int) -> Header | str:
+    def look(index: int) -> Header | str:
         try:
-            return inspect(source.open(int(place)), source.describe(int(place)))
+            return inspect(source.open(int(index)), source.describe(int(index)))
         except BadPicture as reason:
             return str(reason)
 
     unread: Any = ledger.unread()
-    with warnings.catch_warnings(action="ignore"):  # Pillow's do not say which file they mean.
-        for place, header in zip(unread, ordered_map(look, unread, "Reading headers"), strict=True):
-            ledger.enter(place, header)
+    with warnings.catch_warnings(action="ignore"):  # Pillow's warnings do not name the file.
+        for index, header in zip(unread, ordered_map(look, unread, "Reading headers"), strict=True):
+            ledger.enter(index, header)
 
 
 def _check_padding(padding: str | None, transform: str | None) -> None:
@@ -157,11 +166,12 @@ def _check_padding(padding: str | None, transform: str | None) -> None:
         ImageColor.getrgb(padding)
     except ValueError as error:
         raise UserError(
-            f"--padding={padding} is no colour. Give a name such as black, or a code such as #808080."
+            f"--padding={padding} is not a colour. Give a name such as black, or a code such as #808080."
         ) from error
 
 
 def nothing_usable(source: Source, skipped: dict[int, str]) -> InputError:
+    """Return the error for a source in which no picture can be used."""
     reasons = [f"{source.names[index]} {reason}" for index, reason in skipped.items()]
     if reasons and all("--window" in reason for reason in reasons):
         return InputError(f"{source.location} needs a window: {reasons[0]}.")

@@ -1,4 +1,4 @@
-"""What the tests of every kind of source ask of it."""
+"""Checks that the tests of every kind of source share."""
 
 import contextlib
 import pickle
@@ -22,7 +22,7 @@ def picture(source, index):
 
 
 def pictures(data, **options):
-    """As several threads of another process would get them, after this one has used the source."""
+    """Read the pictures as the threads of another process would, after this process has used the source."""
     with contextlib.closing(open_source(data, **options)) as source:
         picture(source, 0)
         with contextlib.closing(pickle.loads(pickle.dumps(source))) as copy, ThreadPoolExecutor(3) as pool:

@@ -41,7 +41,7 @@ def test_a_subset_is_the_start_of_one_seeded_shuffle(tmp_path):
     )
 
 
-def test_vector_labels_and_litter(tmp_path):
+def test_vector_labels_and_other_files(tmp_path):
     labels = json.dumps({"labels": [["b\\1.PNG", [0.5, 2]], ["a.png", [1, 0]]]}).encode("utf-8-sig")
     litter = {"__MACOSX/._a.png": "x", ".thumbs/a.png": BLACK, "notes.txt": "x", "paper.pdf": "x", "png": "x"}
     path = write_files(tmp_path / "a.zip", {"b/1.PNG": BLACK, "a.png": BLACK, "dataset.json": labels, **litter})
@@ -57,7 +57,7 @@ def test_resizing_keeps_the_central_square(tmp_path):
         ImageFolderDataset(tmp_path / "a", resolution=8)
 
 
-def test_arrays_that_describe_pictures_and_a_runs_own_sheets_are_no_data(tmp_path):
+def test_arrays_that_describe_pictures_and_a_runs_own_grids_are_not_data(tmp_path):
     files = {"a.png": picture(8, 8, 1), "a.npy": npy(np.ones((68, 68))), "landmarks.npy": npy(np.ones((68, 2)))}
     files |= {"runs/00000-a/training_options.json": "{}", "runs/00000-a/reals.png": picture(8, 8, 2)}
     assert numbers(ImageFolderDataset(write_files(tmp_path, files))) == [1]

@@ -34,7 +34,7 @@ def distance(a, b):
 
 
 def png(width, height, bits, colour_type, rows=b"", key=None):
-    """Kinds that Pillow cannot write."""
+    """Write the kinds of file that Pillow cannot."""
     chunks = [(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, colour_type, 0, 0, 0))]
     chunks += [(b"tRNS", key)] * bool(key) + [(b"IDAT", zlib.compress(rows)), (b"IEND", b"")]
     return b"\x89PNG\r\n\x1a\n" + b"".join(
@@ -152,7 +152,7 @@ def test_transforms():
         (npy(np.array([print], object)), "pickled objects"),
         (npy(np.full((8, 8), np.nan)), "NaN or infinite"),
         (npy(SMOOTH / 54 - 2.1), "with --window=LO,HI"),
-        (npy(np.zeros(9)), "no picture"),
+        (npy(np.zeros(9)), "not a picture"),
         (npy(np.zeros((2, 8, 8, 3))), "a stack of 2"),
     ],
     ids=range(8),

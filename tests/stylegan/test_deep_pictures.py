@@ -127,7 +127,7 @@ def test_the_padding_has_the_colour_that_was_chosen(window):
         ("--window=4095,0", "the lower first"),
         ("--window=0,5,4095", "such as 0,4095"),
         ("--padding=black", "--transform=pad"),
-        ("--padding=blak --transform=pad", "is no colour"),
+        ("--padding=blak --transform=pad", "is not a colour"),
     ],
 )
 def test_wrong_options_are_explained(flags, message):

@@ -1,4 +1,4 @@
-"""The look at a set before training, and the work that a change to it takes."""
+"""The report on a dataset before training, and how much is read again when the dataset changes."""
 
 import json
 import shutil

@@ -123,7 +123,7 @@ def test_a_file_that_is_cut_short_is_refused(name, tmp_path):
     assert f"{name} is damaged or cut short" in fail("info", path)
 
 
-def test_a_copy_that_was_cut_short_is_made_anew(tmp_path, cache):
+def test_a_copy_that_was_cut_short_is_rebuilt(tmp_path, cache):
     np.savez_compressed(tmp_path / "a.npz", images=PIXELS)
     open_source(tmp_path / "a.npz")
     (copy,) = cached_files(cache)

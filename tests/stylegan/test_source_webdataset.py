@@ -38,6 +38,12 @@ def test_shards_give_one_picture_and_the_class_of_each_sample(suffix, tmp_path):
     assert f"train-010{suffix} does not exist" in fail("info", ranged.replace("009", "010"))
 
 
+def test_a_range_of_shards_may_lie_in_a_folder_whose_name_has_a_hash_sign(tmp_path):
+    for number in (0, 1):
+        write_shard(tmp_path / f"set#2/a-{number}.tar", range(3 * number, 3 * number + 3))
+    assert pictures(f"{tmp_path}/set#2/a-{{0..1}}.tar") == PIXELS.tolist()
+
+
 def test_shards_are_downloaded(server, tmp_path):
     server.files |= {
         f"a-{n}.tar": write_shard(tmp_path / "a.tar", range(3 * n, 3 * n + 3)).read_bytes() for n in (0, 1)
@@ -65,7 +71,7 @@ def test_shards_are_no_classes_but_their_folders_are(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "message"), [(None, r"no \.cls file for 1\.tar/0001\.png"), (-1, "'-1', which is no")]
+    ("value", "message"), [(None, r"no \.cls file for 1\.tar/0001\.png"), (-1, "'-1', which is not a")]
 )
 def test_a_sample_without_a_class_is_named(value, message, tmp_path):
     write_shard(tmp_path / "set/0.tar", [0])

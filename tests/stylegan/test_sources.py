@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("cache")
 
 
 def contents(source, use_labels=True):
-    """As a loader in another process would get them."""
+    """Read the pictures as a data loader in another process would."""
     dataset = pickle.loads(pickle.dumps(ImageFolderDataset(source, use_labels=use_labels)))
     pixels, labels = map(np.stack, zip(*dataset, strict=True))
     return pixels.tolist(), labels.argmax(1).tolist() if labels.size else None
@@ -292,7 +292,7 @@ REFUSED = {
     "cut-images-idx3-ubyte.gz": (idx(PIXELS[:, 0])[:900], "cut short"),
     "one.png": (PNGS[0], "is one picture"),
     "faces.h5": (b"\x89HDF", "cut short"),
-    "faces.nii": (b"\x5c\x01", "of no kind that can be read"),
+    "faces.nii": (b"\x5c\x01", "not in a format that can be read"),
 }
 
 

@@ -72,7 +72,7 @@ def test_json_lines():
     [
         (CLEAN.replace("30", ""), "line 3 has no age for b.png"),
         (CLEAN.replace("b.png,m", "b.png,NA"), "line 3 has no sex for b.png.* If 'NA' is a class"),
-        (CLEAN.replace("30", "3o"), "'3o' on line 3 is no number"),
+        (CLEAN.replace("30", "3o"), "'3o' on line 3 is not a number"),
         (CLEAN.replace("20.5", "20,5"), "Line 2 of t.csv has more cells than the header"),
         (EUROPEAN.replace("49,5", "49.5"), "has another decimal mark"),
         (EUROPEAN.replace("20,5", "1.250").replace("49,5", "49"), "'1.250' on line 2 could be 1.25 or 1250"),
@@ -108,8 +108,10 @@ def test_columns_and_their_kinds_can_be_chosen():
     table = "image,id,grade,caption\n" + "".join(f"{n},{7 * i},{10 - 4 * i},photo {n}\n" for i, n in enumerate(NAMES))
     guessed = read(table)
     assert [attribute["name"] for attribute in guessed.attributes] == ["grade"]
-    assert guessed.values[:, 1].tolist() == [1] * 4  # Or the normalised embedding would keep only the number's sign.
-    assert "id (no label, by its heading), caption (text that seldom repeats)" in guessed.notes[0]
+    assert (
+        guessed.values[:, 1].tolist() == [1] * 4
+    )  # Otherwise the normalised embedding would keep only the number's sign.
+    assert "id (an identifier, by its heading), caption (text that seldom repeats)" in guessed.notes[0]
     chosen = read(table, columns=["Grade:class"])
     assert (chosen.class_names, chosen.values.tolist()) == (["-2", "2", "6", "10"], [3, 2, 1, 0])
     with pytest.raises(InputError, match="Choose from id, grade, caption"):
@@ -138,7 +140,7 @@ def test_captions_leave_the_folders_as_classes_and_other_tables_are_named(tmp_pa
     names = [f"{kind}/{number}.png" for kind in ("cat", "dog") for number in (1, 2)]
     path = pictures(tmp_path / "a", names, metadata_csv="file_name,text\n" + "".join(f"{n},a {n}!\n" for n in names))
     assert ImageFolderDataset(path, use_labels=True).class_names == ["cat", "dog"]
-    assert "metadata.csv is passed over" in succeed("info", path)
+    assert "metadata.csv is ignored" in succeed("info", path)
     path = pictures(tmp_path / "b", patients_csv=CLEAN)
     assert "a table such as patients.csv" in fail("train", f"--data={path}", "--cond=1", "--dry-run")
     output = succeed("train", f"--data={path}", "--labels=patients.csv", "--metrics=none", "--dry-run")
@@ -175,7 +177,7 @@ def test_shards_are_no_classes(tmp_path):
     path = pictures(
         tmp_path / "a", [f"{1000 * shard:05d}/{1000 * shard + i:05d}.png" for shard in (0, 1) for i in (0, 1)]
     )
-    assert "only seem to share out the files" in fail("train", f"--data={path}", "--cond=1", "--dry-run")
+    assert "look like shards, not classes" in fail("train", f"--data={path}", "--cond=1", "--dry-run")
     succeed("dataset", f"--source={path}", f"--dest={tmp_path}/set.zip")
     assert json.loads(zipfile.Path(tmp_path / "set.zip", "dataset.json").read_text()) == {"labels": None}
 
@@ -195,7 +197,7 @@ def test_class_names_number_named_labels(tmp_path):
         ([f"{20.5 + number}" for number in range(19)] + ["999"], "but also 999"),
     ],
 )
-def test_probable_slips_earn_a_warning(values, warning, tmp_path):
+def test_probable_mistakes_earn_a_warning(values, warning, tmp_path):
     names = [f"p{number}.png" for number in range(20)]
     table = "file,label\n" + "".join(f"{name},{value}\n" for name, value in zip(names, values, strict=True))
     output = succeed("info", pictures(tmp_path / "a", names, labels_csv=table))

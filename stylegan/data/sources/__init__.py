@@ -1,4 +1,4 @@
-"""From what the user wrote after `--data` to a source of pictures."""
+"""Opens the value of `--data` as a source of pictures, choosing the reader by the kind of file or folder."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ _SUFFIX = re.compile(r"(\.tar)?\.(zip|tar|gz|tgz|bz2|xz|npy|npz|h5|hdf5|parquet|
 
 
 class _Request(NamedTuple):
-    """What the user has asked for. `location` is the whole path or the URL, less the `choice`."""
+    """What the user asked for. `location` is the absolute path or the URL, without the `#` part in `choice`."""
 
     name: str
     location: str
@@ -37,7 +37,7 @@ class _Request(NamedTuple):
     dry_run: bool
 
     def refuse_options(self, fps: bool = True, choice: bool = True) -> None:
-        """Called before any slow work, with the options that do not apply to the data."""
+        """Raise `UserError` if an option was given that does not apply. Call this before any slow work."""
         if fps and self.fps is not None:
             raise UserError(
                 f"--fps picks the frames of videos, but {self.location} is not read as video. Leave the option out."
@@ -55,7 +55,7 @@ class _Listed(Folder):
 
 
 def resolve(data: str | os.PathLike[str]) -> str:
-    """`data` with `demo`, `~` and the backslashes of a relative Windows path put right."""
+    """Expand `demo` and `~`, and replace the backslashes of a relative Windows path."""
     data = os.fspath(data)
     if data.startswith(named.PREFIX) or "://" in data or os.path.lexists(data):
         return data
@@ -64,7 +64,7 @@ def resolve(data: str | os.PathLike[str]) -> str:
 
 
 def absolute(data: str) -> str:
-    """`data` as it can be opened from any working directory. What names nothing on this machine stays as it is."""
+    """Return `data` in a form that works from any working directory. Anything not local is returned unchanged."""
     base, choice = split_choice(resolve(data))
     return f"{os.path.abspath(os.path.expanduser(base))}{choice}" if is_here(data) else data  # noqa: PTH100, PTH111
 
@@ -76,7 +76,7 @@ def is_here(data: str) -> bool:
 
 
 def name_of(data: str) -> str:
-    """The last part of a path or URL, less an archive's suffix."""
+    """Return the last part of a path or URL, without an archive's suffix."""
     data, _ = split_choice(data)
     if data.startswith(_hub.PREFIX):
         return "".join(data.split("/")[4:5]).partition("@")[0] or "data"
@@ -88,7 +88,11 @@ def name_of(data: str) -> str:
 
 
 def open_source(data: str | os.PathLike[str], dry_run: bool = False, fps: float | None = None) -> Source:
-    """A dry run raises `NotFetched` rather than download. `fps` is how many frames to take from a second of video."""
+    """Open anything that `--data` accepts.
+
+    With `dry_run`, it raises `NotFetched` instead of downloading. `fps` is how many frames to take from each second of
+    video.
+    """
     _videos.check_fps(fps)
     data, choice = split_choice(resolve(data))
     path = None if data.startswith(named.PREFIX) else local_path(data)
@@ -101,13 +105,19 @@ def open_source(data: str | os.PathLike[str], dry_run: bool = False, fps: float 
         return _open_hub(request)
     if shards := expand_range(request.location):
         request.refuse_options()
-        files = {urllib.parse.urlsplit(shard).path.rpartition("/")[2]: _file_at(shard, dry_run) for shard in shards}
+        files = {_last_part(shard): _file_at(shard, dry_run) for shard in shards}
         if len(files) < len(shards):
             raise UserError(f"The range in {data} must be in the names of the tars, as in faces-{{000..012}}.tar.")
         return Shards(request.name, request.location, files, None, dry_run)
     found = _file_at(data, dry_run)
     with naming_the_download(data):
         return _open_folder(request, path) if path and path.is_dir() else _open_file(request, path or found)
+
+
+def _last_part(location: str) -> str:
+    """Return the file name. In a local path, `#` and `?` are ordinary characters."""
+    path = local_path(location)
+    return path.name if path else urllib.parse.urlsplit(location).path.rpartition("/")[2]
 
 
 def _file_at(data: str, dry_run: bool) -> Path:
@@ -170,7 +180,7 @@ def _open_bundles(request: _Request, kind: str, files: dict[str, Path], folder: 
         source = Shards(name, location, files, folder, dry_run)
     elif kind == _kinds.VIDEOS:
         source = _videos.Videos(name, location, files, fps, dry_run)
-    elif kind == _kinds.TABLES:
+    elif kind == _kinds.PARQUET:
         source = _parquet.Parquet(name, location, files, choice, dry_run)
     else:
         source = stacks.Stacks(name, location, files, (), choice, dry_run)
@@ -194,12 +204,12 @@ def _open_archive(request: _Request, tree: Tree) -> Source:
 
 
 def _is_npz(location: str, path: Path) -> bool:
-    """A zip of `.npy` files is a set of single pictures, so here the name decides."""
+    """Decide by the name, because a zip of `.npy` files with any other name is a dataset of single pictures."""
     return ".npz" in (codecs.suffix_of(path.name), codecs.suffix_of(urllib.parse.urlsplit(location).path))
 
 
 def _open_file(request: _Request, path: Path) -> Source:
-    """Content counts for more than the name, since downloads are often called anything."""
+    """Choose the reader by the file's content before its name, since downloads can have any name."""
     name, location, alone = request.name, request.location, {path.name: path}
     with path.open("rb") as file:
         start = file.read(512)
@@ -209,7 +219,7 @@ def _open_file(request: _Request, path: Path) -> Source:
     is_tar = start[257:262] == b"ustar"  # A tar starts with a name, which may look like any signature.
     if not is_tar and start and not start.lstrip().startswith(b"<"):
         if _parquet.is_table(start, path.name):
-            return _open_bundles(request, _kinds.TABLES, alone)
+            return _open_bundles(request, _kinds.PARQUET, alone)
         if _videos.is_video(path.name, start):
             return _open_bundles(request, _kinds.VIDEOS, alone)
     request.refuse_options()
@@ -217,7 +227,8 @@ def _open_file(request: _Request, path: Path) -> Source:
         return _dicom.Dicom(_Listed(name, location, path.parent, [path.name]), [path.name], request.dry_run)
     if classics.IDX_IMAGES.search(path.name) or start.startswith(b"\0\0\x08\x03"):
         return classics.InMemory(name, location, path, classics.read_idx)
-    if tars.is_tar(path, location):  # Asked first, because a tar whose last member is a zip passes for a zip too.
+    # This is checked first, because a tar whose last member is a zip passes for a zip too.
+    if tars.is_tar(path, location):
         with contextlib.closing(tars.members(path, location)) as members:
             first, _ = next(members, ("", None))
         if first.startswith(classics.CIFAR_FOLDER):
@@ -231,5 +242,5 @@ def _open_file(request: _Request, path: Path) -> Source:
         raise InputError(f"{location} is a web page. {_ADVICE}")
     if _SUFFIX.search(path.name):
         raise InputError(f"{location} is damaged or cut short. Copy or download it again.")
-    kind = "one picture" if codecs.is_picture(location) else "of no kind that can be read here, or is cut short"
+    kind = "one picture" if codecs.is_picture(location) else "not in a format that can be read here, or is cut short"
     raise InputError(f"{location} is {kind}. {_ADVICE}")

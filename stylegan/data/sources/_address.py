@@ -1,4 +1,4 @@
-"""What `--data` can say besides a path: an array or a column after `#`, and a range of shards in braces."""
+"""Parses the extras in a `--data` value: an array or a column after `#`, and a range of shards in braces."""
 
 import os
 import re
@@ -19,7 +19,7 @@ class Choice(NamedTuple):
 
 
 def split_choice(data: str) -> tuple[str, Choice]:
-    """A `#` in the name of a file that exists is just a letter."""
+    """Split off the part after `#`. In the name of a file that exists, `#` is an ordinary character."""
     base, _, names = data.rpartition("#")
     if "://" in data:
         has_choice = bool(_URL_WITH_PARTS.fullmatch(base))
@@ -32,7 +32,7 @@ def split_choice(data: str) -> tuple[str, Choice]:
 
 
 def expand_range(data: str) -> list[str]:
-    """The names that `a-{000..012}.tar` stands for. There are none without a range."""
+    """Return the names that `a-{000..012}.tar` stands for, or an empty list if there is no range."""
     if os.path.lexists(data) or not (found := _RANGE.search(data)):
         return []
     numbers = range(int(found[1]), int(found[2]) + 1)

@@ -1,4 +1,4 @@
-"""The arrays in `.npy`, `.npz` and HDF5 files, and how to get at one picture of them without loading the rest."""
+"""Lists the arrays in `.npy`, `.npz` and HDF5 files, and reads single pictures from them without loading the rest."""
 
 import abc
 import contextlib
@@ -10,14 +10,16 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from dnnlib.errors import InputError, first_line
+from dnnlib.errors import InputError
 from dnnlib.extras import require
 from stylegan.data import limits
 from stylegan.data.cache import digest
+from stylegan.data.codecs import read_npy_header
+from stylegan.data.errors import damaged_file
 from stylegan.data.sources._copies import Copies, read_span
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
@@ -27,7 +29,7 @@ _BLOCK_BYTES = 2**27  # How much of an HDF5 array is held while it is copied.
 _ZIP_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the two fields that come before a member's data.
 
 Opener = Callable[[], Any]
-"""Gives something that can be indexed like the array. It can be pickled."""
+"""A picklable function that returns something that can be indexed like the array."""
 
 
 class Layout(NamedTuple):
@@ -43,7 +45,7 @@ class ArrayFile(abc.ABC):
 
     @abc.abstractmethod
     def load(self, key: str) -> np.ndarray:
-        """The whole of a small array."""
+        """Load a small array whole."""
 
     @abc.abstractmethod
     def opener(self, key: str, copies: Copies) -> Opener: ...
@@ -84,7 +86,7 @@ class _Npy(ArrayFile):
 
 
 class _Npz(ArrayFile):
-    """An array that `np.savez` wrote is mapped where it lies. A compressed one is unpacked into the cache."""
+    """An uncompressed array is memory-mapped in place. A compressed one is unpacked into the cache."""
 
     def __init__(self, path: Path, where: str) -> None:
         super().__init__(path, where)
@@ -93,7 +95,7 @@ class _Npz(ArrayFile):
             limits.check_unpacked(sum(member.file_size for member in archive.infolist()), path)
             for name in filter(lambda name: name.endswith(".npy"), archive.namelist()):
                 with archive.open(name) as member:
-                    shape, _, dtype = _read_header(member)
+                    shape, _, dtype = read_npy_header(member)
                 self.layouts[name.removesuffix(".npy")] = Layout(shape, dtype)
 
     def load(self, key: str) -> np.ndarray:
@@ -106,7 +108,7 @@ class _Npz(ArrayFile):
 
     def opener(self, key: str, copies: Copies) -> Opener:
         with self._archive() as archive, archive.open(entry := archive.getinfo(f"{key}.npy")) as member:
-            shape, is_fortran, dtype = _read_header(member)
+            shape, is_fortran, dtype = read_npy_header(member)
             start = member.tell()
             if entry.file_size < start + math.prod(shape) * dtype.itemsize:
                 raise EOFError(f"{key} ends too early")
@@ -125,11 +127,11 @@ class _Npz(ArrayFile):
             with zipfile.ZipFile(self.path) as archive:
                 yield archive
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
-            raise _damaged(self.where, error) from error
+            raise damaged_file(self.where, error) from error
 
 
 class _Hdf5(ArrayFile):
-    """An array is read where it lies, unless its chunks span several pictures: each read would unpack them all."""
+    """An array is read in place, unless a chunk spans several pictures. Such an array is unpacked into the cache."""
 
     def __init__(self, path: Path, where: str) -> None:
         super().__init__(path, where)
@@ -154,7 +156,7 @@ class _Hdf5(ArrayFile):
         with self._file() as file:
             array = file[key]
             properties = array.id.get_create_plist()
-            for number in (properties.get_filter(place)[0] for place in range(properties.get_nfilters())):
+            for number in (properties.get_filter(index)[0] for index in range(properties.get_nfilters())):
                 if not h5py.h5z.filter_avail(number):
                     raise InputError(
                         f"{key} in {self.where} is compressed with a plugin (filter {number}) that HDF5 does not have "
@@ -179,7 +181,7 @@ class _Hdf5(ArrayFile):
         except (OSError, RuntimeError, KeyError) as error:
             if isinstance(error, InputError) or getattr(error, "errno", None):
                 raise
-            raise _damaged(self.where, error) from error
+            raise damaged_file(self.where, error) from error
 
 
 def _open_hdf5_array(path: Path, key: str) -> Any:
@@ -197,15 +199,5 @@ def _copy_in_blocks(array: Any, file: BinaryIO) -> None:
         file.write(array[start : start + step].data)
 
 
-def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    formats = np.lib.format
-    read = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
-    return read(file)
-
-
 def _has_size(size: int) -> Callable[[Path], bool]:
     return lambda path: path.stat().st_size == size
-
-
-def _damaged(where: str, error: Exception) -> InputError:
-    return InputError(f"{where} is damaged or cut short ({first_line(error)}). Copy or download it again.")

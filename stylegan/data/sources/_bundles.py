@@ -1,4 +1,4 @@
-"""Sources whose files hold many pictures each."""
+"""The base of sources whose files (bundles) hold many pictures each, such as arrays, Parquet tables and videos."""
 
 import bisect
 import itertools
@@ -18,8 +18,8 @@ _HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id(ation)?)?|dev|eval)(?![a-z
 _PICTURE_WORDS = {"image", "images", "img", "imgs", "picture", "pictures", "x"}
 
 
-class Runs:
-    """Numbers the pictures of several files in one run."""
+class Concatenation:
+    """Numbers the pictures of several files consecutively, given how many each file has."""
 
     def __init__(self, counts: Sequence[int]) -> None:
         self.counts = np.array(counts, np.int64)
@@ -29,55 +29,56 @@ class Runs:
         return self._starts[-1]
 
     def locate(self, index: int) -> tuple[int, int]:
-        """The number of a picture's file, and its place in that file."""
+        """Return the number of a picture's file, and the picture's index in that file."""
         index = range(len(self))[index]
         file = bisect.bisect(self._starts, index) - 1
         return file, index - self._starts[file]
 
     def states(self, of_files: np.ndarray) -> np.ndarray:
-        """`Source.picture_states`, from a state for each file."""
-        places = np.arange(len(self)) - np.repeat(self._starts[:-1], self.counts)
-        return np.repeat(of_files, self.counts) + places.astype(np.uint64)
+        """Expand a state for each file into `Source.picture_states`."""
+        indices = np.arange(len(self)) - np.repeat(self._starts[:-1], self.counts)
+        return np.repeat(of_files, self.counts) + indices.astype(np.uint64)
 
 
-class Computed(Sequence[str]):
-    """Names that are made when they are asked for, and so take no memory."""
+class LazyNames(Sequence[str]):
+    """Picture names that are computed on access, and so take no memory."""
 
-    def __init__(self, runs: Runs, name_of: Callable[[int, int], str]) -> None:
-        self._runs, self._name_of = runs, name_of
+    def __init__(self, layout: Concatenation, name_of: Callable[[int, int], str]) -> None:
+        self._layout, self._name_of = layout, name_of
 
     def __len__(self) -> int:
-        return len(self._runs)
+        return len(self._layout)
 
     def __getitem__(self, index: int) -> str:  # type: ignore[override]
-        return self._name_of(*self._runs.locate(index))
+        return self._name_of(*self._layout.locate(index))
 
 
 class Bundles(Source):
     """The pictures of `files`, one file after another. Files in class folders take those classes.
 
-    `reading` is whatever else decides which pictures a file gives, such as a frame rate.
+    `reading` holds any option that decides which pictures a file gives, such as a frame rate. It is part of the cache
+    key.
     """
 
     def __init__(self, name: str, location: str, files: dict[str, Path], counts: Sequence[int], reading: str) -> None:
         self.name, self.location = name, location
         self._files, self._paths, self._reading = list(files), list(files.values()), reading
-        self._runs = Runs(counts)
-        self.names = Numbered(len(self._runs))
+        self._layout = Concatenation(counts)
+        self.names = Numbered(len(self._layout))
 
     def file_of(self, index: int) -> str:
-        return self._files[self._runs.locate(index)[0]]
+        return self._files[self._layout.locate(index)[0]]
 
     def state(self) -> object:
         return self._reading, list(zip(self._files, map(file_state, self._paths), strict=True))
 
     def picture_states(self) -> np.ndarray:
         files = zip(self._files, self._paths, strict=True)
-        return self._runs.states(hashed(f"{file} {file_state(path)} {self._reading}" for file, path in files))
+        return self._layout.states(hashed(f"{file} {file_state(path)} {self._reading}" for file, path in files))
 
     def labels(self, kept: np.ndarray) -> labels.Labels | None:
         found = labels.from_folders(self._files, self.location, self.label_rules)
-        return found and found._replace(values=np.repeat(found.values, self._runs.counts)[kept])
+        return found and found._replace(values=np.repeat(found.values, self._layout.counts)[kept])
 
 
 def words(name: str) -> set[str]:
@@ -85,14 +86,14 @@ def words(name: str) -> set[str]:
 
 
 def training_split(names: Sequence[str]) -> list[str]:
-    """Without the names of test and validation data, if others are those of training data."""
+    """Drop the names of test and validation data, if there are others that name training data."""
     if not any(_TRAINING.search(name) and not _HELD_OUT.search(name) for name in names):
         return list(names)
     return [name for name in names if not _HELD_OUT.search(name)]
 
 
 def choose_pictures(candidates: Sequence[str], wanted: str | None, where: str, kind: str) -> str:
-    """Which array or column holds the pictures. `kind` is the word for one, and `where` is what the user wrote."""
+    """Choose the array or column that holds the pictures. `kind` is "array" or "column", for messages."""
     if wanted:
         if wanted not in candidates:
             raise UserError(f"{where} has no {kind} of pictures called {wanted!r}. It has {some_of(candidates, 8)}.")

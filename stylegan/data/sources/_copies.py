@@ -1,4 +1,4 @@
-"""Copies in the cache of files whose pictures cannot be read quickly in any order."""
+"""Cached copies of files whose pictures cannot be read quickly in random order."""
 
 import array
 import shutil
@@ -19,9 +19,10 @@ _SPAN = struct.Struct("=QQ")
 
 
 class Copies:
-    """Each file has copies of its own, so adding one to a set copies one.
+    """Makes and finds the copies. Each file is copied separately, so adding a file to a dataset copies only that one.
 
-    A dry run uses those in the cache, and makes the others in a folder that lasts as long as this object.
+    A dry run uses the copies that the cache has, and makes the others in a temporary folder that lasts as long as this
+    object.
     """
 
     def __init__(self, dry_run: bool) -> None:
@@ -29,7 +30,7 @@ class Copies:
         self._temporary: Path | None = None
 
     def get(self, path: Path, name: str, write: Callable[[BinaryIO], object], is_whole: Callable[[Path], bool]) -> Path:
-        """The copy of `path` that is called `name`. `write` makes it, if there is none or it has been cut short."""
+        """Return the copy of `path` that is called `name`. If it is missing or incomplete, `write` makes it."""
         shelf = Shelf(path.name, f"copies of {path}", file_state(path))
         copy = shelf.path(name)
         if copy.exists() and is_whole(copy):
@@ -42,7 +43,7 @@ class Copies:
                 write(file)
             return copy
         with shelf.writing():
-            if not (copy.exists() and is_whole(copy)):  # Another process may have been first.
+            if not (copy.exists() and is_whole(copy)):  # Another process may have made it meanwhile.
                 with atomic_write(copy, durable=True) as file:
                     write(file)
         return copy
@@ -52,9 +53,9 @@ class Copies:
 
 
 class Pack:
-    """A list of byte strings on disk: the strings, the offset of each and of their end, and their number.
+    """A list of byte strings in a file. The file holds the strings, then their offsets, and then their number.
 
-    It holds no file open and no index in memory, so there can be any number of packs, of any length.
+    The object keeps no file open and no index in memory, so there can be any number of packs, of any length.
     """
 
     def __init__(self, path: Path) -> None:
@@ -67,8 +68,8 @@ class Pack:
         return self._count
 
     def __getitem__(self, index: int) -> bytes:
-        place = self._table + _NUMBER.size * range(self._count)[index]
-        start, end = _SPAN.unpack(read_span(self._path, place, _SPAN.size))
+        position = self._table + _NUMBER.size * range(self._count)[index]
+        start, end = _SPAN.unpack(read_span(self._path, position, _SPAN.size))
         return read_span(self._path, start, end - start)
 
 

@@ -16,7 +16,7 @@ from stylegan.data.cache import Shelf
 from stylegan.data.decoding import Stored
 from stylegan.data.errors import BadPicture
 from stylegan.data.sources import _dicom_files
-from stylegan.data.sources._bundles import Computed, Runs
+from stylegan.data.sources._bundles import Concatenation, LazyNames
 from stylegan.data.sources.trees import Tree, is_hidden
 
 _RECORD = "frames.json"
@@ -24,7 +24,7 @@ _MOST_FRAMES = 10**6  # A damaged header may claim any number.
 
 
 def dicom_files(tree: Tree) -> list[str]:
-    """Scanners name their files `IM0001` or by a long number, so those with no usual suffix are known by content."""
+    """List the DICOM files. Scanners often use no suffix, as in `IM0001`, so such files are checked by content."""
 
     def has_signature(file: str) -> bool:
         with contextlib.suppress(BadPicture, OSError), tree.open_file(file) as stream:
@@ -33,13 +33,14 @@ def dicom_files(tree: Tree) -> list[str]:
 
     found = [file for file in tree.names if codecs.suffix_of(file) in codecs.DICOM_SUFFIXES]
     unknown = (file for file in tree.ignored if codecs.is_picture(file) is None and not is_hidden(file))
-    if len(found) < len(tree.names):  # Beside other pictures, a suffix of letters is that of their annotations.
+    # Among ordinary pictures, files with an alphabetic suffix are probably annotations, and are not opened.
+    if len(found) < len(tree.names):
         unknown = (file for file in unknown if not _is_annotation(codecs.suffix_of(file)))
     return found + list(filter(has_signature, unknown))
 
 
 class Dicom(Tree):
-    """The pictures of `tree` and the frames of its `files`. A frame of several is called `scan.dcm#3`."""
+    """The pictures of `tree` and the frames of its DICOM `files`. One of several frames is named `scan.dcm#3`."""
 
     def __init__(self, tree: Tree, files: Sequence[str], dry_run: bool) -> None:
         self.name, self.location, self.unfollowed = tree.name, tree.location, tree.unfollowed
@@ -47,22 +48,22 @@ class Dicom(Tree):
         self._tree.names = sorted({*tree.names, *files})
         self._tree.ignored = [file for file in tree.ignored if file not in self._dicom]
         self._last: tuple[str, Any, bytes | None] | None = None
-        self._runs = Runs(counts := self._count_frames(dry_run))
-        self.names = Computed(self._runs, functools.partial(_name_of_frame, self._tree.names, counts))
+        self._layout = Concatenation(counts := self._count_frames(dry_run))
+        self.names = LazyNames(self._layout, functools.partial(_name_of_frame, self._tree.names, counts))
         empty = [file for file, count in zip(self._tree.names, counts, strict=True) if not count]
         self.ignored = sorted([*self._tree.ignored, *empty])
         self.has_one_range = len(self._dicom) == len(self._tree.names)
 
     def file_of(self, index: int) -> str:
-        return self._tree.names[self._runs.locate(index)[0]]
+        return self._tree.names[self._layout.locate(index)[0]]
 
     def open_file(self, name: str) -> IO[bytes]:
         return self._tree.open_file(name)
 
     def open(self, index: int) -> Stored:  # type: ignore[override]
-        place, frame = self._runs.locate(index)
-        if (file := self._tree.names[place]) not in self._dicom:
-            return self._tree.open(place)
+        file_number, frame = self._layout.locate(index)
+        if (file := self._tree.names[file_number]) not in self._dicom:
+            return self._tree.open(file_number)
         # A file of many frames is parsed, and taken from its archive, once for all of them.
         last = self._last
         _, header, data = last if last and last[0] == file else (file, None, None)
@@ -73,21 +74,23 @@ class Dicom(Tree):
             return _dicom_files.read_frame(stream, header, frame, self.describe(index))
 
     def read(self, index: int) -> Stored:
-        place, _ = self._runs.locate(index)
-        return self.open(index) if self._tree.names[place] in self._dicom else self._tree.read(place)
+        file_number, _ = self._layout.locate(index)
+        return self.open(index) if self._tree.names[file_number] in self._dicom else self._tree.read(file_number)
 
     def state(self) -> object:
         return "DICOM", self._tree.state()
 
     def picture_states(self) -> np.ndarray:
-        return self._runs.states(self._tree.picture_states())
+        return self._layout.states(self._tree.picture_states())
 
     def labels(self, kept: np.ndarray) -> labels.Labels | None:
-        """A file's label is that of all its frames."""
-        files, places = np.unique(np.repeat(np.arange(len(self._runs.counts)), self._runs.counts)[kept], False, True)
+        """Give each file's label to all of its frames."""
+        files, indices = np.unique(
+            np.repeat(np.arange(len(self._layout.counts)), self._layout.counts)[kept], False, True
+        )
         self._tree.label_rules = self.label_rules
         found = self._tree.labels(files)
-        return found and found._replace(values=found.values[places])
+        return found and found._replace(values=found.values[indices])
 
     def close(self) -> None:
         self._last = None
@@ -97,14 +100,14 @@ class Dicom(Tree):
         return {**vars(self), "_last": None}
 
     def _count_frames(self, dry_run: bool) -> list[int]:
-        """The counts are kept by the states of their files, so that only the headers of new files are read."""
+        """Count each file's frames. The counts are cached, so only the headers of new files are read."""
         shelf = Shelf(self.name, f"frames in {self.location}", None)
         known = dict(shelf.load(_RECORD) or ())
         states = self._tree.picture_states().tolist()
-        if new := [place for place, state in enumerate(states) if state not in known]:
-            with warnings.catch_warnings(action="ignore"):  # pydicom's do not say which file they mean.
-                counts = ordered_map(self._count, [self._tree.names[place] for place in new], "Counting frames")
-                known.update(zip((states[place] for place in new), counts, strict=True))
+        if new := [index for index, state in enumerate(states) if state not in known]:
+            with warnings.catch_warnings(action="ignore"):  # pydicom's warnings do not name the file.
+                counts = ordered_map(self._count, [self._tree.names[index] for index in new], "Counting frames")
+                known.update(zip((states[index] for index in new), counts, strict=True))
             if not dry_run:
                 with contextlib.suppress(OSError), shelf.writing():  # A read-only cache only costs time.
                     shelf.save(_RECORD, [(state, known[state]) for state in states])

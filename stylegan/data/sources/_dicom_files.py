@@ -1,4 +1,4 @@
-"""One DICOM file: how many frames it has, and their values in its own units."""
+"""Reads one DICOM file: its number of frames, and their values in the modality's units."""
 
 import contextlib
 from collections.abc import Iterator
@@ -16,26 +16,29 @@ def read_header(file: IO[bytes], name: str) -> Any:
     require(f"Reading the DICOM file {name}", "pydicom")
     import pydicom
 
-    with _sound():
+    with _errors_as_bad_picture():
         header = pydicom.dcmread(file, stop_before_pixels=True, force=True)  # Old files have no preamble.
         if "SOPClassUID" not in header and "Rows" not in header and not _is_directory(header):
-            raise BadPicture("is damaged, or no DICOM file")
+            raise BadPicture("is damaged, or not a DICOM file")
     return header
 
 
 def count_frames(header: Any) -> int:
-    """0 for reports, plans and directories. A picture that is cut short before its size counts, to get a warning."""
-    with _sound():
+    """Return the number of frames, which is 0 for reports, plans and directories.
+
+    An image whose header is cut short before its size counts as one frame, so that the user gets a warning about it.
+    """
+    with _errors_as_bad_picture():
         if "Rows" not in header:
             return int("Image Storage" in getattr(header.get("SOPClassUID"), "name", ""))
         return max(int(header.get("NumberOfFrames") or 1), 1)
 
 
 def read_frame(file: IO[bytes], header: Any, frame: int, name: str) -> np.ndarray:
-    """[H, W] in the modality's units, such as Hounsfield's, with higher values brighter. Or RGB [H, W, 3]."""
+    """Return [H, W] in the modality's units, such as Hounsfield's, with higher values brighter, or RGB [H, W, 3]."""
     from pydicom import pixels
 
-    with _sound():
+    with _errors_as_bad_picture():
         limits.check_pixels((header.Columns, header.Rows), name)
         values = _stored_values(file, header, frame, name)
         if header.PhotometricInterpretation == "PALETTE COLOR":
@@ -76,7 +79,7 @@ def _stored_values(file: IO[bytes], header: Any, frame: int, name: str) -> np.nd
     try:
         decoder = pixels.get_decoder(syntax)
     except NotImplementedError:
-        raise BadPicture(f"is compressed as {syntax.name}, which cannot be read here. Export it anew") from None
+        raise BadPicture(f"is compressed as {syntax.name}, which cannot be read here. Export it uncompressed") from None
     is_beyond_pillow = syntax == uid.JPEGExtended12Bit and header.BitsStored > 8
     if not decoder.is_available or (is_beyond_pillow and "pylibjpeg" not in decoder.available_plugins):
         raise UserError(
@@ -95,12 +98,13 @@ def _rescaling(header: Any, frame: int) -> tuple[float, float]:
 
 
 @contextlib.contextmanager
-def _sound() -> Iterator[None]:
+def _errors_as_bad_picture() -> Iterator[None]:
     try:
         yield
     except (BadPicture, UserError, MemoryError):
         raise
     except Exception as error:  # A parser fed arbitrary bytes can fail in any way.
-        if isinstance(error, OSError) and error.errno not in (None, 22):  # The disk's fault, which may pass.
+        # A disk error may be temporary, so the picture must not be recorded as damaged.
+        if isinstance(error, OSError) and error.errno not in (None, 22):
             raise
         raise BadPicture(f"is damaged or cut short ({first_line(error).rstrip(':')})") from error

@@ -26,9 +26,9 @@ _RECORD = "files.json"
 
 
 def fetch(location: str, dry_run: bool) -> tuple[Path, list[str], list[str]]:
-    """A folder in the Hub's cache, the files in it that make up the set, and the splits' files that were left out.
+    """Download a dataset. Returns its folder in the Hub's cache, its files, and the files of the skipped splits.
 
-    As with any URL, the Hub is asked once. So workers and later runs need no network, and get the same pictures.
+    As with any URL, the Hub is asked only once. Workers and later runs then need no network, and get the same pictures.
     """
     if not (address := _ADDRESS.fullmatch(location.rstrip("/"))):
         raise UserError(f"{location} names no data set. Write hf://datasets/OWNER/NAME, and a path in it if you like.")
@@ -65,7 +65,7 @@ def _download(location: str, repository: str, revision: str, path: str) -> dict[
 
 
 def _select(sizes: dict[str, int], path: str, location: str) -> tuple[list[str], list[str]]:
-    """The files to download, and those of other splits. Of all kinds of data, that with the most bytes is the set."""
+    """Return the files to download and those of other splits. The kind of file with the most bytes is the dataset."""
     within = [
         f for f in sorted(sizes) if not path or f == path or f.startswith(f"{path}/") or fnmatch.fnmatchcase(f, path)
     ]
@@ -108,7 +108,7 @@ def _kind_of(file: str) -> str | None:
 
 
 def _folder_named(path: str, sizes: dict[str, int]) -> str:
-    """The deepest folder that `path` spells out, with its slash."""
+    """Return the deepest folder that `path` names without wildcards, with a trailing slash."""
     if path and any(file.startswith(f"{path}/") for file in sizes):
         return f"{path}/"
     plain = path if path in sizes else re.split(r"[*?[]", path)[0]
@@ -128,7 +128,7 @@ def _explained(location: str) -> Iterator[None]:
             f"The Hub has no {location}. Check the name or, if it is private, run: hf auth login"
         ) from error
     except errors.RevisionNotFoundError as error:
-        raise InputError(f"The Hub has no such revision as that of {location}. Check what follows the @.") from error
+        raise InputError(f"The Hub has no such revision: {location}. Check what follows the @.") from error
     except Exception as error:  # Releases of the Hub's library raise the errors of different HTTP libraries.
         raise InputError(
             f"Cannot download {location}: {first_line(error).rstrip('.')}. Try again, and the files that have arrived "

@@ -1,4 +1,4 @@
-"""Which files of a folder make up its set, when they are not single pictures."""
+"""Decides which files of a folder make up the dataset, when they are not single pictures."""
 
 import posixpath
 import re
@@ -10,10 +10,9 @@ from dnnlib.notices import some_of
 from stylegan.data import codecs
 from stylegan.data.sources import _array_files, _parquet, _videos
 from stylegan.data.sources._bundles import training_split
-from stylegan.data.sources.trees import Tree, is_hidden
-from stylegan.runs import OPTIONS
+from stylegan.data.sources.trees import Tree, is_hidden, run_folders
 
-TABLES, TARS, STACKS, VIDEOS = "tables", "tars", "stacks", "videos"
+PARQUET, TARS, STACKS, VIDEOS = "parquet", "tars", "stacks", "videos"
 
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
 _NUMBERED = re.compile(r"\d{3,}\.(parquet|arrow|tar|tar\.gz|tgz)$", re.IGNORECASE)
@@ -25,18 +24,18 @@ def kind_of(file: str) -> str | None:
     suffix = codecs.suffix_of(file)
     if suffix in _parquet.SUFFIXES:
         # `datasets` leaves the results of its own operations beside a saved set.
-        return None if posixpath.basename(file).startswith("cache-") else TABLES
+        return None if posixpath.basename(file).startswith("cache-") else PARQUET
     if suffix in (".npz", *_array_files.HDF5_SUFFIXES):
         return STACKS
     return TARS if _TAR.search(file) else VIDEOS if suffix in _videos.SUFFIXES else None
 
 
 def find(tree: Tree, wants_video: bool) -> tuple[str | None, list[str]]:
-    """The kind of the files to read in place of single pictures, and those files.
+    """Return the kind of the files to read instead of single pictures, and those files, or `(None, [])`.
 
-    Pictures come first, unless they are a few illustrations beside numbered shards.
+    Single pictures take precedence, unless they are only a few illustrations beside numbered shards.
     """
-    runs = tuple(file.removesuffix(OPTIONS) for file in tree.ignored if file.endswith(f"/{OPTIONS}"))
+    runs = run_folders(tree.ignored)
     archives = [file for file in tree.names if file[-4:].lower() == ".npz"]
     found = defaultdict(list)
     for file in (*tree.ignored, *archives):
@@ -49,13 +48,13 @@ def find(tree: Tree, wants_video: bool) -> tuple[str | None, list[str]]:
         found = defaultdict(list, {k: files for k, files in found.items() if few and any(map(_NUMBERED.search, files))})
     # Tables of captions or embeddings often lie beside shards, so tables come last.
     kind = max(
-        (kind for kind in (TARS, VIDEOS, STACKS, TABLES) if kind in found), key=lambda k: len(found[k]), default=None
+        (kind for kind in (TARS, VIDEOS, STACKS, PARQUET) if kind in found), key=lambda k: len(found[k]), default=None
     )
     return kind, sorted(found[kind]) if kind else []
 
 
 def one_set(files: Sequence[str], where: str) -> list[str]:
-    """The training split of the files. The subsets of a Hugging Face data set are different data, and are not mixed."""
+    """Return the files of the training split. Raises `UserError` rather than mix a Hugging Face dataset's subsets."""
     chosen = training_split(files)
     if len(folders := sorted({posixpath.dirname(file) for file in chosen if _HUB_SHARD.search(file)})) > 1:
         raise UserError(f"{where} has several subsets, in {some_of(folders, 8)}. Add one of those folders to its name.")

@@ -10,12 +10,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from dnnlib.errors import InputError, first_line
+from dnnlib.errors import InputError
 from dnnlib.extras import require
 from dnnlib.notices import some_of
 from stylegan.data import codecs, labels, limits
 from stylegan.data.cache import digest
-from stylegan.data.errors import BadPicture
+from stylegan.data.errors import BadPicture, damaged_file
 from stylegan.data.sources._address import Choice
 from stylegan.data.sources._bundles import Bundles, choose_pictures, note_on_choice
 from stylegan.data.sources._copies import Copies
@@ -34,16 +34,14 @@ def is_table(start: bytes, name: str) -> bool:
 
 
 class Parquet(Bundles):
-    """A table is quick to read only from front to back, so its pictures are copied into the cache."""
+    """The pictures of Parquet or Arrow files. They are copied into the cache, since random access is slow."""
 
     def __init__(self, name: str, location: str, files: dict[str, Path], choice: Choice, dry_run: bool) -> None:
         require(f"Reading {location}", "pyarrow")
         self._tables = [_Table(path, location if len(files) == 1 else f"{location}/{f}") for f, path in files.items()]
         candidates = self._tables[0].picture_columns()
-        self._column, self._label_column = (
-            choose_pictures(candidates, choice.pictures, location, "column"),
-            choice.labels,
-        )
+        self._column = choose_pictures(candidates, choice.pictures, location, "column")
+        self._label_column = choice.labels
         self.notes = [] if choice.pictures else note_on_choice(self._column, candidates, location)
         self._copies, self._packs, self._where = Copies(dry_run), [], location
         for table in self._tables:
@@ -53,7 +51,7 @@ class Parquet(Bundles):
         super().__init__(name, f"{location}{choice}", files, list(map(len, self._packs)), self._column)
 
     def open(self, index: int) -> IO[bytes]:
-        file, row = self._runs.locate(index)
+        file, row = self._layout.locate(index)
         record = self._packs[file][row]
         if record.startswith(_PATH):
             path = record[1:].decode()
@@ -72,12 +70,12 @@ class Parquet(Bundles):
                     f"{table.where} has other classes than {self._tables[0].where}. Give one set at a time."
                 )
         values = [value for table in self._tables for value in table.values(column)]
-        values, where = [values[place] for place in kept], f"the column {column} of {self._where}"
+        values, where = [values[index] for index in kept], f"the column {column} of {self._where}"
         if names and all(isinstance(value, list) for value in values):
             raise InputError(
                 f"In {where}, pictures have lists of classes. Give --labels a table with a column for each."
             )
-        if unlabelled := [self.names[place] for place, v in zip(kept, values, strict=True) if v is None or v == -1]:
+        if unlabelled := [self.names[index] for index, v in zip(kept, values, strict=True) if v is None or v == -1]:
             raise InputError(f"In {where}, there is no label for {some_of(unlabelled)}. Give a split that has labels.")
         return labels.from_values(values, names, where)
 
@@ -142,7 +140,8 @@ class _Table:
         if types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
             kind = kind.field("bytes").type
         is_binary = types.is_binary(kind) or types.is_large_binary(kind)
-        return is_binary and self._feature(field.name).get("_type", "Image") in ("Image", "Value")  # Not sound or film.
+        # Not audio or video.
+        return is_binary and self._feature(field.name).get("_type", "Image") in ("Image", "Value")
 
     @contextlib.contextmanager
     def _reader(self) -> Iterator[Any]:
@@ -160,7 +159,4 @@ class _Table:
             except (pyarrow.ArrowException, OSError, ValueError) as error:
                 if isinstance(error, InputError) or getattr(error, "errno", None):
                     raise
-                reason = first_line(error).rstrip(".")
-                raise InputError(
-                    f"{self.where} is damaged or cut short ({reason}). Copy or download it again."
-                ) from error
+                raise damaged_file(self.where, error) from error

@@ -18,7 +18,7 @@ from dnnlib.errors import UserError, first_line
 from dnnlib.extras import require
 from stylegan.data import codecs, limits
 from stylegan.data.errors import BadPicture
-from stylegan.data.sources._bundles import Bundles, Computed
+from stylegan.data.sources._bundles import Bundles, LazyNames
 from stylegan.data.sources._copies import Copies
 
 DEFAULT_FPS = 2.0
@@ -32,11 +32,11 @@ _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg,mxf,dv,yuv4mpe
 _JITTER = Fraction(1, 1000)  # Seconds. Matroska rounds the times of frames to this.
 _MISSING_END = 1  # Seconds by which the frames may end before the length that the file declares.
 _ENCODERS = 4
-_FRAME, _FAULT = b"F", b"!"  # The first byte of a record tells whether a PNG file follows, or the reason for an end.
+_FRAME, _FAULT = b"F", b"!"  # A record's first byte tells whether a PNG file or an error message follows.
 
 
 def is_video(name: str, start: bytes = b"") -> bool:
-    """By the suffix or, if that says nothing, by the first bytes of MP4, Matroska or AVI."""
+    """Recognise a video by its suffix or, if that is unknown, by the signature of MP4, Matroska or AVI."""
     has_signature = start[4:8] == b"ftyp" or start[:4] == b"\x1a\x45\xdf\xa3" or start[8:12] == b"AVI "
     is_unknown = codecs.is_picture(name) is None
     return codecs.suffix_of(name) in SUFFIXES or (
@@ -45,7 +45,7 @@ def is_video(name: str, start: bytes = b"") -> bool:
 
 
 class Videos(Bundles):
-    """Each video is decoded once, and the frames that are taken are kept in the cache without further loss."""
+    """Frames of videos. Each video is decoded once, and the chosen frames are cached as PNG files."""
 
     def __init__(self, name: str, location: str, files: dict[str, Path], fps: float | None, dry_run: bool) -> None:
         require(f"Reading the video in {location}", "av")
@@ -57,19 +57,19 @@ class Videos(Bundles):
         ]
         counts = list(map(len, self._packs))
         super().__init__(name, f"{location} at {rate:g} fps", files, counts, repr(rate))
-        self.names = Computed(self._runs, functools.partial(_name_of_frame, self._files))
+        self.names = LazyNames(self._layout, functools.partial(_name_of_frame, self._files))
         if fps is None:
             self.notes = [f"Note: {rate:g} frames are taken from each second of video. --fps sets another rate."]
 
     def open(self, index: int) -> IO[bytes]:
-        file, frame = self._runs.locate(index)
+        file, frame = self._layout.locate(index)
         record = self._packs[file][frame]
         if record.startswith(_FAULT):
             raise BadPicture(record[1:].decode())
         return io.BytesIO(record[1:])
 
     def describe(self, index: int) -> str:
-        file, frame = self._runs.locate(index)
+        file, frame = self._layout.locate(index)
         return f"{self._paths[file]}#{frame}"
 
 
@@ -83,7 +83,7 @@ def _name_of_frame(files: list[str], file: int, frame: int) -> str:
 
 
 def _records(path: Path, fps: float) -> Iterator[bytes]:
-    """What could be decoded of a damaged video is kept. The rest counts as one bad picture, and so gets a warning."""
+    """Yield a record for each frame. The unreadable end of a damaged video is one bad picture, to get a warning."""
     from tqdm import tqdm
 
     faults: list[str] = []
@@ -95,7 +95,7 @@ def _records(path: Path, fps: float) -> Iterator[bytes]:
 
 
 def _frames(path: Path, fps: float, faults: list[str]) -> Iterator[Image.Image]:
-    """The first frame in each stretch of 1 / `fps` seconds. No frame is taken twice, whatever the rate."""
+    """Yield the first frame of each interval of 1 / `fps` seconds. No frame is taken twice, whatever the rate."""
     import av
 
     rate, time, taken = Fraction(fps).limit_denominator(10**9), None, -1
@@ -107,8 +107,8 @@ def _frames(path: Path, fps: float, faults: list[str]) -> Iterator[Image.Image]:
                 return
             stream.thread_type = "AUTO"
             for time, frame in _timed(video.decode(stream), stream):
-                if (stretch := math.floor((time + _JITTER) * rate)) > taken:
-                    taken = stretch
+                if (interval := math.floor((time + _JITTER) * rate)) > taken:
+                    taken = interval
                     limits.check_pixels((frame.width, frame.height), str(path))
                     yield _as_shown(frame, stream.sample_aspect_ratio or 1)
             if time is None:
@@ -124,31 +124,33 @@ def _frames(path: Path, fps: float, faults: list[str]) -> Iterator[Image.Image]:
 
 
 def _timed(frames: Iterator[Any], stream: Any) -> Iterator[tuple[Fraction, Any]]:
-    """Seconds from the first frame, by the frames' own times: phones and screen recorders vary their rate."""
+    """Pair each frame with its time since the first. Timestamps are used, as phones vary their frame rate."""
     usual, time, previous = 1 / Fraction(stream.guessed_rate or 25), Fraction(0), None
-    is_avi = stream.container.format.name == "avi"  # It stores no times of display, and FFmpeg's are out of order.
+    # AVI stores no presentation times, and those that FFmpeg infers are out of order.
+    is_avi = stream.container.format.name == "avi"
     for number, frame in enumerate(frames):
         stamp = frame.dts if is_avi else frame.pts
         if stamp is not None and previous is not None and stamp > previous:
             time += (stamp - previous) * stream.time_base
-        elif number:  # The clock starts anew in recordings that were joined.
+        elif number:  # Timestamps restart in recordings that were joined.
             time += usual
         previous = stamp
         yield time, frame
 
 
 def _is_early_end(time: Fraction, last: Any, stream: Any) -> bool:
-    """Judged by the length of the video track. That of the file is no guide, as the sound may go on."""
+    """Whether the frames end before the video track's declared length. The file's length includes the audio."""
     spare = (getattr(last, "duration", 0) or 0) * stream.time_base + _MISSING_END
     if stream.duration and stream.container.format.name.startswith(("mov", "avi")):  # For others, FFmpeg guesses.
         return time + spare < stream.duration * stream.time_base
     if last.time is not None and (end := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", ""))):
-        return last.time + spare < 3600 * int(end[1]) + 60 * int(end[2]) + float(end[3])  # Matroska's way.
+        # Matroska keeps the length in a tag.
+        return last.time + spare < 3600 * int(end[1]) + 60 * int(end[2]) + float(end[3])
     return False
 
 
 def _as_shown(frame: Any, pixel_aspect: Fraction | int) -> Image.Image:
-    """With square pixels, and turned as a player would turn it."""
+    """Return the frame as a player would show it: rotated upright, and with square pixels."""
     is_grey, is_deep = frame.format.name.startswith("gray"), frame.format.components[0].bits > 8
     kind = "rgb24" if not is_grey else "gray16le" if is_deep else "gray"
     pixels = frame.to_ndarray(format=kind, width=round(frame.width * pixel_aspect), height=frame.height)

@@ -26,7 +26,7 @@ class _Samples(Tree):
     """Labels come from `dataset.json`, or else from the `.cls` files, or else from folders."""
 
     def labels(self, kept: np.ndarray) -> labels.Labels | None:
-        names = [self.names[place] for place in kept]
+        names = [self.names[index] for index in kept]
         files = {_key(file): file for file in self.ignored if file.endswith(_CLASS_SUFFIX)}
         if self.json_file(names):
             return super().labels(kept)
@@ -40,14 +40,14 @@ class _Samples(Tree):
         with self.open_file(file) as stream:
             written = text.decode(stream.read(), f"{self.location}/{file}").strip()
         if not written or (written[0] == "-" and written[1:].isdecimal()):
-            raise InputError(f"{self.location}/{file} holds {written!r}, which is no class. Classes count from 0.")
+            raise InputError(f"{self.location}/{file} holds {written!r}, which is not a class. Classes count from 0.")
         return written
 
     def _inner_name(self, name: str) -> str:
         return name
 
     def _leave_out_companions(self) -> None:
-        """`0042.depth.png` and `0042.mask.png` describe `0042.jpg`, and are not to be learned from."""
+        """Leave out `0042.depth.png` and `0042.mask.png`, which only annotate `0042.jpg`."""
         if not (keys := {_key(name) for name in self.names if _has_two_suffixes(name)}):
             return
         keys &= {_key(name) for name in self.names if not _has_two_suffixes(name)}
@@ -58,7 +58,7 @@ class _Samples(Tree):
 
 
 class Tar(_Samples, Zip):
-    """One tar, from its copy in a zip. Only `.cls` files show that it is a WebDataset."""
+    """One tar, read from a zip copy in the cache. It is treated as a WebDataset only if it has `.cls` files."""
 
     def __init__(self, name: str, location: str, path: Path, dry_run: bool) -> None:
         self._copies = Copies(dry_run)
@@ -68,9 +68,9 @@ class Tar(_Samples, Zip):
 
 
 class Shards(_Samples):
-    """Many tars, whose files are called `shard.tar/member`. `beside` is the tree in which the tars lie, if any.
+    """Many tars, whose members are named `shard.tar/member`. `beside` is the folder that holds the tars, if any.
 
-    A plain tar is read where it lies, through an index. The files of any other are copied into the cache.
+    An uncompressed tar is read in place, through an index. The members of a compressed one are copied into the cache.
     """
 
     def __init__(self, name: str, location: str, files: dict[str, Path], beside: Tree | None, dry_run: bool) -> None:
@@ -86,17 +86,17 @@ class Shards(_Samples):
             members += (f"{shard}/{member}" for member in index)
             spans.append(np.array([(number, *span) for span in index.values()], np.int64).reshape(-1, 3))
         order = sorted(range(len(members)), key=members.__getitem__)
-        self._members, self._spans = [members[place] for place in order], np.concatenate(spans)[order]
+        self._members, self._spans = [members[position] for position in order], np.concatenate(spans)[order]
         super().__init__(name, location, self._members)
         if beside:
             self.ignored = sorted([*self.ignored, *({*beside.names, *beside.ignored} - {*files})])
         self._leave_out_companions()
 
     def open_file(self, name: str) -> IO[bytes]:
-        if (place := self._place(name)) is None:
+        if (index := self._index_of(name)) is None:
             assert self._beside is not None
             return self._beside.open_file(name)
-        shard, start, size = self._spans[place].tolist()
+        shard, start, size = self._spans[index].tolist()
         limits.check_file(size, f"{self.location}/{name}")
         return io.BytesIO(self._packs[shard][start] if size < 0 else read_span(self._paths[shard], start, size))
 
@@ -105,23 +105,23 @@ class Shards(_Samples):
 
     def picture_states(self) -> np.ndarray:
         of_shards = hashed(repr(file_state(path)) for path in self._paths)
-        places = np.fromiter(map(self._place, self.names), np.int64)
-        return hashed(self.names) + of_shards[self._spans[places, 0]]
+        indices = np.fromiter(map(self._index_of, self.names), np.int64)
+        return hashed(self.names) + of_shards[self._spans[indices, 0]]
 
-    def _place(self, name: str) -> int | None:
-        place = bisect.bisect_left(self._members, name)
-        return place if self._members[place : place + 1] == [name] else None
+    def _index_of(self, name: str) -> int | None:
+        index = bisect.bisect_left(self._members, name)
+        return index if self._members[index : index + 1] == [name] else None
 
     def _inner_name(self, name: str) -> str:
-        """Shards are no classes, but the folders around them and within them may be."""
-        shard = self._shards[self._spans[self._place(name), 0]]
+        """Remove the shard from a name. Shards are not classes, but folders around or inside them may be."""
+        shard = self._shards[self._spans[self._index_of(name), 0]]
         return shard[: shard.rfind("/") + 1] + name.removeprefix(f"{shard}/")
 
 
 def _records(path: Path, where: str) -> Iterator[bytes]:
-    """The files that have to be copied, and then an index.
+    """Yield the members that have to be copied, and then an index as JSON.
 
-    It gives each name its offset and size in the tar, or else the number of its record and -1.
+    The index maps each name to its offset and size in the tar or, if it was copied, to its record number and -1.
     """
     from tqdm import tqdm
 
@@ -137,7 +137,7 @@ def _records(path: Path, where: str) -> Iterator[bytes]:
 
 
 def _key(name: str) -> str:
-    """What the files of a sample share: their path up to the first dot of the last part."""
+    """Return the key that the files of a sample share: their path up to the first dot of the file name."""
     folder, slash, last = name.rpartition("/")
     return folder + slash + last.partition(".")[0]
 

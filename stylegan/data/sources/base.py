@@ -1,4 +1,4 @@
-"""What every source of pictures offers."""
+"""The interface that every source of pictures implements."""
 
 import abc
 import hashlib
@@ -15,44 +15,46 @@ from stylegan.data.labels import Labels
 class Source(abc.ABC):
     """Pictures in a fixed order. Threads may share a source, and it can be pickled for other processes."""
 
-    name: str  # For the names of runs.
-    location: str  # A whole path, or a URL. It is shown in messages, and tells sources apart in the cache.
-    names: Sequence[str]
-    ignored: Sequence[str] = ()  # The files that are no pictures.
-    unfollowed: Sequence[str] = ()  # The links to folders that are read under another name, or that lie above.
-    notes: Sequence[str] = ()  # On how it is read, for the user.
+    name: str  # A short name, which appears in the names of runs.
+    location: str  # An absolute path or a URL. It is shown in messages, and identifies the source in the cache.
+    names: Sequence[str]  # The name of each picture.
+    ignored: Sequence[str] = ()  # The files that are not pictures.
+    unfollowed: Sequence[str] = ()  # Links that lead to a parent folder, or to a folder that is already read.
+    notes: Sequence[str] = ()  # Messages for the user about how the source is read.
     root: Path | None = None  # The folder that holds the `ignored` files, unless an archive does.
-    has_one_range: bool = False  # Whether what one picture proves about its values holds for all.
-    label_rules: int = 2  # Those of `labels.from_folders`.
+    has_one_range: bool = False  # Whether all pictures share one range of values, as those of one array do.
+    label_rules: int = 2  # The `rules` argument of `labels.from_folders`.
 
     @abc.abstractmethod
     def open(self, index: int) -> Stored:
-        """A picture, of which little may have been read yet. Raises `BadPicture`."""
+        """Open a picture to inspect its header. The rest may not be available. Raises `BadPicture`."""
 
     @abc.abstractmethod
     def state(self) -> object:
-        """Something whose `repr` changes when the pictures do."""
+        """Return a value whose `repr` changes when the pictures do."""
 
     def picture_states(self) -> np.ndarray:
-        """For each picture, a uint64 that changes when it does. Here all change together."""
+        """Return a uint64 for each picture that changes when it does. By default, all change together."""
         return hashed([repr(self.state())]) + np.arange(len(self.names), dtype=np.uint64)
 
     def read(self, index: int) -> Stored:
-        """A picture that is about to be decoded."""
+        """Open a picture to decode all of it. Raises `BadPicture`."""
         return self.open(index)
 
     def labels(self, kept: np.ndarray) -> Labels | None:
-        """Those of the pictures in the places `kept`."""
+        """Return the labels of the pictures whose indices are `kept`, or `None` if the source has none."""
         return None
 
     def file_of(self, index: int) -> str:
-        """The name of the file that holds a picture, which may hold others too."""
+        """Return the name of the file that holds a picture. The file may hold others too."""
         return self.names[index]
 
     def export_order(self) -> Sequence[int]:
+        """Return the indices in the order in which the dataset tool writes the pictures."""
         return range(len(self.names))
 
     def describe(self, index: int) -> str:
+        """Return a picture's full name, for messages."""
         return f"{self.location}/{self.names[index]}"
 
     def close(self) -> None:  # noqa: B027
@@ -60,7 +62,7 @@ class Source(abc.ABC):
 
 
 class Numbered(Sequence[str]):
-    """Names for pictures that have none."""
+    """The names `picture 0`, `picture 1` and so on, for pictures that have none."""
 
     def __init__(self, count: int) -> None:
         self._numbers = range(count)
@@ -73,11 +75,12 @@ class Numbered(Sequence[str]):
 
 
 def hashed(texts: Iterable[str]) -> np.ndarray:
+    """Return a uint64 hash of each text."""
     digests = (hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8).digest() for text in texts)
     return np.fromiter(map(int.from_bytes, digests), np.uint64)
 
 
 def file_state(path: Path | str) -> tuple[int, int, int]:
-    """Copying tools can restore the time of modification, but not that of change."""
+    """Return a file's size, mtime and ctime. Copying tools can restore the mtime, but not the ctime."""
     status = os.stat(path)  # noqa: PTH116
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,4 +1,4 @@
-"""MNIST's and CIFAR-10's own files, which are small enough to hold in memory."""
+"""Reads the original files of MNIST and CIFAR-10, which are small enough to hold in memory."""
 
 import functools
 import gzip
@@ -13,6 +13,7 @@ import numpy as np
 
 from dnnlib.errors import InputError
 from stylegan.data import labels, limits
+from stylegan.data.errors import damaged_file
 from stylegan.data.handles import Reopening
 from stylegan.data.sources import tars
 from stylegan.data.sources.base import Numbered, Source, file_state
@@ -25,6 +26,8 @@ Contents = tuple[np.ndarray, labels.Labels | None]
 
 
 class InMemory(Source):
+    """A source whose pictures and labels are all loaded at once, by `read(path, location)`."""
+
     def __init__(self, name: str, location: str, path: Path, read: Callable[[Path, str], Contents]) -> None:
         self.name, self.location, self._path = name, location, path
         self._contents = Reopening(read, path, location)
@@ -45,13 +48,14 @@ class InMemory(Source):
 
 
 def pad_to_power_of_two(images: np.ndarray) -> np.ndarray:
-    """A black border on the last two axes, which makes 28 px digits 32."""
+    """Add a black border to the last two axes, so that 28 px digits become 32 px."""
     side = 1 << (max(images.shape[-2:]) - 1).bit_length()
     borders = [((side - length) // 2, (side - length + 1) // 2) for length in images.shape[-2:]]
     return np.pad(images, [(0, 0)] * (images.ndim - 2) + borders)
 
 
 def read_idx(path: Path, location: str) -> Contents:
+    """Read an image file in MNIST's IDX format, and the label file beside it if there is one."""
     images = _idx_array(path, 3)
     beside = path.with_name(re.sub(r"images([-.])idx3", r"labels\1idx1", path.name))
     if beside == path or not beside.exists():
@@ -70,18 +74,18 @@ def _idx_array(path: Path, rank: int) -> np.ndarray:
             if magic != 0x800 + rank:
                 raise ValueError("it is not in MNIST's format")
             limits.check_unpacked(math.prod(shape), path)
-            data = bytearray()  # Grows with what is there, not with what the header claims.
+            data = bytearray()  # This grows with the data that is read, since the header may claim any size.
             for block in iter(functools.partial(file.read, 2**24), b""):
                 data += block
                 if len(data) > math.prod(shape):
                     break
             return np.frombuffer(data, np.uint8).reshape(shape)
         except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from error
+            raise damaged_file(path, error) from error
 
 
 def read_cifar(path: Path, location: str) -> Contents:
-    """The five training batches. They are pickles, and are parsed as data."""
+    """Read CIFAR-10's five training batches. They are pickles, which are parsed without running any code."""
     parts = {}
     for name, content in tars.members(path, location):
         if content and re.fullmatch(r"data_batch_[1-5]|batches\.meta", short := name.rpartition("/")[2]):

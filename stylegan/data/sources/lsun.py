@@ -1,4 +1,4 @@
-"""LSUN's databases, in which every value is a picture file."""
+"""Reads LSUN's LMDB databases, in which every value is a picture file."""
 
 import io
 import os

@@ -22,7 +22,7 @@ PREFIX = "torchvision:"
 
 
 class Named(Source):
-    """The training split, unless another is named. torchvision downloads it and checks its sums."""
+    """A torchvision dataset: its training split, unless another is named. torchvision downloads and verifies it."""
 
     def __init__(self, location: str, dry_run: bool) -> None:
         self.location, self.name = location, location.removeprefix(PREFIX).replace(":", "-")
@@ -62,7 +62,7 @@ class Named(Source):
 
 @contextlib.contextmanager
 def _whole_or_not_at_all() -> Iterator[None]:
-    """torchvision downloads and unpacks in place, and would later take half of a set for the whole."""
+    """Delete a partial download on failure, since torchvision would later mistake it for a complete one."""
     root = Path(make_cache_dir_path("torchvision"))
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # A set can still be read from a cache that cannot be written to.

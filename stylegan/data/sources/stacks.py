@@ -1,4 +1,4 @@
-"""Arrays that hold many pictures each, in `.npy`, `.npz` and HDF5 files."""
+"""Reads stacks, which are arrays of many pictures, from `.npy`, `.npz` and HDF5 files."""
 
 import os
 from collections.abc import Sequence
@@ -16,13 +16,14 @@ from stylegan.data.sources._array_files import ArrayFile, Layout, map_npy, open_
 from stylegan.data.sources._bundles import Bundles, choose_pictures, note_on_choice, words
 from stylegan.data.sources._copies import Copies
 
-_REMAP_BYTES = 2**24  # Mapped pages count as the process's memory, so a file is mapped afresh for each such stretch.
+_REMAP_BYTES = 2**24  # Mapped pages count as the process's memory, so a file is mapped again after this many bytes.
 _LABEL_WORDS = {"label", "labels", "target", "targets", "y"}
 _CLASS_NAMES = ("class_names", "label_names")
 _SHAPES = "A stack of pictures is [N, H, W], [N, H, W, C] or [N, C, H, W], with up to 4 channels."
 
 
 def is_stack(path: Path) -> bool:
+    """Whether an `.npy` file holds several pictures."""
     try:
         return arrays.is_stack(map_npy(path).shape)
     except InputError:
@@ -30,7 +31,7 @@ def is_stack(path: Path) -> bool:
 
 
 def holds_pictures(path: Path) -> bool:
-    """Unlike the labels that often lie beside them."""
+    """Whether an `.npy` file has enough axes for a stack, unlike the label arrays that often lie beside one."""
     return map_npy(path).ndim > 2
 
 
@@ -69,17 +70,17 @@ class Stacks(Bundles):
         self._touched = 0
 
     def open(self, index: int) -> np.ndarray:
-        file, place = self._runs.locate(index)
+        file, position = self._layout.locate(index)
         mapped, owner = self._mapped, (os.getpid(), file)  # HDF5's open files must not cross a fork.
         if mapped is None or mapped[0] != owner or self._touched > _REMAP_BYTES:
             self._mapped, self._touched = (mapped := (owner, self._openers[file]())), 0
         try:
-            picture = np.array(mapped[1][place])
+            picture = np.array(mapped[1][position])
         except OSError as error:
-            if error.errno:  # The disk's fault, which may pass.
+            if error.errno:  # A disk error may be temporary, so the picture must not be recorded as damaged.
                 raise
             raise BadPicture(f"is damaged in {self._files[file]} ({first_line(error)})") from error
-        self._touched += max(picture.nbytes, 2**16)  # The system maps a fault's neighbours too.
+        self._touched += max(picture.nbytes, 2**16)  # On a page fault, the system maps the neighbouring pages too.
         return picture
 
     def labels(self, kept: np.ndarray) -> labels.Labels | None:
@@ -89,8 +90,10 @@ class Stacks(Bundles):
         files = [opened for opened, _ in self._stacks]
         if not all(keys):
             raise InputError(f"{files[keys.index(None)].where} has no labels, unlike the files beside it. Add them.")
-        parts = [_plain(opened.load(key)) for opened, key in zip(files, filter(None, keys), strict=True)]
-        names = [next((_plain(f.load(key)).tolist() for key in _CLASS_NAMES if key in f.layouts), None) for f in files]
+        parts = [_decoded_text(opened.load(key)) for opened, key in zip(files, filter(None, keys), strict=True)]
+        names = [
+            next((_decoded_text(f.load(key)).tolist() for key in _CLASS_NAMES if key in f.layouts), None) for f in files
+        ]
         if len({part.shape[1:] for part in parts}) > 1 or any(other != names[0] for other in names):
             raise InputError(f"The files in {self.location} have labels of different kinds. Save them all alike.")
         values = np.concatenate(parts)[kept]
@@ -125,7 +128,7 @@ def _is_stack(layout: Layout) -> bool:
 
 
 def _labels_in(file: ArrayFile, pictures: str, wanted: str | None) -> str | None:
-    """The array whose name says that it labels `pictures`, as `y_train` does for `x_train`."""
+    """Find the array whose name says that it labels `pictures`, as `y_train` does for `x_train`."""
     count = file.layouts[pictures].shape[0]
     small = [key for key, (shape, _) in file.layouts.items() if len(shape) in (1, 2) and key not in _CLASS_NAMES]
     if wanted and wanted.strip("/") not in small:
@@ -152,8 +155,8 @@ def _labels_in(file: ArrayFile, pictures: str, wanted: str | None) -> str | None
     return found[0] if found else None
 
 
-def _plain(array: np.ndarray) -> np.ndarray:
-    """HDF5 keeps text as bytes."""
+def _decoded_text(array: np.ndarray) -> np.ndarray:
+    """Decode text, which HDF5 stores as bytes."""
     if array.dtype.kind in "SO" and all(isinstance(value, bytes) for value in array.flat):
         return np.char.decode(array.astype(bytes), "utf-8", "backslashreplace")
     return array

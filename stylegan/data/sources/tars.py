@@ -1,4 +1,4 @@
-"""Tar archives, which can only be read from front to back."""
+"""Reads tar archives, which can only be read from front to back."""
 
 import contextlib
 import functools
@@ -12,8 +12,9 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import IO, BinaryIO
 
-from dnnlib.errors import InputError, first_line
+from dnnlib.errors import InputError
 from stylegan.data import codecs, limits
+from stylegan.data.errors import damaged_file
 from stylegan.data.labels import FILE_NAME
 from stylegan.data.sources._copies import Copies
 from stylegan.data.sources.trees import Zip, tidy
@@ -27,13 +28,14 @@ def is_tar(path: Path, location: str) -> bool:
 
 
 def open_tar(name: str, location: str, path: Path, dry_run: bool) -> Zip:
+    """Open one tar as a source. Its files are copied into a zip in the cache, for random access."""
     from stylegan.data.sources._webdataset import Tar  # It builds on this module.
 
     return Tar(name, location, path, dry_run)
 
 
 def as_zip(path: Path, location: str, copies: Copies) -> Path:
-    """The files, copied into one zip. Their names never become paths, so none can lead out of the cache."""
+    """Copy the members into one zip. Their names never become paths, so none can lead out of the cache."""
     return copies.get(path, "members.zip", functools.partial(_repack, path, location), zipfile.is_zipfile)
 
 
@@ -47,13 +49,13 @@ def is_wanted(name: str) -> bool:
 
 
 def members(path: Path, location: str) -> Generator[tuple[str, IO[bytes] | None], None, None]:
-    """The name and the content of each file. A link that leads to no member has none."""
+    """Yield the name and the content of each file. The content is `None` for a link that leads to no member."""
     with contextlib.closing(entries(path, location)) as found:
         yield from ((name, content) for name, content, _ in found)
 
 
 def entries(path: Path, location: str) -> Generator[tuple[str, IO[bytes] | None, tuple[int, int] | None], None, None]:
-    """As `members`, with the offset and the size of each file whose bytes lie in the tar as they are."""
+    """Like `members`, but also yield the offset and size of each file that can be read in place."""
     with refusing_damage(location), tarfile.open(path) as archive:
         is_plain = isinstance(archive.fileobj, io.BufferedReader)
         unpacked = 0
@@ -84,13 +86,12 @@ def refusing_damage(location: str) -> Iterator[None]:
     except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if isinstance(error, InputError) or getattr(error, "errno", None):
             raise
-        reason = first_line(error).rstrip(":")
-        raise InputError(f"{location} is damaged or cut short ({reason}). Copy or download it again.") from error
+        raise damaged_file(location, error) from error
 
 
 @contextlib.contextmanager
 def _new_zip(file: BinaryIO) -> Iterator[zipfile.ZipFile]:
-    """It is not finished after an error. A signal can leave a member open, and closing would then raise another."""
+    """Open a zip that is not closed after an error. If a signal left a member open, closing would raise again."""
     archive = zipfile.ZipFile(file, "w")
     try:
         yield archive

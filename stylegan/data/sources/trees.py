@@ -1,4 +1,4 @@
-"""Files under paths: folders and zip archives."""
+"""Sources that are trees of files: folders and zip archives."""
 
 import abc
 import collections
@@ -17,25 +17,29 @@ import numpy as np
 
 from dnnlib.errors import InputError
 from stylegan.data import codecs, labels, limits
-from stylegan.data.errors import DAMAGED_IN_ARCHIVE, BadPicture
+from stylegan.data.errors import DAMAGED_IN_ARCHIVE, BadPicture, damaged_file
 from stylegan.data.handles import Reopening
 from stylegan.data.sources.base import Source, file_state, hashed
 from stylegan.runs import OPTIONS
 
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
-_RUN_MARK = OPTIONS  # A run that was started inside its data must not learn from its own sheets.
 _UNREACHABLE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
 _HEADER_BYTES = 2**16
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 
 
 def is_hidden(name: str) -> bool:
-    """Also the copies that macOS adds to archives, and the thumbnails of Synology's servers."""
+    """Whether the path has a hidden part, including macOS's `__MACOSX` and Synology's `@eaDir` folders."""
     return any(part in ("__MACOSX", "@eaDir") or (part[:1] == "." and part != "..") for part in name.split("/"))
 
 
+def run_folders(files: Iterable[str]) -> tuple[str, ...]:
+    """Find the folders of training runs. A run inside its own dataset must not train on its sample grids."""
+    return tuple(file.removesuffix(OPTIONS) for file in files if file.endswith(f"/{OPTIONS}"))
+
+
 def tidy(name: str) -> str:
-    """An archive member's path, with forward slashes and no detours."""
+    """Normalise an archive member's path to forward slashes, without empty or `.` parts."""
     return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
 
 
@@ -54,14 +58,15 @@ class Tree(Source):
             for file in files
             if (stem := file.rpartition(".")[0]) in arrays and not file.endswith(".npy") and codecs.is_picture(file)
         }
-        runs = tuple(file.removesuffix(_RUN_MARK) for file in files if file.endswith(f"/{_RUN_MARK}"))
+        runs = run_folders(files)
         for file in files:
             is_wanted = file not in described and not file.startswith(runs) and self._is_picture(file)
             (pictures if is_wanted else self.ignored).append(file)
         self.names = pictures
 
     @abc.abstractmethod
-    def open_file(self, name: str) -> IO[bytes]: ...
+    def open_file(self, name: str) -> IO[bytes]:
+        """Open any file in the tree, given its relative path."""
 
     def open(self, index: int) -> IO[bytes]:
         return self.open_file(self.names[index])
@@ -78,7 +83,7 @@ class Tree(Source):
             raise InputError(f"Cannot read {where}: {error}. Restore it.") from error
 
     def json_file(self, names: Sequence[str]) -> str | None:
-        """The topmost `dataset.json` that lies above all these pictures."""
+        """Return the topmost `dataset.json` that lies above all these pictures, if there is one."""
         files = [file for file in self.ignored if file.rpartition("/")[2] == labels.FILE_NAME and not is_hidden(file)]
         common = labels.common_folder(names)
         return min((f for f in files if common.startswith(f.removesuffix(labels.FILE_NAME))), key=len, default=None)
@@ -92,6 +97,8 @@ class Tree(Source):
 
 
 class Folder(Tree):
+    """The pictures in a folder and its subfolders."""
+
     root: Path
 
     def __init__(self, name: str, root: Path) -> None:
@@ -104,7 +111,8 @@ class Folder(Tree):
         try:
             return open(path, "rb")  # noqa: PTH123
         except OSError as error:
-            if error.errno not in _UNREACHABLE:  # The disk's fault, which may pass.
+            # A disk error may be temporary, so the picture must not be recorded as damaged.
+            if error.errno not in _UNREACHABLE:
                 raise
             raise BadPicture(f"cannot be opened ({error.strerror})") from error
 
@@ -132,15 +140,15 @@ class Folder(Tree):
         return hashed(map(describe, self.names))
 
     def export_order(self) -> Sequence[int]:
-        """The reference's tool sorts a folder's paths part by part, though its loader sorts them whole."""
+        """Sort the paths part by part, as NVIDIA's dataset tool does. Its loader sorts them as whole strings."""
         return sorted(range(len(self.names)), key=lambda index: self.names[index].replace("/", "\0"))
 
 
 def _walk(root: Path) -> tuple[list[str], list[str]]:
-    """The files below `root`, and the links to folders that were not followed.
+    """Return the files below `root`, and the links to folders that were not followed.
 
-    Each folder is read once, by the path with the fewest links, so its pictures keep their own names and classes.
-    A link to a folder above itself or above `root` would bring in all the neighbours, and is not followed.
+    Each folder is read once, by the path with the fewest links, so its pictures keep their own names and classes. A
+    link to a parent of itself or of `root` would bring in all the neighbouring folders, and is not followed.
     """
     files: list[str] = []
     unfollowed: list[str] = []
@@ -167,7 +175,10 @@ def _walk(root: Path) -> tuple[list[str], list[str]]:
 
 
 def _list(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of the files and of the folders. A dead link counts as a file, to get a warning. A pipe would hang."""
+    """Return the names of the files and of the folders.
+
+    A broken link counts as a file, so that it gets a warning. Pipes are left out, since reading one would hang.
+    """
     files, folders = [], []
     try:
         with os.scandir(folder) as entries:
@@ -184,14 +195,14 @@ def _list(folder: Path) -> tuple[list[str], list[str]]:
 
 
 class Zip(Tree):
-    """`origin` is the file that the archive at `path` was made from, if it is no download and no original."""
+    """The pictures in a zip archive. If the zip is a cached copy of another archive, `origin` is that archive."""
 
     def __init__(self, name: str, location: str, path: Path, origin: Path | None = None) -> None:
         self._path, self._origin, self._archive = path, origin or path, Reopening(zipfile.ZipFile, path)
         try:
             members = [member for member in self._archive.get().infolist() if member.filename[-1:] not in "/\\"]
         except (zipfile.BadZipFile, NotImplementedError, EOFError, ValueError) as error:
-            raise InputError(f"{location} is damaged or cut short ({error}). Copy or download it again.") from error
+            raise damaged_file(location, error) from error
         limits.check_unpacked(sum(member.file_size for member in members), self._origin)
         self._stored_as: dict[str, str] = {}
         files = []
@@ -201,7 +212,7 @@ class Zip(Tree):
             files.append(file := tidy(_true_name(member)))
             if file != member.filename:
                 self._stored_as[file] = member.filename
-        # An archive that was added to may hold a name twice. As in unpacking it, the later member stands.
+        # An archive that was added to may hold a name twice. The later member is used, as when it is unpacked.
         super().__init__(name, location, set(files))
 
     def open_file(self, name: str) -> IO[bytes]:
@@ -222,7 +233,7 @@ class Zip(Tree):
         self._archive.close()
 
     def _member(self, name: str, whole: bool) -> IO[bytes]:
-        """One thread at a time: in some releases of Python, opening a member races with reading another."""
+        """Read a member under a lock: in some releases of Python, opening one member races with reading another."""
         with self._archive.held() as archive:
             member = archive.getinfo(self._stored_as.get(name, name))
             try:
@@ -232,14 +243,14 @@ class Zip(Tree):
                     is_other = codecs.is_picture(name) is None and not codecs.starts_like_a_picture(data)
                     if whole or not (has_header or is_other):
                         limits.check_file(member.file_size, f"{self.location}/{name}")
-                        data += file.read(member.file_size)  # Reading to the end checks the member's sum.
+                        data += file.read(member.file_size)  # Reading to the end verifies the member's checksum.
             except (zipfile.BadZipFile, zlib.error, EOFError) as error:
                 raise BadPicture(f"{DAMAGED_IN_ARCHIVE} ({error})") from error
         return io.BytesIO(data)
 
 
 def _true_name(member: zipfile.ZipInfo) -> str:
-    """Finder writes names in UTF-8 without saying so."""
+    """Return the member's name, which macOS's Finder writes in UTF-8 without setting the flag for it."""
     if not member.flag_bits & _UTF8 and not member.filename.isascii():
         with contextlib.suppress(UnicodeError):
             return member.filename.encode("cp437").decode()

@@ -1,4 +1,4 @@
-"""Finding the entry of a label file that stands for each picture, however its path is written."""
+"""Matches the paths in a label file to the pictures of a dataset, however the paths are written."""
 
 import unicodedata
 from collections import defaultdict
@@ -14,21 +14,22 @@ _SEPARATORS = str.maketrans({"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r"
 
 
 def key(name: str) -> str:
-    """Windows writes backslashes, and macOS stores accents apart from their letters."""
+    """Normalise a path. Windows writes backslashes, and macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name.translate(_SEPARATORS).removeprefix("./"))
 
 
 def stem(name: str) -> str:
-    """What is left of a path in any spelling. A spreadsheet drops the leading zeros of a number."""
+    """Reduce a path to its file name without suffix, letter case or leading zeros, which spreadsheets drop."""
     last = folded(key(name).rpartition("/")[2])
     last = last.rpartition(".")[0] if is_picture(last) else last
     return last.lstrip("0") or last[:1] if last.isdecimal() else last
 
 
 def match(names: Sequence[str], entries: Sequence[str], where: str, folder: str = "") -> list[str]:
-    """The entry for each of `names`. `entries` are keys, and may leave out `folder`, in which their file lies.
+    """Return the entry for each of `names`. `entries` have been normalised by `key`.
 
-    An entry may also have more or fewer folders in front, another letter case, or no suffix, if that leaves no doubt.
+    An entry may be relative to `folder`, which holds the label file. It may also have more or fewer leading folders,
+    another letter case, or no suffix, as long as that is unambiguous.
     """
     known = set(entries)
     found = [next((k for k in (key(name.removeprefix(folder)), key(name)) if k in known), "") for name in names]
@@ -41,7 +42,7 @@ def match(names: Sequence[str], entries: Sequence[str], where: str, folder: str 
         for start in range(1, len(parts)):
             by_ending[parts[start:]].append(entry)
     owners: dict[str, str] = {}
-    for place, name in ((place, name) for place, name in enumerate(names) if not found[place]):
+    for index, name in ((index, name) for index, name in enumerate(names) if not found[index]):
         whole = _parts(name.removeprefix(folder))
         forms = whole, (*whole[:-1], stem(name))
         shorter = (by_whole.get(form[start:]) for start in range(len(whole)) for form in forms)
@@ -55,7 +56,7 @@ def match(names: Sequence[str], entries: Sequence[str], where: str, folder: str 
                 raise InputError(f"In {where}, {some_of(candidates)} could all mean {name}. Write its path as {name}.")
             if (owner := owners.setdefault(candidates[0], name)) != name:
                 raise InputError(f"In {where}, {candidates[0]} could mean {owner} or {name}. Write the whole paths.")
-            found[place] = candidates[0]
+            found[index] = candidates[0]
     if missing := [name for name, entry in zip(names, found, strict=True) if not entry]:
         advice = "Add the missing entries."
         if unused := sorted(spare - owners.keys()):

@@ -1,4 +1,4 @@
-"""A table of labels as spreadsheets and scripts save it: which row is its header, and which column names the files."""
+"""Parses a table of labels, and finds its delimiter, its header row and the column that names the files."""
 
 import csv
 import io
@@ -11,7 +11,7 @@ from dnnlib import text
 from dnnlib.errors import InputError
 from dnnlib.notices import some_of
 from stylegan._attributes import folded
-from stylegan.data._entries import stem
+from stylegan.data._label_paths import stem
 from stylegan.data._numbers import is_number
 from stylegan.data.codecs import is_picture, suffix_of
 from stylegan.data.labels import Unlabelled
@@ -23,13 +23,13 @@ _FILE_HEADING = re.compile(r"(file|path|image|img|picture|photo)([ _-]?(name|pat
 _SAMPLE_ROWS = 2000
 
 Rows = list[tuple[int, list[str]]]
-"""Each with the number of its line."""
+"""The line number and the cells of each row."""
 
 
 class Table(NamedTuple):
     headings: list[str]
     file_column: int
-    rows: Rows  # Those that name a file, as wide as the headings.
+    rows: Rows  # Only the rows that name a file, each with one cell for each heading.
     delimiter: str
 
 
@@ -39,14 +39,14 @@ def check_is_text(data: bytes, where: str) -> None:
 
 
 def read_table(data: bytes, names: Sequence[str], where: str) -> Table:
-    """`names` are those of the pictures, by which the column of files is known."""
+    """Parse a CSV, TSV or JSON Lines file. The pictures' `names` identify the column of files."""
     check_is_text(data, where)
     contents, stems = text.decode(data, where), set(map(stem, names))
     if suffix_of(where) in (".jsonl", ".ndjson"):
         delimiter, rows = "", _json_rows(contents, where)
     else:
         samples = {delimiter: _csv_rows(contents[: 2**18], delimiter, None) for delimiter in _DELIMITERS}
-        delimiter = max(samples, key=lambda delimiter: _fit(samples[delimiter], stems))
+        delimiter = max(samples, key=lambda delimiter: _delimiter_score(samples[delimiter], stems))
         rows = _csv_rows(contents, delimiter, where)
     if not rows or not rows[0][1]:
         raise Unlabelled(f"{where} is empty. Give it a row for each picture.")
@@ -71,7 +71,7 @@ def read_table(data: bytes, names: Sequence[str], where: str) -> Table:
 
 
 def _csv_rows(contents: str, delimiter: str, where: str | None) -> Rows:
-    """Without `where`, this is only a trial."""
+    """Return the rows that are not empty. Without `where`, a syntax error only ends the list early."""
     reader = csv.reader(io.StringIO(contents, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows = []
     try:
@@ -85,7 +85,7 @@ def _csv_rows(contents: str, delimiter: str, where: str | None) -> Rows:
 
 
 def _json_rows(contents: str, where: str) -> Rows:
-    """The first row is the header. A list of numbers takes a column for each."""
+    """Convert JSON Lines into rows, of which the first is the header. A list of numbers becomes several columns."""
     records: list[tuple[int, dict[str, Any]]] = []
     for line, written in enumerate(io.StringIO(contents, newline=None), 1):
         if written.strip():
@@ -101,18 +101,21 @@ def _json_rows(contents: str, where: str) -> Rows:
 
 def _flat(name: str, value: Any) -> list[tuple[str, str]]:
     if isinstance(value, list) and all(isinstance(item, int | float) for item in value):
-        return [(f"{name}{place}", json.dumps(item)) for place, item in enumerate(value)]
+        return [(f"{name}{index}", json.dumps(item)) for index, item in enumerate(value)]
     return [(name, value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value))]
 
 
-def _fit(rows: Rows, stems: set[str]) -> tuple[int, int]:
-    """How well a delimiter has split the rows: whether it finds the files, and how many cells it gives them all."""
+def _delimiter_score(rows: Rows, stems: set[str]) -> tuple[int, int]:
+    """Score a delimiter by the number of rows that then name a picture, and by the fewest cells in such a row."""
     widths = [len(cells) for _, cells in rows[:_SAMPLE_ROWS] if any(stem(cell) in stems for cell in cells)]
     return len(widths) if min(widths, default=0) > 1 else 0, min(widths, default=0)
 
 
 def _file_scores(rows: Rows, stems: set[str]) -> list[int]:
-    """For each column, how many pictures it names. A suffix counts too, since numbers may match by chance."""
+    """Score each column by how many pictures it names.
+
+    A name with a suffix counts twice, since a bare number may match by chance.
+    """
     for sample in (rows[:_SAMPLE_ROWS], rows):
         columns = [{_cell(cells, c) for _, cells in sample} for c in range(max((len(r) for _, r in sample), default=0))]
         scores = [sum(2 if is_picture(cell) else 1 for cell in cells if stem(cell) in stems) for cells in columns]
@@ -122,7 +125,7 @@ def _file_scores(rows: Rows, stems: set[str]) -> list[int]:
 
 
 def _file_column(rows: Rows, scores: list[int], stems: set[str], where: str) -> int:
-    """Where pictures are named by numbers, a column that only counts the rows fits as well as the right one."""
+    """Choose the column of files. If pictures have numbers for names, a column of row numbers may score as well."""
     likely = [column for column, score in enumerate(scores) if 2 * score > max(scores)]
     likely = [c for c in likely if any(_is_file_heading(_cell(cells, c)) for _, cells in rows[:20])] or likely
     best = max(scores[column] for column in likely)
@@ -137,9 +140,13 @@ def _file_column(rows: Rows, scores: list[int], stems: set[str], where: str) -> 
 
 
 def _split_header(rows: Rows, column: int, stems: set[str]) -> tuple[list[str], Rows]:
-    """The header is the fullest row above the first picture, other than one of a picture that is not in the set."""
-    named = [place for place, (_, cells) in enumerate(rows) if stem(_cell(cells, column)) in stems]
-    first = next((place for place in named if not _is_file_heading(rows[place][1][column])), named[0])
+    """Return the headings and the data rows.
+
+    The header is the fullest row above the first picture's row, not counting rows that name pictures outside the
+    dataset. A table without a header gets default headings.
+    """
+    named = [index for index, (_, cells) in enumerate(rows) if stem(_cell(cells, column)) in stems]
+    first = next((index for index in named if not _is_file_heading(rows[index][1][column])), named[0])
     example, below = rows[first][1], [cells for _, cells in rows[first : first + _SAMPLE_ROWS]]
 
     def can_be_header(cells: list[str]) -> bool:
@@ -152,13 +159,13 @@ def _split_header(rows: Rows, column: int, stems: set[str]) -> tuple[list[str], 
         words = [(c, folded(cell)) for c, cell in enumerate(cells) if cell and not is_number(cell)]
         return not any(folded(_cell(row, c)) == word for row in below if row != cells for c, word in words)
 
-    def likeness(place: int) -> tuple[int, bool, bool, int]:
-        cells = rows[place][1]
+    def header_score(index: int) -> tuple[int, bool, bool, int]:
+        cells = rows[index][1]
         others = [cell for c, cell in enumerate(cells) if cell and c != column]
-        return len(others), _is_file_heading(_cell(cells, column)), not any(map(is_number, others)), place
+        return len(others), _is_file_heading(_cell(cells, column)), not any(map(is_number, others)), index
 
-    above = [place for place in range(first) if can_be_header(rows[place][1])]
-    if above and likeness(header := max(above, key=likeness))[0]:
+    above = [index for index in range(first) if can_be_header(rows[index][1])]
+    if above and header_score(header := max(above, key=header_score))[0]:
         return rows[header][1] + [""] * (column + 1 - len(rows[header][1])), rows[header + 1 :]
     headings = ["label" if len(example) == 2 and c != column else f"column{c + 1}" for c in range(len(example))]
     return headings, rows[max(above, default=-1) + 1 :]
