@@ -1,4 +1,8 @@
-"""Reading and writing network files."""
+"""Reads and writes model files, arrays and videos.
+
+Start with `snapshot`, which loads and saves models. `reading` detects a file's format and passes it to the module for
+that format. Pickles are never executed: `inert` parses them, and `safe_pickle` rebuilds the objects that it knows.
+"""
 
 import functools
 

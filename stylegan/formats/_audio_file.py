@@ -13,15 +13,15 @@ from dnnlib.notices import notify_once
 
 
 def audio_frames(path: str | os.PathLike[str], sample_format: str, layout: str, rate: int) -> Iterator[Any]:
-    """The file's first sound track as PyAV's frames, converted as asked and timed from 0."""
+    """Yield the file's first audio track as PyAV frames in the given format, with timestamps that start at 0."""
     require("Sound", "av")
     import av
 
     position = 0
-    # Files that were joined can change their format on the way.
+    # The format can change in the middle of a file that was joined from several.
     for _, alike in itertools.groupby(_decoded(path), lambda one: (one.format.name, one.layout.name, one.rate)):
         resampler = av.AudioResampler(sample_format, layout, rate)
-        for decoded in itertools.chain(alike, [None]):  # `None` empties the resampler.
+        for decoded in itertools.chain(alike, [None]):  # `None` flushes the resampler.
             for frame in resampler.resample(decoded):
                 frame.pts, frame.time_base = position, Fraction(1, rate)
                 position += frame.samples

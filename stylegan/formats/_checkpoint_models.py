@@ -1,4 +1,4 @@
-"""The networks in a checkpoint, for use as a model."""
+"""Loads the networks in a training checkpoint, so that it can be used like a snapshot."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -13,13 +13,16 @@ from stylegan.runs import Run
 
 
 def description(snapshot: Mapping[str, Any], is_ahead: bool) -> dict[str, Any]:
-    """What a checkpoint holds under `model`. It `is_ahead` if the run has written no snapshot of the same step."""
+    """Return the `model` entry of a checkpoint, which describes its networks.
+
+    `is_ahead` says that the run has written no snapshot at the same step.
+    """
     standard = {k: v for k, v in snapshot.items() if not isinstance(v, nn.Module) or safetensors_file.can_hold(v)}
     return {"record": json.dumps(safetensors_file.record_of(standard)), "is_ahead": is_ahead}
 
 
 def newer_checkpoint(run: Run) -> Path | None:
-    """The run's last checkpoint, if it has trained for longer than the last snapshot."""
+    """Return the run's last checkpoint if it has trained for longer than the last snapshot."""
     if (checkpoint := max(run.checkpoints, default=None)) is None or (snapshot := run.latest) is None:
         return checkpoint
     if (own_snapshot := run.snapshot_file(run.nimg_of(checkpoint))) != snapshot:
@@ -29,7 +32,11 @@ def newer_checkpoint(run: Run) -> Path | None:
 
 
 def read(data: bytes, name: str, read_snapshot: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
-    """If the checkpoint does not describe its networks, as with the user's own, a snapshot beside it has to."""
+    """Return the networks in a checkpoint.
+
+    A checkpoint cannot describe a user's own network classes. In that case a snapshot in the same folder supplies the
+    networks, and the checkpoint supplies their weights.
+    """
     state = checkpoint_file.decode(data)
     weights = state["trainer"]
     if "model" in state and "G_ema" in (record := json.loads(state["model"]["record"]))["networks"]:

@@ -1,4 +1,4 @@
-"""Checksums, by which we know that a file of ours is as it was written."""
+"""Checksums that detect damage to the model files that this package writes."""
 
 import pickle
 import zlib
@@ -8,14 +8,14 @@ from typing import BinaryIO
 import torch
 from torch import Tensor
 
-# A string that the pickle pushes and drops again, right after its protocol number. Every unpickler passes over it.
+# A pickle's checksum is a string that is pushed and popped right after the protocol number, so unpicklers ignore it.
 _PROTOCOL_SIZE, _DIGITS = 2, 8
 _LABEL = b"evergreen-stylegan crc32 "
 _OPENING = pickle.SHORT_BINUNICODE + bytes([len(_LABEL) + _DIGITS]) + _LABEL
 
 
 class Damaged(Exception):
-    """The message is the sign of it, such as "its checksum is wrong"."""
+    """The file is damaged. The message is a clause that gives the evidence, such as "its checksum is wrong"."""
 
 
 def checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
@@ -34,7 +34,7 @@ def write_with_checksum(file: BinaryIO, pickled: bytes) -> None:
 
 
 def check_pickle(data: bytes) -> None:
-    """Pickles of other programs have no checksum, and pass."""
+    """Raise `Damaged` if the checksum is wrong. Pickles from other programs have none, and are accepted."""
     end = _PROTOCOL_SIZE + len(_opening_for(b""))
     if data.startswith(_OPENING, _PROTOCOL_SIZE) and data[_PROTOCOL_SIZE:end] != _opening_for(memoryview(data)[end:]):
         raise Damaged("its checksum is wrong")

@@ -1,6 +1,7 @@
-"""Attributes in a model file that differ from what its layers were built with.
+"""Handles attributes in a model file that differ from the constructor arguments of their layers.
 
-Users edit them, as in `layer.use_noise = False`. In a file without a checksum, damage does too.
+Users edit attributes on purpose, as in `layer.use_noise = False`. In a file without a checksum, damage can change them
+too, so a generator with such attributes is checked before it is returned.
 """
 
 import itertools
@@ -25,13 +26,13 @@ def set_attribute(module: nn.Module, name: str, value: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """The same for an array, a tuple and a list."""
+    """Convert arrays and tuples to lists, so that equal values compare equal."""
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def check_generator(G: Any) -> None:
-    """If it was edited, try it on shapes alone, which takes no memory."""
+    """Raise `Damaged` if `G` has edited attributes and cannot run. The trial run is on the meta device."""
     if not any(module in _edited for module in G.modules()):
         return
     shapes = {name: tensor.to("meta") for name, tensor in itertools.chain(G.named_parameters(), G.named_buffers())}

@@ -1,4 +1,4 @@
-"""How PDillis/stylegan3-fun freezes the layers of a mapping network. That changes what learns, and no picture."""
+"""Undoes the way PDillis/stylegan3-fun freezes mapping layers, which affects training but not the images."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _KEYWORDS = {"FullyConnectedLayer": ("trainable",), "MappingNetwork": _MAPPING_K
 
 
 def unfrozen(class_name: str, state: dict[str, Any]) -> dict[str, Any]:
-    """A record's state as the reference would have written it. Here a run's own flags say what is frozen."""
+    """Return a pickled module's state without the fork's freezing. A run's own options decide what is frozen."""
     own_keywords = _KEYWORDS.get(class_name, ())
     kwargs = _without(state.get("_init_kwargs", {}), own_keywords)
     if isinstance(kwargs.get("mapping_kwargs"), dict):

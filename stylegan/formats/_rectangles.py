@@ -1,4 +1,4 @@
-"""How two forks describe rectangular networks, translated into our keywords.
+"""Translates the arguments with which two forks describe rectangular networks into ours.
 
 eps696/stylegan2ada has `init_res`, as we do. StyleGAN-Human has `square=False`, for images half as wide as high.
 """
@@ -14,7 +14,7 @@ _DEFAULT_MARGIN = 10
 
 
 def own_arguments(cls: Any, state: Mapping[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-    """The arguments that make our `cls` build the layer whose record has this state."""
+    """Return the arguments with which our class `cls` builds the layer that has this pickled state."""
     args, kwargs = state.get("_init_args", ()), dict(state.get("_init_kwargs", {}))
     stated = {**kwargs, **state}  # An attribute is there even if its keyword was left to the fork's default.
     kwargs.pop("square", None)

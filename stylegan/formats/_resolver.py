@@ -1,7 +1,7 @@
-"""From what a user calls a model to one file. Every command and function that opens a model comes through here.
+"""Resolves the user's name for a model to one file. Every command and function that opens a model uses this.
 
-A source is a path, a URL, a published name, `hf://owner/name`, a shared folder, a run's folder or a folder of runs (for
-the newest snapshot, or a checkpoint that is newer still), or such a folder followed by `:best` or `:latest`.
+A source is a path, a URL, a published name, `hf://owner/name`, an exported folder, a run's folder or a folder of runs.
+The last two mean the newest snapshot, or a checkpoint that is newer still, and may be followed by `:best` or `:latest`.
 """
 
 import difflib
@@ -18,7 +18,7 @@ from stylegan.runs import holds_runs, newest_run
 
 
 def resolve(source: str | os.PathLike[str]) -> str:
-    """The file's path or URL. Nothing is downloaded."""
+    """Return the path or URL of the model file, without downloading it."""
     location = published.resolve(source)
     if (chosen := _chosen_snapshot(location)) is None:
         return location
@@ -27,7 +27,7 @@ def resolve(source: str | os.PathLike[str]) -> str:
 
 
 def named_path(source: str | os.PathLike[str]) -> Path | None:
-    """The file or folder that `source` names, whether or not it exists. `None` for what has to be downloaded."""
+    """Return the local path that `source` names, whether or not it exists, or `None` for a download."""
     location = published.resolve(source)
     return _chosen_snapshot(location) if _split_choice(location)[1] else local_path(location)
 
@@ -41,14 +41,14 @@ def is_on_this_machine(source: str | os.PathLike[str]) -> bool:
 
 
 def is_shared(source: str | os.PathLike[str]) -> bool:
-    """Whether `source` is a model on the Hub, or a folder in the form of one. Neither is a run or a dataset."""
+    """Whether `source` is a model on the Hugging Face Hub, or a local folder with the same layout."""
     if (folder := local_path(source)) is None:
         return hub.is_address(os.fspath(source))
     return os.path.isfile(folder / hub.WEIGHTS) and not holds_runs(str(folder))  # noqa: PTH113
 
 
 def fetch(location: str) -> bytes:
-    """The contents of the file that `resolve` has given."""
+    """Return the contents of a file that `resolve` returned, downloading it if necessary."""
     if location in published.PUBLISHED.values():
         notify_once(f"Note: {published.LICENCE_NOTE}")
     if location.startswith(hub.PREFIX):
@@ -65,24 +65,24 @@ def fetch(location: str) -> bytes:
 
 
 def _split_choice(location: str) -> tuple[Path | None, str | None]:
-    """The path, and the `best` or `latest` after it. A file that really has such a name is taken as it is."""
-    start, _, choice = location.rpartition(":")
-    if (path := local_path(location)) and start and choice in ("best", "latest") and not os.path.exists(path):  # noqa: PTH110
-        return local_path(start), choice
+    """Split `RUN:best` or `RUN:latest` into the path and the selector, unless a file has that exact name."""
+    start, _, selector = location.rpartition(":")
+    if (path := local_path(location)) and start and selector in ("best", "latest") and not os.path.exists(path):  # noqa: PTH110
+        return local_path(start), selector
     return path, None
 
 
 def _chosen_snapshot(location: str) -> Path | None:
-    """`None` unless `location` names a folder."""
-    folder, choice = _split_choice(location)
-    if folder is None or not (choice or folder.is_dir()):
+    """Return the model file that a folder stands for, or `None` if `location` is not a folder."""
+    folder, selector = _split_choice(location)
+    if folder is None or not (selector or folder.is_dir()):
         return None
-    if not choice and is_shared(folder):
+    if not selector and is_shared(folder):
         return folder / hub.WEIGHTS
     run = newest_run(folder)
-    if choice == "best" and run.best is None:
+    if selector == "best" and run.best is None:
         raise InputError(f"{run.path} has no best snapshot, since no metric has ranked them. Use {folder}:latest.")
-    if choice == "best":
+    if selector == "best":
         return run.best
     if not run.checkpoints:
         return run.latest

@@ -1,6 +1,7 @@
-"""Networks that run a file's own code, as our classes wherever that code computes what ours does.
+"""Replaces networks that run a file's own code with our classes, where both compute the same outputs.
 
-`--trust-code` gives the file's classes, with all that a fork has added to them. Fine-tuning and most exports need ours.
+`--trust-code` loads the file's classes, with everything that a fork has added to them. Fine-tuning and most export
+formats need our classes. The equivalent network made of our classes is called the standard twin.
 """
 
 from collections.abc import Mapping
@@ -13,12 +14,12 @@ from stylegan._shapes import image_shape
 from stylegan.formats import records
 from stylegan.networks.arguments import is_standard
 
-_TOLERANCE = 1e-3  # Relative to the largest output. Another order of evaluation differs by a hundredth of that.
+_TOLERANCE = 1e-3  # This is relative to the largest output. Rounding errors are about 100 times smaller.
 _SAMPLES = 2
 
 
 def with_standard_twins(snapshot: Mapping[str, Any]) -> dict[str, Any]:
-    """A network stays as it is unless its tensors fit a standard one, and that gives the same outputs."""
+    """Replace each network with its standard twin, if its tensors fit one and the outputs agree."""
     return {key: _twin_of(value) if isinstance(value, nn.Module) else value for key, value in snapshot.items()}
 
 
@@ -28,14 +29,14 @@ def _twin_of(network: nn.Module) -> nn.Module:
     try:
         twin = _rebuilt(network)
         theirs, ours = _outputs(network, twin), _outputs(twin, twin)
-    except Exception:  # Other tensors, or other arguments than the standard call's. The file's code can fail anyhow.
+    except Exception:  # The tensors or the call signature are not standard. The file's code may raise anything.
         return network
     is_same = theirs.shape == ours.shape and (theirs - ours).abs().max() <= _TOLERANCE * theirs.abs().max()
     return twin if is_same else network
 
 
 def _has_embedded_code(network: nn.Module) -> bool:
-    """As opposed to a class that the user has imported, and so means to use."""
+    """Whether any class came from source in the file. A class that the user imported is never replaced."""
     return any(type(module).__module__.startswith("_embedded_") for module in network.modules())
 
 
@@ -46,11 +47,11 @@ def _rebuilt(module: nn.Module) -> nn.Module:
 
 @torch.no_grad()
 def _outputs(network: Any, standard: Any) -> Tensor:
-    """For fixed inputs, whose shapes the `standard` network tells."""
+    """Run `network` on fixed inputs, whose shapes are taken from the `standard` network."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         if not hasattr(standard, "c_dim"):
-            return standard.p  # An augmentation pipeline draws at random. Only its settings are ever carried over.
+            return standard.p  # An augmentation pipeline is random, and only its settings are ever reused.
         labels = torch.eye(_SAMPLES, standard.c_dim)
         if hasattr(standard, "synthesis"):
             return network(torch.randn(_SAMPLES, standard.z_dim), labels, noise_mode="const")

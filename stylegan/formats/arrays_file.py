@@ -1,4 +1,4 @@
-"""Files of arrays, which are read without running pickles."""
+"""Reads and writes files of arrays, without running pickles."""
 
 import io
 import os
@@ -18,7 +18,7 @@ from stylegan.formats import torch_file
 
 
 def read_array(path: str | os.PathLike[str], name: str, advice: str) -> np.ndarray:
-    """As float64. `advice` says what the file should be."""
+    """Read the array `name` from an `.npz` file as float64. `advice` is appended to error messages."""
     try:
         with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
             values = np.lib.format.read_array(member, allow_pickle=False).astype(np.float64)
@@ -30,9 +30,10 @@ def read_array(path: str | os.PathLike[str], name: str, advice: str) -> np.ndarr
 
 
 def read_sole_array(source: str | os.PathLike[str], names: Sequence[str], advice: str) -> tuple[str, np.ndarray]:
-    """The array in an `.npy`, an `.npz` or a file of `torch.save`, as float32, with its name if it has one.
+    """Read one array from an `.npy`, `.npz` or `torch.save` file. Returns its name and float32 values.
 
-    Of several, it is the first that has one of these `names`. `advice` says what the file should be.
+    If the file holds several arrays, the first of `names` that it has is chosen. An array without a name gets an empty
+    one. `advice` is appended to error messages.
     """
     try:
         with open_url(source) as file:
@@ -54,7 +55,7 @@ def _arrays(data: bytes) -> Mapping[str, Any]:
     if data.startswith(np.lib.format.MAGIC_PREFIX):
         return {"": np.load(io.BytesIO(data), allow_pickle=False)}
     if not torch_file.is_torch_file(data):
-        raise ValueError("it is neither NumPy's nor PyTorch's")
+        raise ValueError("it is neither a NumPy nor a PyTorch file")
     if data.startswith(b"PK") and not any(name.endswith("/data.pkl") for name in _members(data)):
         return np.load(io.BytesIO(data), allow_pickle=False)
     tree, evaluate = torch_file.open_pickle(data, {})
@@ -71,10 +72,11 @@ def _as_floats(value: Any) -> np.ndarray:
         return value.detach().float().numpy()
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiu":
         raise ValueError("it holds no array of real numbers")
-    with np.errstate(over="ignore"):  # The caller refuses what is too large.
+    with np.errstate(over="ignore"):  # Values that overflow become infinite, which the caller refuses.
         return value.astype(np.float32)
 
 
 def write_arrays(path: str | os.PathLike[str], **arrays: np.ndarray) -> None:
+    """Write named arrays to an `.npz` file, which appears whole or not at all."""
     with atomic_write(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]

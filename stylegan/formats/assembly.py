@@ -1,4 +1,4 @@
-"""Building a network from named tensors, as every format but the reference's own pickles stores it."""
+"""Builds a network from constructor arguments and named tensors, as all formats but NVIDIA's pickles store it."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from dnnlib.errors import InputError
 from dnnlib.notices import some_of
 
-# Arguments that cost time or memory however few tensors a file has. All are far above any real network's.
+# Large values of these arguments cost time or memory even if the file is tiny. Real networks stay far below the limits.
 _LIMITS = {"num_layers": 256, "img_resolution": 8192, "resolution": 8192}
 
 
 def skeleton(cls: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The network with no data. Raises `TypeError` or `ValueError` if it cannot be built."""
+    """Build the network on the meta device. Raises `TypeError` or `ValueError` if the arguments do not fit."""
     names = list(inspect.signature(cls.__init__).parameters)[1:]  # type: ignore[misc]
     _check_limits({**dict(zip(names, args, strict=False)), **kwargs})
     with torch.device("meta"):
@@ -38,7 +38,11 @@ def assemble(
     tensors: Mapping[str, Tensor],
     optional: tuple[str, ...] = ("resample_filter",),
 ) -> Any:
-    """A frozen `cls(**kwargs)` that holds `tensors`. Only those whose names end as in `optional` may be absent."""
+    """Return `cls(**kwargs)` with `tensors` loaded, in evaluation mode and without gradients.
+
+    Raises `InputError` if a tensor is unknown, has the wrong shape, or is missing and its name does not end in one of
+    `optional`.
+    """
     try:
         expected = skeleton(cls, (), kwargs).state_dict()
     except (TypeError, ValueError) as error:
@@ -59,6 +63,7 @@ def assemble(
 
 
 def not_standard(cls: type, reason: str) -> InputError:
+    """Return the error for a network that is not standard. `reason` continues "its Generator ..."."""
     return InputError(
         f"The network is not a standard StyleGAN2 or StyleGAN3, or the file is damaged: its {cls.__name__} {reason}. "
         "Open it with the project that wrote it."
@@ -66,7 +71,11 @@ def not_standard(cls: type, reason: str) -> InputError:
 
 
 def pyramid_widths(widths: Mapping[int, int]) -> dict[str, int]:
-    """`channel_base` and `channel_max` for these widths by resolution. If none is narrowed, the usual base."""
+    """Infer `channel_base` and `channel_max` from the number of channels at each resolution.
+
+    If every resolution has `channel_max` channels, the base cannot be inferred, and the usual ratio of the two is
+    assumed.
+    """
     most = max(widths.values())
     base = max(width * side for side, width in widths.items())
     return {"channel_base": base if min(widths.values()) < most else max(base, 64 * most), "channel_max": most}

@@ -1,4 +1,4 @@
-"""The checkpoint format: a safetensors file, whose header holds the rest of the state as JSON, and a checksum."""
+"""The checkpoint format: a safetensors file whose header holds the rest of the state as JSON, and a checksum."""
 
 import contextlib
 import json
@@ -20,14 +20,21 @@ VERSION = 1
 
 
 def encode(state: Any) -> bytes:
-    """`state` is made of tensors, numbers, text, lists, and dicts whose keys are text or numbers."""
+    """Serialise a state made of tensors, numbers, text, lists, and dicts whose keys are text or numbers."""
     tensors: dict[str, Tensor] = {}
 
     def outline(value: Any, path: str) -> Any:
         if isinstance(value, Tensor):
+            while path in tensors:  # Different keys can give the same path, as 1 and "1" do.
+                path += "'"
             tensors[path] = value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
             return {"tensor": path}
         if isinstance(value, dict):
+            if odd := [key for key in value if not isinstance(key, str | int | float | None)]:
+                raise UserError(
+                    f"A checkpoint cannot hold the key {odd[0]!r} in {path.lstrip('/')}. Have state_dict use only "
+                    "text and numbers as keys."
+                )
             return {"items": [[key, outline(item, f"{path}/{key}")] for key, item in value.items()]}
         if isinstance(value, list | tuple):
             return [outline(item, f"{path}/{index}") for index, item in enumerate(value)]
@@ -44,31 +51,35 @@ def encode(state: Any) -> bytes:
 
 
 def decode(data: bytes) -> Any:
+    """Return the state that `encode` serialised. Raises `Damaged` if the data is incomplete or has changed."""
     try:
         tensors, metadata = safetensors.torch.load(data), metadata_of(data)
         version, text = int(metadata["version"]), metadata["state"]
-    except Exception as error:  # The library has one error for all faults, and does not export it everywhere.
+    except Exception as error:  # Not every release of safetensors exports its error class.
         raise Damaged(str(error)) from error
     if metadata.get("crc32") != _checksum(version, text, tensors):
         raise Damaged("its checksum is wrong")
     if version > VERSION:
         raise UserError(f"The checkpoint has format version {version}, and this release reads {VERSION}. Upgrade.")
-    return _filled(text, tensors.__getitem__)
+    return _parse_state(text, tensors.__getitem__)
 
 
 def without_tensors(path: Path) -> dict[str, Any]:
-    """The state with `None` for each tensor, from the header alone. It is empty if that cannot be read."""
+    """Read the state from the header alone, with `None` for each tensor. Returns `{}` if that fails."""
     with contextlib.suppress(Exception), safetensors.safe_open(path, "np") as file:
-        return _filled(file.metadata()["state"], lambda _name: None)
+        return _parse_state(file.metadata()["state"], lambda _name: None)
     return {}
 
 
 def is_checkpoint(data: bytes) -> bool:
-    """Of a safetensors file. Two of the three keys will do, so that damage to one is called damage."""
+    """Whether a safetensors file is a checkpoint.
+
+    Two of the three header keys are enough, so that damage to one key is reported as a damaged checkpoint.
+    """
     return len({"version", "state", "crc32"} & metadata_of(data).keys()) >= 2
 
 
-def _filled(text: str, tensor: Callable[[str], Tensor | None]) -> Any:
+def _parse_state(text: str, tensor: Callable[[str], Tensor | None]) -> Any:
     return json.loads(
         text, object_hook=lambda node: tensor(node["tensor"]) if "tensor" in node else dict(node["items"])
     )

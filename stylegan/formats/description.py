@@ -1,4 +1,4 @@
-"""What a model file holds, in words."""
+"""Describes a model file for `stylegan info`."""
 
 import os
 import zipfile
@@ -17,7 +17,7 @@ from stylegan.runs import MODEL_SUFFIXES
 
 
 def is_model(source: str) -> bool:
-    """As opposed to a dataset."""
+    """Whether `source` names a model rather than a dataset."""
     if _resolver.is_shared(source):
         return True
     if os.path.isdir(source):  # noqa: PTH112
@@ -34,6 +34,7 @@ def is_model(source: str) -> bool:
 
 
 def shape_of(network: Any) -> str:
+    """Describe a network's image size, channels and labels, as in `256 px, RGB, no classes`."""
     kind = {1: "grey", 3: "RGB", 4: "RGBA"}.get(network.img_channels, f"{network.img_channels} channels")
     is_vector = _attributes.vector_attributes(network)
     labels = f"labels of {network.c_dim} numbers" if is_vector else f"{network.c_dim or 'no'} classes"
@@ -41,6 +42,7 @@ def shape_of(network: Any) -> str:
 
 
 def describe(contents: Mapping[str, Any], source: str) -> dict[str, str]:
+    """Return the rows of a table that describes the result of `read_snapshot`, with commands to use it."""
     G, D, rows = contents["G_ema"], contents["D"], {"Model": source}
 
     def size(network: Any) -> str:
@@ -64,9 +66,9 @@ def describe(contents: Mapping[str, Any], source: str) -> dict[str, str]:
         rows["Trained on"] = f"{data.get('max_size', 'the')} pictures in {data.get('path')}"
     if G is not None:
         word = quoted(source)
-        rows["To sample"] = f"python generate.py --network={word} --seeds=0-15 --outdir=out"
+        rows["To sample"] = f"stylegan generate --network={word} --seeds=0-15 --outdir=out"
         if G.c_dim:
             rows["To sample"] += f" {flag('class', _attributes.example(attributes) if attributes else '0')}"
         if is_standard(G):
-            rows["To fine-tune"] = f"python train.py --cfg=finetune --resume={word} --data=PHOTOS"
+            rows["To fine-tune"] = f"stylegan train --cfg=finetune --resume={word} --data=PHOTOS"
     return rows

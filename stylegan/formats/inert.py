@@ -1,4 +1,4 @@
-"""Parses a pickle into a description of the calls that it asks for, and makes none of them."""
+"""Parses a pickle into a description of the calls that it asks for, without making any of them."""
 
 import io
 import pickle
@@ -6,13 +6,13 @@ import pickletools
 from typing import Any, ClassVar, Self
 
 STORED_APART = "persistent id"
-"""The name of the `Call` that stands for something kept outside the pickle."""
+"""The name of the `Call` that stands for an object stored outside the pickle, such as a tensor's data."""
 
 
 class Call:
-    """A call of the global `name`, and what the pickle went on to do with the result.
+    """A call of the global `name`, with the items, elements and state that the pickle then gave to the result.
 
-    The global itself is a subclass made for the occasion, so a pickle that tampers with it harms nothing.
+    Each global is represented by a new subclass, so a pickle that modifies it affects nothing else.
     """
 
     name: ClassVar[str]
@@ -46,7 +46,7 @@ class _Parser(pickle.Unpickler):
 
 
 def parse(file: io.BytesIO) -> Any:
-    """The next pickle in `file`, as built-in values and `Call`s."""
+    """Parse the next pickle in `file` into built-in values and `Call` objects."""
     _check_sizes(file)
     return _Parser(file, encoding="latin-1").load()  # Python 2 wrote bytes as text.
 
@@ -56,7 +56,7 @@ def _global(name: str) -> type[Call]:
 
 
 def _check_sizes(file: io.BytesIO) -> None:
-    """The unpickler allocates whatever a length or a memo index claims. This reads through them first."""
+    """Check the opcodes first, because the unpickler allocates whatever a length or a memo index claims."""
     start, length = file.tell(), file.seek(0, io.SEEK_END)
     file.seek(start)
     for opcode, argument, _ in pickletools.genops(file):

@@ -1,4 +1,4 @@
-"""Telling the source text in a pickle from that of a fork, without holding the text."""
+"""Recognises the source code that pickles embed by its hash, to tell official releases from forks."""
 
 import hashlib
 
@@ -17,7 +17,7 @@ _SHA256 = {
     "c1a9fd15aace65e8198317e2b1a29d46d9ca27d210ad2054a1a8039331cc3fec",
     "888f5aeed66f70b99672426ea15c2ef02f85467d48fe5addc1c6070df6b76a38",
     "5ba90dc6a92fd72d70ad395cdc8f5d29a6d8a07388a97374b0e7970bcb525332",
-    # The texts of our snapshots that import the reader's classes, and have no digest of their own.
+    # The source in our earlier snapshots. Later ones include their own hash, which `sources.is_ours` checks.
     "527d62fd7064af4a4b0bf500a681f64e300affb0cf5f3eb61f24d4d923724b44",  # Ours for StyleGAN2
     "e6509ef415c75c1494c93477301bd15eda2b91a16aadc564158fe2503817d8f9",  # Ours for StyleGAN3
     "7d84d2f475369e86db31ca3a5550ebaa1c192145ffef38127e2c27ddba34946b",  # Ours for the augmentation
@@ -25,5 +25,6 @@ _SHA256 = {
 
 
 def is_known(source: str) -> bool:
+    """Whether `source` is the unmodified text from a release of NVIDIA's code or of this package."""
     text = source.replace("\r\n", "\n")
     return sources.is_ours(text) or hashlib.sha256(text.encode(errors="replace")).hexdigest() in _SHA256

@@ -1,4 +1,7 @@
-"""Checkpoints of MMGeneration. Its StyleGAN2 is rosinality's under other names, and its StyleGAN3 nearly ours."""
+"""Reads MMGeneration checkpoints.
+
+Its StyleGAN2 has the same tensors as rosinality's under other names, and its StyleGAN3 has nearly our names.
+"""
 
 import ast
 import contextlib
@@ -11,7 +14,8 @@ from torch import Tensor, nn
 
 from dnnlib.notices import notify_once
 from stylegan.formats import rosinality
-from stylegan.formats.assembly import assemble, not_standard
+from stylegan.formats._architecture import generator_arguments
+from stylegan.formats.assembly import assemble
 from stylegan.networks import stylegan3
 
 PREFIXES = {"G": "generator.", "D": "discriminator.", "G_ema": "generator_ema."}
@@ -24,15 +28,19 @@ _TO_ROSINALITY = (
     (r"\.noise_injector\.", ".noise."),
     (r"(?<=\.\d)\.conv\.weight_orig$|\.linear\.weight_orig$", ".weight"),
 )
-_CRITICAL_LAYERS, _FIRST_CUTOFF = 2, 2
 
 
 def is_checkpoint(stored: Mapping[Any, Any]) -> bool:
+    """Whether the dict in a `torch.save` file has MMGeneration's keys."""
     return any(str(name).startswith(tuple(PREFIXES.values())) for name in stored.get("state_dict", stored))
 
 
 def read(checkpoint: Mapping[str, Any], name: str, channel_order: str) -> dict[str, Any]:
-    """Networks that make and take RGB. `channel_order` says what the stored ones do; `auto` asks the stored config."""
+    """Return the checkpoint's networks, converted to RGB.
+
+    `channel_order` is the order that the stored networks use: `rgb`, `bgr`, or `auto` to infer it from the config in
+    the checkpoint. `name` is used in messages.
+    """
     networks: dict[str, Any] = {}
     for key, prefix in PREFIXES.items():
         stored = checkpoint.get("state_dict", checkpoint).items()
@@ -65,47 +73,22 @@ def _renamed(state: Mapping[str, Tensor], is_generator: bool) -> dict[str, Tenso
             name = name.replace(".conv.weight_orig", ".conv.weight")
         for pattern, replacement in _TO_ROSINALITY:
             name = re.sub(pattern, replacement, name)
-        if not name.startswith("ada_aug."):  # Its discriminator holds the augmentation.
+        if not name.startswith("ada_aug."):  # MMGeneration keeps the augmentation inside the discriminator.
             renamed[name] = tensor
     return renamed
 
 
 def _read_stylegan3(state: Mapping[str, Tensor]) -> stylegan3.Generator:
     tensors = {re.sub(r"^style_mapping\.", "mapping.", name): tensor for name, tensor in state.items()}
-    found = (re.fullmatch(r"synthesis\.L(\d+)_(\d+)_(\d+)\.weight", name) for name in tensors)
-    layers = sorted((int(match[1]), int(match[2]), int(match[3]), match[0]) for match in found if match)
-    if len(layers) < _CRITICAL_LAYERS + 2 or "mapping.fc0.weight" not in tensors:
-        raise not_standard(stylegan3.Generator, "lacks layers")
-    *hidden, (_, side, channels, _) = layers
-    embed, first = tensors.get("mapping.embed.weight"), tensors["mapping.fc0.weight"]
-    kwargs = {
-        "z_dim": first.shape[1] - (0 if embed is None else len(embed)),
-        "c_dim": 0 if embed is None else embed.shape[1],
-        "w_dim": len(first),
-        "img_resolution": side,
-        "img_channels": channels,
-        "mapping_kwargs": {"num_layers": sum(bool(re.fullmatch(r"mapping\.fc\d+\.bias", name)) for name in tensors)},
-        **_band_widths([width for _, _, width, _ in hidden], side),
-        "num_layers": len(hidden),
-        "conv_kernel": tensors[hidden[0][3]].shape[-1],
-        "use_radial_filters": any(name.endswith("down_filter") and t.ndim == 2 for name, t in tensors.items()),
-    }
-    return assemble(stylegan3.Generator, kwargs, tensors)
-
-
-def _band_widths(widths: list[int], side: int) -> dict[str, int]:
-    """Widths are `channel_base / 2 / cutoff`, rounded and capped. Of the bases that fit, this takes the roundest."""
-    steps, most = len(widths) - _CRITICAL_LAYERS, max(widths)
-    cutoffs = [_FIRST_CUTOFF * (side / 2 / _FIRST_CUTOFF) ** min(index / steps, 1) for index in range(len(widths))]
-    least = max((2 * width - 1) * cutoff for width, cutoff in zip(widths, cutoffs, strict=True))
-    limits = [(2 * width + 1) * cutoff for width, cutoff in zip(widths, cutoffs, strict=True) if width < most]
-    limit = int(min(limits, default=max(2 * least, 64 * most)))
-    bases = (limit >> bits << bits for bits in range(limit.bit_length(), -1, -1))
-    return {"channel_base": next((base for base in bases if base >= least), limit), "channel_max": most}
+    return assemble(stylegan3.Generator, generator_arguments(stylegan3.Generator, tensors), tensors)
 
 
 def _trained_in_bgr(config: str) -> set[str]:
-    """The config is Python, and is only parsed. Its validation data is often RGB when its training data is not."""
+    """Return the keys of the networks that use BGR, according to the config.
+
+    The config is Python source, which is parsed and never run. Only its training pipeline counts, because validation
+    data is often RGB when the training data is not.
+    """
     parts = []
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         for node in ast.walk(ast.parse(config)):

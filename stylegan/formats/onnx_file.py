@@ -1,4 +1,4 @@
-"""A generator as an ONNX graph, which is checked against PyTorch before it gets its name."""
+"""Exports a generator to ONNX. The file is only kept if ONNX Runtime's outputs match PyTorch's."""
 
 import contextlib
 import copy
@@ -21,13 +21,13 @@ from stylegan._protocol import Generator
 from torch_utils import kernels
 
 TOLERANCE = 1e-3
-"""The most that a value of a picture may differ from PyTorch's. A level of grey is 0.008."""
+"""The largest difference from PyTorch that an output may have. One of the 256 grey levels is 0.008."""
 
 _OPSET = 18
 
 
 class _Graph(nn.Module):
-    """A part of a generator, as a function of the inputs that are named."""
+    """A generator or its mapping network, as a function of the inputs in `names`."""
 
     def __init__(self, G: Generator, names: Sequence[str], output: str, truncation_psi: float = 1) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class _Graph(nn.Module):
             return torch.eye(G.c_dim)[torch.randint(G.c_dim, (count,), generator=random)] if G.c_dim else None
 
         def styles() -> Tensor:
-            """Each layer has its own, so that a graph which confuses them is found out."""
+            """Give each layer a different w, so that a graph which confuses the layers fails the check."""
             return torch.stack([G.mapping(latents(), labels())[:, 0] for _ in range(G.num_ws)], dim=1)
 
         makers: dict[str, Any] = {"z": latents, "c": labels, "w": styles}
@@ -64,11 +64,11 @@ class _Graph(nn.Module):
 
 
 class _Positional(nn.Module):
-    """The exporters differ in what they make of a dictionary."""
+    """Takes the inputs by position, because PyTorch's two exporters treat a dictionary differently."""
 
     def __init__(self, graph: _Graph) -> None:
         super().__init__()
-        self.part = graph  # The exporter keeps the name `graph` for itself.
+        self.part = graph  # The exporter reserves the attribute name `graph`.
 
     def forward(self, first: Tensor, second: Tensor | None = None, third: Tensor | None = None) -> Tensor:
         given = [tensor for tensor in (first, second, third) if tensor is not None]
@@ -78,16 +78,23 @@ class _Positional(nn.Module):
 def write_onnx(
     path: str | os.PathLike[str], G: Generator, truncation_psi: float = 1, inputs: str | Sequence[str] = "z"
 ) -> float:
-    """From `z` [N, z_dim], and `c` [N, c_dim] if `G` has classes, to `image`: NCHW, nominally in [-1, 1].
+    """Export `G` with constant noise. The graph's output, `image`, is NCHW and nominally in [-1, 1].
 
-    `inputs` may have `w` [N, num_ws, w_dim] in place of those, and `truncation` [N] in place of `truncation_psi`.
-    The noise is the constant one. Returns the largest difference from PyTorch, at batches of 1 and 3.
+    Args:
+        path: The `.onnx` file to write.
+        G: The generator.
+        truncation_psi: A truncation to build into the graph.
+        inputs: `"z"` gives the input `z` [N, z_dim], and `c` [N, c_dim] if `G` is conditional. `"w"` gives `w` [N,
+            num_ws, w_dim] instead. Append `",truncation"` for an input `truncation` [N] in place of `truncation_psi`.
+
+    Returns:
+        The largest difference between ONNX Runtime and PyTorch, at batch sizes 1 and 3.
     """
     return _write(path, _Graph(G, _input_names(inputs, truncation_psi), "image", truncation_psi))
 
 
 def _write_mapping(path: str | os.PathLike[str], G: Generator) -> float:
-    """From `z`, and `c` if `G` has classes, to `w` [N, num_ws, w_dim], which is not truncated."""
+    """Export the mapping network, from `z` (and `c`) to an untruncated `w` [N, num_ws, w_dim]."""
     return _write(path, _Graph(G, ["z", "c"], "w"))
 
 
@@ -103,7 +110,7 @@ def _input_names(inputs: str | Sequence[str], truncation_psi: float) -> list[str
 def _write(path: str | os.PathLike[str], graph: _Graph) -> float:
     require("Exporting to ONNX", "onnx", "onnxruntime", "onnxscript")
     with staged(path) as partial:
-        partial.touch()  # A place that cannot be written shows now, not after the wait.
+        partial.touch()  # If the path cannot be written, fail before the slow export.
         with kernels.portable(), _quiet():
             _export(graph.eval(), partial)
         error = _difference(graph, partial)
@@ -116,20 +123,21 @@ def _write(path: str | os.PathLike[str], graph: _Graph) -> float:
 
 
 def _export(graph: _Graph, path: Path) -> None:
-    inputs = graph.examples(2)  # A size of 1 would be taken for a constant.
+    inputs = graph.examples(2)  # The exporter would treat a batch size of 1 as a constant.
     options: dict[str, Any] = {"input_names": list(inputs), "output_names": [graph.output], "opset_version": _OPSET}
-    # Each release's default exporter is its sound one. This probe can go once 2.9 is the oldest release.
+    # Use the default exporter, which is the reliable one in each release. This probe can go once PyTorch 2.9 is
+    # required.
     if getattr(inspect.signature(torch.onnx.export).parameters.get("dynamo"), "default", False):
         batch = torch.export.Dim("batch")
         options |= {"dynamic_shapes": tuple({0: batch} for _ in inputs), "external_data": False, "verbose": False}
     else:
         options["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, graph.output)}
     torch.onnx.export(_Positional(graph).eval(), tuple(inputs.values()), os.fspath(path), **options)
-    _drop_notes(path)
+    _drop_metadata(path)
 
 
-def _drop_notes(path: Path) -> None:
-    """The exporter notes each node's stack trace, and with it the paths of the machine that made the file."""
+def _drop_metadata(path: Path) -> None:
+    """Remove the stack trace that the exporter attaches to each node, which reveals local paths."""
     import onnx
 
     def clear(message: Any) -> None:
@@ -162,7 +170,7 @@ def _difference(graph: _Graph, path: Path) -> float:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters say much about their own insides. The comparison is what tells whether they succeeded."""
+    """Silence the exporters' internal warnings. The comparison with PyTorch shows whether they succeeded."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))

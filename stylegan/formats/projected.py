@@ -1,4 +1,4 @@
-"""Points and directions of W in files: our `projected_w.npz`, and what other projectors and encoders save."""
+"""Reads points and directions in W from `projected_w.npz` and from the files of other projectors and encoders."""
 
 import os
 
@@ -16,12 +16,12 @@ _ADVICE = (
 
 
 def read_projected_w(path: str | os.PathLike[str]) -> np.ndarray:
-    """[N, rows, w_dim]. A single row stands for all of a network's styles."""
+    """Read w vectors as [N, rows, w_dim]. A single row applies to all layers of a network."""
     return _with_three_axes(_read(path))
 
 
 def read_points(path: str | os.PathLike[str], G: Generator) -> np.ndarray:
-    """[N, num_ws, w_dim] for this generator."""
+    """Read w vectors as [N, num_ws, w_dim]. Raises `InputError` if they do not fit `G`."""
     stored = _read(path)
     _, rows, width = (ws := _with_three_axes(stored)).shape
     if rows not in (1, G.num_ws) or width != G.w_dim:
@@ -36,7 +36,7 @@ def read_points(path: str | os.PathLike[str], G: Generator) -> np.ndarray:
 
 
 def read_direction(path: str | os.PathLike[str], G: Generator) -> np.ndarray:
-    """[1, num_ws, w_dim] for this generator, as `Edit` takes it."""
+    """Read one direction as [1, num_ws, w_dim], the shape that `Edit` takes."""
     if len(directions := read_points(path, G)) > 1:
         raise InputError(f"{path} holds {len(directions)} directions. Save the one that you want in a file of its own.")
     return directions
@@ -56,4 +56,5 @@ def _with_three_axes(w: np.ndarray) -> np.ndarray:
 
 
 def write_projected_w(path: str | os.PathLike[str], ws: Tensor) -> None:
+    """Write `ws` [N, num_ws, w_dim] to an `.npz` file under the name `w`, as NVIDIA's projector does."""
     write_arrays(path, w=ws.detach().float().cpu().numpy())

@@ -39,9 +39,10 @@ PUBLISHED = {
 
 
 def resolve(source: str | os.PathLike[str]) -> str:
-    """The URL for a published name, unless a file has that name. Anything else is returned as it is.
+    """Return the URL for a published name, unless a file has that name. Anything else is returned unchanged.
 
-    The long names may end in `.pkl`, as their files do. `ffhq.pkl` is more likely a file that is missing.
+    Names that start with `stylegan` may end in `.pkl`, as their files do. A short name such as `ffhq.pkl` is more
+    likely a missing local file, so it is not resolved.
     """
     source = os.fspath(source)
     name = source.removesuffix(".pkl") if source.startswith("stylegan") else source

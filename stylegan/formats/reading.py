@@ -1,4 +1,4 @@
-"""From the bytes of any supported model file to the dict of a snapshot."""
+"""Detects the format of a model file, and converts its bytes into a snapshot dict."""
 
 import copy
 import io
@@ -32,15 +32,19 @@ from torch_utils import persistence
 
 NETWORKS = ("G", "D", "G_ema")
 STAND_IN = "D_is_a_stand_in"
-"""Marks a snapshot whose D was never trained, and is there only because the reference demands one."""
+"""The key that marks a snapshot's D as an untrained placeholder, stored only because NVIDIA's loader requires a D."""
 
 _RECORD = "torch_utils.persistence._reconstruct_persistent_obj"
-_PATHS = [f"pathlib.{home}{kind}Path" for home in ("", "_local.") for kind in ("Posix", "Windows")]  # In stored flags.
-_AGAIN = "Copy or download it again."
+# Stored command-line arguments may hold paths.
+_PATHS = [f"pathlib.{home}{kind}Path" for home in ("", "_local.") for kind in ("Posix", "Windows")]
+_COPY_AGAIN = "Copy or download it again."
 
 
 def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) -> dict[str, Any]:
-    """Networks that the file lacks are `None`. `name` is for messages."""
+    """Return the snapshot in `data`, with `None` for what the file lacks.
+
+    `name` is used in messages. `snapshot.read_snapshot` explains the other arguments.
+    """
     try:
         _refuse_other_files(data)
         if safetensors_file.is_safetensors(data) and checkpoint_file.is_checkpoint(data):
@@ -65,15 +69,15 @@ def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) 
     except UserError as error:
         raise InputError(f"Cannot load {name}. {error}") from error
     except _checksums.Damaged as error:
-        raise InputError(f"Cannot load {name}: it is cut short or damaged ({error}). {_AGAIN}") from error
+        raise InputError(f"Cannot load {name}: it is cut short or damaged ({error}). {_COPY_AGAIN}") from error
     except ForeignGlobal as error:
         raise InputError(
-            f"Cannot load {name}: it needs {error}, which is no part of a StyleGAN2 or StyleGAN3 checkpoint and was "
+            f"Cannot load {name}: it needs {error}, which is not part of a StyleGAN2 or StyleGAN3 checkpoint and was "
             f"not run. It may also be damaged. {trust.ADVICE}"
         ) from error
     except Exception as error:  # A parser fed arbitrary bytes can fail in any way.
         reason = f"{type(error).__name__}: {str(error)[:200]}"
-        advice = "If it is whole, its code failed." if trust.is_trusted() else _AGAIN
+        advice = "If the file is intact, the code in it failed." if trust.is_trusted() else _COPY_AGAIN
         raise InputError(
             f"Cannot load {name}: it is cut short, damaged or no model file ({reason}). {advice}"
         ) from error
@@ -83,7 +87,7 @@ def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) 
         contents["D"] = None
     for key in NETWORKS:
         if not isinstance(contents[key], nn.Module | None):
-            raise InputError(f"Cannot load {name}: its {key} is no network. Use a whole snapshot, not a state dict.")
+            raise InputError(f"Cannot load {name}: its {key} is not a network. Use a whole snapshot, not a state dict.")
     for key, other in (("G", "G_ema"), ("G_ema", "G")):
         if contents[key] is None:
             contents[key] = copy.deepcopy(contents[other])
@@ -92,7 +96,7 @@ def read(data: bytes, name: str, channel_order: str, needs_discriminator: bool) 
 
 def _refuse_other_files(data: bytes) -> None:
     if not data:
-        raise InputError(f"It is empty. {_AGAIN}")
+        raise InputError(f"It is empty. {_COPY_AGAIN}")
     if b"\0" not in data[:256] and data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         raise InputError("It is an HTML web page, saved in place of the model. Download the model in a browser.")
     if data.startswith(b"version https://git-lfs"):
@@ -135,7 +139,7 @@ def _unpickle(data: bytes, name: str, needs_discriminator: bool) -> Any:
 
 
 def _without_discriminator(stored: Any) -> Any:
-    if _is_tensorflows(stored):
+    if _is_tensorflow_snapshot(stored):
         return stored[0], None, stored[2]
     if not isinstance(stored, dict):
         return stored
@@ -143,16 +147,16 @@ def _without_discriminator(stored: Any) -> Any:
     return {key: _without_discriminator(stored[key]) if key == "state_dict" else stored[key] for key in kept}
 
 
-def _is_tensorflows(stored: Any) -> bool:
+def _is_tensorflow_snapshot(stored: Any) -> bool:
     return isinstance(stored, tuple | list) and len(stored) == 3 and hasattr(stored[0], "static_kwargs")
 
 
 def _convert(stored: Any, name: str, channel_order: str) -> dict[str, Any]:
-    if _is_tensorflows(stored):
+    if _is_tensorflow_snapshot(stored):
         G, D, G_ema = stored
         generators = {"G": tensorflow.convert_generator(G), "G_ema": tensorflow.convert_generator(G_ema)}
         return {**generators, "D": D and tensorflow.convert_discriminator(D)}
-    if hasattr(stored, "static_kwargs"):  # A lone Gs.
+    if hasattr(stored, "static_kwargs"):  # The file holds only Gs, TensorFlow's name for G_ema.
         return {"G_ema": tensorflow.convert_generator(stored)}
     if isinstance(stored, nn.Module) and hasattr(stored, "synthesis"):
         return {"G_ema": stored}

@@ -1,7 +1,8 @@
-"""Turns the records of a network pickle into our own modules.
+"""Rebuilds the modules in a network pickle as instances of our own classes.
 
-A record's class is built, without data, from the stored constructor arguments, and then takes over the stored tensors
-and attributes. What does not fit belongs to a fork with other mathematics, and is refused.
+A pickle stores each module as a record: its class name, its source code and its state. Our class of that name is built
+on the meta device from the stored constructor arguments, and then takes over the stored tensors and attributes. A
+record that does not fit comes from a fork that computes something else, and is refused.
 """
 
 import weakref
@@ -43,18 +44,19 @@ _CLASSES: tuple[type[nn.Module], ...] = (
     discriminator.Discriminator,
     AugmentPipe,
 )
-_TABLES = ("_parameters", "_buffers", "_modules")
+_MEMBER_DICTS = ("_parameters", "_buffers", "_modules")
 
-# Records arrive leaves first, and only dense layers show which edition wrote them.
+# Only fully connected layers show whether stylegan2-ada-pytorch (the older edition) or stylegan3 wrote the file.
+# Children are rebuilt before their parents, so the parents look the answer up here.
 _from_older_edition: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 
 
-class _Misfit(Exception):
+class _Mismatch(Exception):
     pass
 
 
 def rebuild(class_name: str, state: dict[str, Any]) -> nn.Module:
-    """The module that a record describes."""
+    """Return the module that a record describes. Raises `InputError` if none of our classes fits it."""
     state = unfrozen(class_name, without_numpy(state))
     older = class_name == "FullyConnectedLayer" and "in_features" not in state
     older = older or any(child in _from_older_edition for child in _entries(state, "_modules").values())
@@ -62,8 +64,8 @@ def rebuild(class_name: str, state: dict[str, Any]) -> nn.Module:
     for cls in _candidates(class_name, state):
         try:
             module = _fill(_skeleton(cls, state, older), state)
-        except _Misfit as misfit:
-            reasons.append(str(misfit))
+        except _Mismatch as mismatch:
+            reasons.append(str(mismatch))
             continue
         if older:
             _from_older_edition.add(module)
@@ -76,7 +78,7 @@ def rebuild(class_name: str, state: dict[str, Any]) -> nn.Module:
 
 
 def _candidates(class_name: str, state: dict[str, Any]) -> list[type[nn.Module]]:
-    """Both generators use the same class names. The likelier class comes first."""
+    """List our classes of this name, the likelier one first. StyleGAN2 and StyleGAN3 share their class names."""
     classes = [cls for cls in _CLASSES if cls.__name__ == class_name]
     children = _entries(state, "_modules")
     alias_free = "input" in children or "magnitude_ema" in _entries(state, "_buffers")
@@ -95,29 +97,29 @@ def _skeleton(cls: type[nn.Module], state: dict[str, Any], older: bool) -> nn.Mo
             args, kwargs = (), older_edition.spell_out(cls, args, kwargs)
         return skeleton(cls, args, kwargs)
     except (TypeError, ValueError) as error:
-        raise _Misfit(f"was built with arguments that we do not know ({error})") from error
+        raise _Mismatch(f"was built with arguments that we do not know ({error})") from error
 
 
 def _fill(module: nn.Module, state: dict[str, Any]) -> nn.Module:
-    expected, stored = _entries(vars(module), *_TABLES), _entries(state, *_TABLES)
+    expected, stored = _entries(vars(module), *_MEMBER_DICTS), _entries(state, *_MEMBER_DICTS)
     if unknown := stored.keys() - expected.keys():
-        raise _Misfit(f"also holds {', '.join(sorted(unknown))}")
+        raise _Mismatch(f"also holds {', '.join(sorted(unknown))}")
     if missing := expected.keys() - stored.keys():
-        raise _Misfit(f"has no {', '.join(sorted(missing))}")
+        raise _Mismatch(f"has no {', '.join(sorted(missing))}")
     if any(state[name] for name in state if name.endswith("_hooks")):
-        raise _Misfit("has hooks")
+        raise _Mismatch("has hooks")
     for name, model in expected.items():
         if isinstance(model, nn.Module):
             if not isinstance(stored[name], nn.Module):
-                raise _Misfit(f"has a {name} that is no layer")
+                raise _Mismatch(f"has a {name} that is no layer")
             _adopt(stored[name], model)
         elif not isinstance(stored[name], Tensor):
-            raise _Misfit(f"has a {name} that is no tensor")
+            raise _Mismatch(f"has a {name} that is no tensor")
         elif stored[name].shape != model.shape:
-            raise _Misfit(f"has a {name} of shape {list(stored[name].shape)} in place of {list(model.shape)}")
+            raise _Mismatch(f"has a {name} of shape {list(stored[name].shape)} in place of {list(model.shape)}")
 
     for name, value in state.items():
-        if name in (*_TABLES, "training"):
+        if name in (*_MEMBER_DICTS, "training"):
             vars(module)[name] = value
         elif not name.startswith("_") and not hasattr(type(module), name):
             _edits.set_attribute(module, name, value)
@@ -125,7 +127,10 @@ def _fill(module: nn.Module, state: dict[str, Any]) -> nn.Module:
 
 
 def _adopt(child: nn.Module, model: nn.Module) -> None:
-    """Alone, StyleGAN3's dense layers and mapping network cannot be told from StyleGAN2's. Their parent knows."""
+    """Change the class of `child` to the subclass that its parent expects, as `model` shows.
+
+    StyleGAN3's fully connected layers and mapping network cannot be told from StyleGAN2's until their parent is known.
+    """
     if type(child) in _CLASSES and type(model) is not type(child) and isinstance(model, type(child)):
         child.__class__ = type(model)
         for name, grandchild in child.named_children():

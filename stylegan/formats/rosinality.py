@@ -1,6 +1,6 @@
-"""Checkpoints of rosinality/stylegan2-pytorch: state dicts under `g`, `d` and `g_ema`.
+"""Reads and writes checkpoints of rosinality/stylegan2-pytorch: state dicts under `g`, `d` and `g_ema`.
 
-Values are scaled as ours are. Only their names differ, and some have axes of length 1 that ours lack.
+The values have the same scale as ours. The names differ, and some tensors have extra axes of length 1.
 """
 
 import itertools
@@ -35,6 +35,7 @@ _LAYER = {
 
 
 def read(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the networks in a checkpoint, under the keys `G`, `D` and `G_ema`."""
     networks = {}
     for ours, theirs in KEYS.items():
         if state := {name.removeprefix("module."): value for name, value in checkpoint.get(theirs, {}).items()}:
@@ -45,6 +46,7 @@ def read(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_generator(state: State, w_avg: Tensor | None = None) -> Generator:
+    """Convert a generator's state dict. Without `w_avg`, the average w is estimated from random latents."""
     depth, levels = _count(state, "style.{}.bias", 1), _count(state, "to_rgbs.{}.bias", 0)
     tensors = _renamed(Generator, state, _generator_names(depth, levels))
     for name, tensor in tensors.items():
@@ -65,14 +67,14 @@ def read_generator(state: State, w_avg: Tensor | None = None) -> Generator:
     # Early checkpoints lack the constant noise.
     G = assemble(Generator, kwargs | _FIXED | pyramid_widths(widths), tensors, ("_filter", "w_avg", "noise_const"))
     if w_avg is None:
-        w_avg = G.mapping(torch.randn(_W_SAMPLES, G.z_dim, generator=torch.Generator().manual_seed(0)), None)[
-            :, 0
-        ].mean(0)
+        z = torch.randn(_W_SAMPLES, G.z_dim, generator=torch.Generator().manual_seed(0))
+        w_avg = G.mapping(z, None)[:, 0].mean(0)
     G.mapping.w_avg.copy_(w_avg.flatten())
     return G
 
 
 def read_discriminator(state: State) -> Discriminator:
+    """Convert a discriminator's state dict."""
     levels = _count(state, "convs.{}.conv1.1.bias", 1)
     tensors = _renamed(Discriminator, state, _discriminator_names(levels))
     widths = {8 << level: len(tensors[f"b{8 << level}.conv0.bias"]) for level in range(levels)}
@@ -98,7 +100,7 @@ def _renamed(cls: type, state: State, names: Mapping[str, str]) -> dict[str, Ten
 
 
 def _generator_names(depth: int, levels: int) -> dict[str, str]:
-    """Theirs for each of ours."""
+    """Map each of our tensor names to rosinality's."""
     names = {"synthesis.b4.const": "input.input"}
     for index, kind in itertools.product(range(max(depth, 1)), ("weight", "bias")):
         names[f"mapping.fc{index}.{kind}"] = f"style.{index + 1}.{kind}"
@@ -115,7 +117,10 @@ def _generator_names(depth: int, levels: int) -> dict[str, str]:
 
 
 def _discriminator_names(levels: int) -> dict[str, str]:
-    """There a layer is a sequence: perhaps a filter, then the convolution, then an activation that holds the bias."""
+    """Map each of our tensor names to rosinality's.
+
+    A layer there is an `nn.Sequential` of an optional blur, the convolution, and an activation that holds the bias.
+    """
     sequences, names = {f"b{4 << levels}.fromrgb": ("convs.0", 0), "b4.conv": ("final_conv", 0)}, {}
     for index in range(1, levels + 1):
         ours, theirs = f"b{8 << (levels - index)}", f"convs.{index}"
@@ -129,9 +134,12 @@ def _discriminator_names(levels: int) -> dict[str, str]:
 
 
 def checkpoint_of(contents: Mapping[str, Any]) -> dict[str, Any]:
-    """What to give `torch.save`. It holds only tensors, so `torch.load` needs no permission to run code."""
+    """Convert a snapshot into a dict for `torch.save`. Raises `UserError` if that project cannot build it.
+
+    The dict holds only tensors, so `torch.load` accepts it with `weights_only=True`.
+    """
     G, D = contents["G_ema"], contents["D"]
-    if reason := _generator_obstacle(G):
+    if reason := _unsupported_feature(G):
         raise UserError(f"rosinality's code has no generator {reason}. Export to .pkl or .safetensors.")
     checkpoint: dict[str, Any] = {KEYS[key]: _generator_state(contents[key]) for key in ("G", "G_ema")}
     checkpoint["latent_avg"] = G.mapping.w_avg.cpu().clone()
@@ -151,20 +159,21 @@ def checkpoint_of(contents: Mapping[str, Any]) -> dict[str, Any]:
 def _has_usual_layers(network: Any) -> bool:
     taps = setup_filter(BINOMIAL)
     filters = (buffer for name, buffer in network.named_buffers() if name.endswith("resample_filter"))
-    bends = {getattr(module, "activation", "linear") for module in network.modules()}
-    return bends <= {"linear", "lrelu"} and all(
+    activations = {getattr(module, "activation", "linear") for module in network.modules()}
+    return activations <= {"linear", "lrelu"} and all(
         f.shape == taps.shape and torch.allclose(f.cpu(), taps) for f in filters
     )
 
 
-def _generator_obstacle(G: Any) -> str | None:
+def _unsupported_feature(G: Any) -> str | None:
+    """Return the end of the sentence "rosinality's code has no generator ...", or `None` if `G` fits."""
     if not isinstance(G, Generator):
         return "other than StyleGAN2's"
     dense = [getattr(G.mapping, f"fc{index}") for index in range(G.mapping.num_layers)]
-    obstacles = {
+    features = {
         "with classes": G.c_dim,
         f"of {size_text(G.image_shape.size)}, only of squares whose side is a power of two": base_keyword(G.init_res),
-        f"with {G.img_channels} channels": G.img_channels != 3,
+        f"with {G.img_channels} channel{'s' * (G.img_channels != 1)}": G.img_channels != 3,
         f"of the {G.synthesis.b4.architecture} architecture": G.synthesis.b4.architecture != "skip",
         "whose z, w and mapping layers differ in width": any(fc.weight.shape != (G.w_dim, G.w_dim) for fc in dense),
         "with this mapping network": not dense
@@ -172,7 +181,7 @@ def _generator_obstacle(G: Any) -> str | None:
         "without noise": not all(getattr(module, "use_noise", True) for module in G.modules()),
         "with these activations or filters": not _has_usual_layers(G),
     }
-    return next((reason for reason in obstacles if obstacles[reason]), None)
+    return next((reason for reason in features if features[reason]), None)
 
 
 def _is_plain_discriminator(D: Any) -> bool:

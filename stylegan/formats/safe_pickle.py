@@ -1,7 +1,8 @@
 """Reads pickles without running anything that they name or contain.
 
-An allow-list on `pickle.Unpickler` would not do: tensors are stored as nested pickles that PyTorch opens without one,
-and NumPy builds object arrays on request. So the file is parsed inertly, and each known call is carried out here.
+An allow-list on `pickle.Unpickler` is not enough: tensors are stored as nested pickles that PyTorch opens without one,
+and NumPy builds object arrays on request. So `inert` parses the file without calling anything, and this module carries
+out only the calls that it knows.
 """
 
 import io
@@ -16,18 +17,20 @@ from dnnlib import EasyDict
 from stylegan.formats.inert import Call, parse
 
 Builders = Mapping[str, Callable[..., Any]]
-"""For each global that a pickle may call, what to call instead. It gets any `state` as a keyword."""
+"""For each global that a pickle may call, the function to call instead. Any pickled state is passed as `state`."""
 
-_TYPE_NAMES = r"numpy\.ndarray|torch\.\w+Storage"  # Arguments of builders, which get their stand-ins.
-_GROWTH = 8  # Text, bytes, storage and tensor may each copy the same data. Beyond that, a file is using it over again.
+_TYPE_NAMES = r"numpy\.ndarray|torch\.\w+Storage"  # These globals are only ever passed to builders, never called.
+# The results may total this many times the file's size, since the same data can be held as text, bytes, a storage and a
+# tensor. A file that needs more is repeating its data to exhaust the memory.
+_GROWTH = 8
 
 
 class ForeignGlobal(Exception):
-    """The pickle names a function or class that we do not know. The message is that name."""
+    """The pickle names a function or class that has no builder. The message is that name."""
 
 
 class Evaluator:
-    """Carries out the calls in a parsed pickle of `size` bytes."""
+    """Turns a parsed pickle into objects with `builders`. The file's `size` in bytes bounds the memory used."""
 
     def __init__(self, builders: Builders, size: int) -> None:
         self._builders, self._allowance = builders, _GROWTH * size
@@ -62,7 +65,7 @@ class Evaluator:
 
 
 def load_data(file: IO[bytes]) -> Any:
-    """The object in a pickle of built-in values and arrays."""
+    """Load a pickle that holds only built-in values and NumPy arrays."""
     data = file.read()
     return Evaluator(DATA, len(data))(parse(io.BytesIO(data)))
 
@@ -90,7 +93,7 @@ DATA: Builders = {
     "collections.OrderedDict": lambda items=(), state=None: OrderedDict(items),
     "builtins.set": set,
     "builtins.bytes": lambda: b"",
-    "_codecs.encode": lambda text, _encoding: text.encode("latin-1"),  # How protocol 2 spells bytes.
+    "_codecs.encode": lambda text, _encoding: text.encode("latin-1"),  # Protocol 2 stores bytes this way.
     "numpy.dtype": _dtype,
     "numpy._core.multiarray._reconstruct": _reconstructed_array,
     "numpy._core.multiarray.scalar": lambda dtype, data: _array(data, dtype, (), "C").item(),

@@ -1,4 +1,7 @@
-"""Our own format for sharing: tensors, and JSON that says which networks they fill. It cannot hold code."""
+"""Our `.safetensors` model format, which cannot hold code.
+
+The header has a JSON record that gives each network's class, constructor arguments and attributes.
+"""
 
 import json
 from collections.abc import Mapping
@@ -18,7 +21,7 @@ from stylegan.networks.arguments import arguments_of, is_standard
 from torch_utils.persistence import without_numpy
 
 _KEY, _VERSION = "evergreen-stylegan", 1
-_FIELDS = {"version", "networks", "training_set_kwargs"}  # All but the checksum, which a file need not have.
+_FIELDS = {"version", "networks", "training_set_kwargs"}  # A record may also have a checksum.
 _CLASSES: dict[str, type] = {
     "stylegan2.Generator": stylegan2.Generator,
     "stylegan3.Generator": stylegan3.Generator,
@@ -28,14 +31,17 @@ _CLASSES: dict[str, type] = {
 
 
 def is_safetensors(data: bytes) -> bool:
+    """Whether `data` starts like a safetensors file."""
     return data[8:10] == b'{"' and data[5:8] == bytes(3)
 
 
 def metadata_of(data: bytes) -> dict[str, str]:
+    """Return the metadata in the header of a safetensors file."""
     return json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
 
 
 def encode(contents: Mapping[str, Any]) -> bytes:
+    """Serialise a snapshot dict. Raises `UserError` if one of its networks is not a standard one."""
     record = record_of(contents)
     tensors = {
         f"{key}.{name}": tensor.cpu().contiguous().clone()
@@ -47,6 +53,7 @@ def encode(contents: Mapping[str, Any]) -> bytes:
 
 
 def decode(data: bytes, name: str = "the file") -> dict[str, Any]:
+    """Return the snapshot dict in a file of ours, or in a bare generator state dict. `name` is used in messages."""
     tensors, metadata = safetensors.torch.load(data), metadata_of(data)
     if _KEY not in metadata:
         if any('"training_set_kwargs"' in value for value in metadata.values()):
@@ -69,11 +76,12 @@ def decode(data: bytes, name: str = "the file") -> dict[str, Any]:
 
 
 def can_hold(network: nn.Module) -> bool:
+    """Whether this format can store the network, which it can only for our standard classes."""
     return isinstance(network, tuple(_CLASSES.values())) and is_standard(network)
 
 
 def record_of(contents: Mapping[str, Any]) -> dict[str, Any]:
-    """All of a snapshot but its tensors, as JSON would give it back."""
+    """Return the JSON record of a snapshot, which describes everything but its tensors."""
     networks = {}
     for key, network in contents.items():
         if isinstance(network, nn.Module):
@@ -87,7 +95,7 @@ def record_of(contents: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def networks_of(record: Mapping[str, Any], weights: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Any]:
-    """The snapshot that `record` describes. `weights` has a state dict for each network."""
+    """Build the snapshot that `record` describes. `weights` has a state dict for each network."""
     contents = {"training_set_kwargs": record["training_set_kwargs"]}
     for key, entry in record["networks"].items():
         contents[key] = network = assemble(_CLASSES[entry["class"]], entry["kwargs"], weights[key])
@@ -100,7 +108,7 @@ def networks_of(record: Mapping[str, Any], weights: Mapping[str, Mapping[str, Te
 
 
 def _attributes(module: nn.Module) -> dict[str, Any]:
-    """Users edit these, as in `layer.use_noise = False`."""
+    """Return the module's plain attributes, which users may have edited, as in `layer.use_noise = False`."""
     plain = bool | int | float | str | list | tuple | np.ndarray | np.generic | None
     public = ((name, value) for name, value in vars(module).items() if not name.startswith("_") and name != "training")
     return {name: value for name, value in public if isinstance(value, plain)}

@@ -1,10 +1,6 @@
-"""Snapshots: dicts of the networks `G`, `D` and `G_ema`, from and to files."""
+"""Loads and saves snapshots. A snapshot is a dict of the networks `G`, `D` and `G_ema`, and a few other entries."""
 
-import copy
 import os
-import pickle
-from collections.abc import Mapping
-from pathlib import Path
 from typing import IO, Any
 
 import torch
@@ -12,24 +8,17 @@ from torch import nn
 
 from dnnlib.download import naming_the_download
 from dnnlib.errors import UserError
-from dnnlib.files import atomic_write
-from dnnlib.notices import notify
 from dnnlib.trust import trusting
 from stylegan._protocol import FROM_DATA
 from stylegan.choices import CHANNEL_ORDER_VARIABLE, CHANNEL_ORDERS
-from stylegan.formats import _resolver, onnx_file, reading, rosinality, safetensors_file
-from stylegan.formats._checksums import write_with_checksum
+from stylegan.formats import _resolver, reading
+from stylegan.formats._export import SUFFIXES, check_suffix, export_snapshot
+from stylegan.formats._pickle_file import write_snapshot
 from stylegan.formats.reading import NETWORKS
-from stylegan.networks.discriminator import Discriminator
 from stylegan.networks.precision import MIXED_PRECISION
 from torch_utils.misc import copy_params_and_buffers
-from torch_utils.persistence import is_persistent
 
-__all__ = ["NETWORKS", "SUFFIXES", "export_snapshot", "read_snapshot", "write_snapshot"]
-
-SUFFIXES = (".pkl", ".safetensors", ".pt", ".onnx")
-
-_PROTOCOL = 4  # The newest that the reference's Python 3.7 reads.
+__all__ = ["NETWORKS", "SUFFIXES", "check_suffix", "export_snapshot", "file_of", "read_snapshot", "write_snapshot"]
 
 
 def read_snapshot(
@@ -40,12 +29,18 @@ def read_snapshot(
     channel_order: str | None = None,
     needs_discriminator: bool = True,
 ) -> dict[str, Any]:
-    """The networks in any supported file, given as an open file or as anything that `stylegan.load` takes.
+    """Read a model file in any supported format.
 
-    The dict always has the three networks, `augment_pipe` and `training_set_kwargs`; those that the file lacks are
-    `None`. `force_fp16` lets networks that were trained in float32 use half precision in their four highest
-    resolutions. No code in the file is run without `trust_code`, and unless `needs_discriminator`, one that would take
-    that is left out. `channel_order` is that of an MMGeneration file. The environment supplies what is not given.
+    Args:
+        source: An open binary file, or anything that `stylegan.load` accepts.
+        force_fp16: Let networks that were trained in float32 use half precision at their four highest resolutions.
+        trust_code: Whether code in the file may run. By default it may not, unless `STYLEGAN_TRUST_CODE=1` is set.
+        channel_order: The colour order of an MMGeneration file: `"rgb"`, `"bgr"` or `"auto"`.
+        needs_discriminator: If false, a discriminator that is not standard is left out instead of causing an error.
+
+    Returns:
+        A dict with `G`, `D`, `G_ema`, `augment_pipe` and `training_set_kwargs`. What the file lacks is `None`, except
+        that a missing `G` or `G_ema` is a copy of the other.
     """
     channel_order = channel_order or os.environ.get(CHANNEL_ORDER_VARIABLE) or "auto"
     if channel_order not in CHANNEL_ORDERS:
@@ -63,55 +58,8 @@ def read_snapshot(
 
 
 def file_of(source: str) -> str:
-    """A folder of runs stands for its newest snapshot."""
+    """Return the model file that a local `source`, such as a run's folder, stands for. A download is left as it is."""
     return _resolver.resolve(source) if _resolver.named_path(source) else source
-
-
-def write_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any]) -> None:
-    """Pickle `contents`, its modules frozen, on the CPU and in evaluation mode. It appears whole or not at all."""
-    D = contents.get("D")
-    if isinstance(D, nn.Module) and not is_persistent(D):
-        # No reader could import its class, and some layers refuse to be pickled. Its tensors serve for fine-tuning.
-        contents = {**contents, "D": None, "D_state": {name: t.cpu().clone() for name, t in D.state_dict().items()}}
-    stored = {
-        key: copy.deepcopy(value).requires_grad_(False).eval().cpu() if isinstance(value, nn.Module) else value
-        for key, value in contents.items()
-    }
-    if "D" in stored and stored["D"] is None:
-        with torch.random.fork_rng(devices=[]):
-            stand_in = Discriminator(0, 8, 1, channel_max=1).requires_grad_(False).eval()
-        stored |= {"D": stand_in, reading.STAND_IN: True}
-    with atomic_write(path, durable=True) as file:
-        write_with_checksum(file, pickle.dumps(stored, _PROTOCOL))
-
-
-def export_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any], truncation_psi: float = 1) -> None:
-    """Save what `read_snapshot` gave, in the format that the suffix names: `.pt` is rosinality's."""
-    suffix = check_suffix(path)
-    if contents["G_ema"] is None:
-        raise UserError("There is no generator to export. Use a file that has one.")
-    if suffix == ".onnx":
-        error = onnx_file.write_onnx(path, contents["G_ema"], truncation_psi)
-        notify(f"Under ONNX Runtime, its pictures are within {error:.1g} of PyTorch's.")
-        return
-    if truncation_psi != 1:
-        raise UserError(f"Only .onnx files have their truncation built in. For {suffix}, give --trunc when you sample.")
-    if suffix == ".pkl":
-        if contents["D"] is None:
-            notify("Note: there is no discriminator. NVIDIA's code can sample from this file, but not train on.")
-        write_snapshot(path, contents)
-        return
-    with atomic_write(path) as file:
-        if suffix == ".pt":
-            torch.save(rosinality.checkpoint_of(contents), file)
-        else:
-            file.write(safetensors_file.encode(contents))
-
-
-def check_suffix(path: str | os.PathLike[str]) -> str:
-    if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
-        raise UserError(f"The suffix of {path} names no format. Use one of {', '.join(SUFFIXES)}.")
-    return suffix
 
 
 def _with_fp16(network: Any) -> nn.Module:

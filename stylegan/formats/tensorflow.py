@@ -1,6 +1,6 @@
-"""Pickles of the TensorFlow releases of StyleGAN2 (configurations E and F), StyleGAN2-ADA and DiffAugment.
+"""Reads pickles of the TensorFlow releases of StyleGAN2 (configurations E and F), StyleGAN2-ADA and DiffAugment.
 
-A network there has `version`, `static_kwargs`, `variables` and `components`. Its source is never looked at.
+A pickled network has the fields `version`, `static_kwargs`, `variables` and `components`. Its source code is ignored.
 """
 
 import re
@@ -20,7 +20,7 @@ from stylegan.networks.stylegan2 import Generator
 
 NETWORK_CLASS = "dnnlib.tflib.network.Network"
 
-# Each option's default, and the arguments of ours that it sets.
+# For each TensorFlow option: its default, followed by the constructor arguments of ours that it sets.
 _SHARED: dict[str, tuple[Any, ...]] = {
     "label_size": (0, "c_dim"),
     "resolution": (1024, "img_resolution"),
@@ -59,7 +59,7 @@ _D_OPTIONS = _SHARED | {
 }
 
 _BLOCK = re.compile(r"(\d+)x\d+/")
-# Applied in turn to a variable's name.
+# These substitutions, applied in order, turn the name of a TensorFlow variable into ours.
 _RENAMINGS = (
     ("^dlatent_avg", "mapping/w_avg"),
     ("^(mapping/)?LabelEmbed", "mapping/embed"),
@@ -77,10 +77,11 @@ _RENAMINGS = (
 
 
 def convert_generator(network: Any) -> Generator:
+    """Convert an unpickled TensorFlow generator. Raises `InputError` if it is not a standard one."""
     kwargs, tensors = _arguments(Generator, network, _G_OPTIONS), {}
     if kwargs["mapping_kwargs"]["w_avg_beta"] is None:
         kwargs["mapping_kwargs"]["w_avg_beta"] = 1
-    for name, tensor in _numbered_by_level(network).items():
+    for name, tensor in _with_square_names(network).items():
         if noise := re.fullmatch(r"synthesis/noise(\d\d?)", name):
             level, second = divmod(int(noise[1]) + 5, 2)
             if kwargs["use_noise"]:
@@ -93,23 +94,24 @@ def convert_generator(network: Any) -> Generator:
             tensors[_our_name(name)] = _outputs_first(tensor).flip(2, 3)  # These were transposed convolutions.
         elif name != "lod":
             tensors[_our_name(name)] = _outputs_first(tensor)
-    _take_mapping_sizes(kwargs, network.static_kwargs, tensors)
-    _take_pyramid(kwargs, network.static_kwargs, tensors, r"synthesis\.b(\d+)\.conv1\.bias")
+    _infer_mapping_sizes(kwargs, network.static_kwargs, tensors)
+    _infer_pyramid(kwargs, network.static_kwargs, tensors, r"synthesis\.b(\d+)\.conv1\.bias")
     return assemble(Generator, kwargs, tensors)
 
 
 def convert_discriminator(network: Any) -> Discriminator:
+    """Convert an unpickled TensorFlow discriminator. Raises `InputError` if it is not a standard one."""
     kwargs, tensors = _arguments(Discriminator, network, _D_OPTIONS), {}
-    variables = _numbered_by_level(network)
+    variables = _with_square_names(network)
     top = max((int(match[1]) for name in variables if (match := _BLOCK.search(name))), default=4)
     for name, tensor in variables.items():
-        # Written for progressive growing, a network has an input for each resolution and reads only the highest.
+        # A network written for progressive growing has an input layer at each resolution, but uses only the highest.
         if grown := re.fullmatch(r"FromRGB_lod(\d+)/(.*)", name):
             kwargs["architecture"] = "orig"
             name = f"{top}x0/FromRGB/{grown[2]}" if int(grown[1]) == 0 else "lod"
         if name != "lod":
             tensors[_our_name(name)] = _outputs_first(tensor)
-    _take_pyramid(kwargs, network.static_kwargs, tensors, r"b(\d+)\.conv0?\.bias")
+    _infer_pyramid(kwargs, network.static_kwargs, tensors, r"b(\d+)\.conv0?\.bias")
     return assemble(Discriminator, kwargs, tensors)
 
 
@@ -122,13 +124,13 @@ def _arguments(cls: type, network: Any, options: Mapping[str, tuple[Any, ...]]) 
     for option, (default, *targets) in options.items():
         for target in targets:
             group, _, name = target.rpartition(".")
-            home = kwargs.setdefault(f"{group}_kwargs", {}) if group else kwargs
-            home[name] = network.static_kwargs.get(option, default)
+            group_kwargs = kwargs.setdefault(f"{group}_kwargs", {}) if group else kwargs
+            group_kwargs[name] = network.static_kwargs.get(option, default)
     return kwargs
 
 
-def _take_mapping_sizes(kwargs: dict[str, Any], stated: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """Forks have changed the defaults in their source, so the tensors decide whatever the options do not state."""
+def _infer_mapping_sizes(kwargs: dict[str, Any], stated: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    """Infer the mapping sizes that the options omit from the tensors, since forks changed the defaults."""
     layers = [tensors[name] for name in sorted(tensors) if re.fullmatch(r"mapping\.fc\d+\.weight", name)]
     if not layers or "mapping.w_avg" not in tensors:
         return  # `assemble` names what is missing.
@@ -143,22 +145,25 @@ def _take_mapping_sizes(kwargs: dict[str, Any], stated: Mapping[str, Any], tenso
         kwargs["mapping_kwargs"]["layer_features"] = len(layers[0])
 
 
-def _take_pyramid(
+def _infer_pyramid(
     kwargs: dict[str, Any], stated: Mapping[str, Any], tensors: Mapping[str, Tensor], biases: str
 ) -> None:
-    """The same for the resolution and the widths. DiffAugment's models, for one, mean another `fmap_base`."""
+    """Infer the resolution and channel counts that the options omit from the tensors named like `biases`.
+
+    DiffAugment's models, for example, rely on a different default `fmap_base`.
+    """
     widths = {int(match[1]): len(tensors[name]) for name in tensors if (match := re.fullmatch(biases, name))}
-    shown = pyramid_widths(widths := widths or {4: 512})
-    kwargs["channel_base"] = 2 * stated["fmap_base"] if stated.get("fmap_base") else shown["channel_base"]
-    if "fmap_max" not in stated and (widths.get(4) == widths.get(8) or shown["channel_max"] > kwargs["channel_max"]):
-        kwargs["channel_max"] = shown["channel_max"]
+    inferred = pyramid_widths(widths := widths or {4: 512})
+    kwargs["channel_base"] = 2 * stated["fmap_base"] if stated.get("fmap_base") else inferred["channel_base"]
+    if "fmap_max" not in stated and (widths.get(4) == widths.get(8) or inferred["channel_max"] > kwargs["channel_max"]):
+        kwargs["channel_max"] = inferred["channel_max"]
     if "resolution" not in stated or {"resolution_h", "resolution_w"} & stated.keys():
         kwargs["img_resolution"] = top = max(widths)
         kwargs |= base_keyword(tuple(4 * stated.get(side, top) // top for side in ("resolution_h", "resolution_w")))
 
 
-def _numbered_by_level(network: Any) -> dict[str, Tensor]:
-    """The variables. Blocks are named by their height and width, and here get the names that they have in a square."""
+def _with_square_names(network: Any) -> dict[str, Tensor]:
+    """Return the variables, with the blocks of a rectangular network renamed as if it were square."""
     variables = dict(_variables(network))
     if not {"resolution_h", "resolution_w"} & network.static_kwargs.keys():
         return variables

@@ -1,7 +1,8 @@
-"""Both of `torch.save`'s formats, and tensors in plain pickles, read as data."""
+"""Reads both formats of `torch.save`, and tensors in plain pickles, without running any code."""
 
 import io
 import math
+import pickle
 import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +14,9 @@ from stylegan.formats.inert import STORED_APART, Call, parse
 from stylegan.formats.safe_pickle import DATA, Builders, Evaluator
 
 _MAGIC = 0x1950A86A20F9469CFC6C
+# The three pickles with which nearly every file of the legacy format starts. A snapshot holds hundreds of such files.
+_SYSTEM = {"protocol_version": 1001, "little_endian": True, "type_sizes": {"short": 2, "int": 4, "long": 4}}
+_USUAL_HEADER = b"".join(pickle.dumps(value, 2) for value in (_MAGIC, 1001, _SYSTEM))
 _STORAGE_TYPES = {
     "torch.FloatStorage": torch.float32,
     "torch.DoubleStorage": torch.float64,
@@ -23,15 +27,20 @@ _STORAGE_TYPES = {
     "torch.ByteStorage": torch.uint8,
     "torch.BoolStorage": torch.bool,
 }
-_MAX_COMPRESSION = 4  # torch.save compresses nothing, and a tool that packs its file again gains little.
+_MAX_COMPRESSION = 4  # torch.save does not compress, and weights shrink little if another tool does.
 
 
 def is_torch_file(data: bytes) -> bool:
+    """Whether `data` starts like either format of `torch.save`."""
     return data.startswith(b"PK") or _MAGIC.to_bytes(10, "little") in data[:24]
 
 
 def open_pickle(data: bytes, more: Builders) -> tuple[Any, Evaluator]:
-    """A `torch.save` file or a plain pickle, parsed, and what turns any part of it into objects on the CPU."""
+    """Parse a `torch.save` file or a plain pickle. `more` has builders in addition to those for tensors.
+
+    Returns:
+        The parsed pickle, and an evaluator that turns any part of it into objects on the CPU.
+    """
     if not is_torch_file(data):
         return parse(io.BytesIO(data)), Evaluator({**_TENSORS, **more}, len(data))
     tree, read = _open_zip(data) if data.startswith(b"PK") else _open_stream(data)
@@ -52,7 +61,7 @@ def _open_zip(data: bytes) -> tuple[Any, Callable[[str], bytes]]:
         raise ValueError("it claims more data than it has")
     members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
     if "data.pkl" not in members:
-        raise ValueError("it is a zip of other things")
+        raise ValueError("it is a zip file, but not from torch.save")
 
     def read(name: str) -> bytes:
         with archive.open(members[name]) as file:
@@ -64,11 +73,15 @@ def _open_zip(data: bytes) -> tuple[Any, Callable[[str], bytes]]:
 
 
 def _open_stream(data: bytes) -> tuple[Any, Callable[[str], Any]]:
-    """The first format: five pickles, and then each storage as a count and its elements."""
+    """Open the legacy format: five pickles, followed by each storage as a count and its elements."""
     stream = io.BytesIO(data)
-    magic, _version, system, tree, keys = (parse(stream) for _ in range(5))
-    if magic != _MAGIC or not system["little_endian"]:
-        raise ValueError("its header is not that of torch.save")
+    if data.startswith(_USUAL_HEADER):
+        stream.seek(len(_USUAL_HEADER))
+    else:
+        magic, _version, system = (parse(stream) for _ in range(3))
+        if magic != _MAGIC or not system["little_endian"]:
+            raise ValueError("its header is not that of torch.save")
+    tree, keys = parse(stream), parse(stream)
     item_sizes = {key: _STORAGE_TYPES[kind.name].itemsize for _, kind, key, *_ in _identifiers(tree, set())}
     blocks, start = {}, stream.tell()
     for key in keys:
@@ -95,7 +108,7 @@ def _elements(data: bytes, dtype: torch.dtype, count: int) -> Tensor:
 
 
 def nested_storage(blob: bytes) -> Tensor:
-    """A plain pickle holds each storage as a whole file of the first format."""
+    """Read one storage of a plain pickle, which holds each as a complete `torch.save` file."""
     tree, evaluate = open_pickle(blob, {})
     if not isinstance(storage := evaluate(tree), Tensor):
         raise ValueError("a tensor has no data")

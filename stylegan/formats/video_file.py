@@ -1,4 +1,4 @@
-"""Video files and folders of frames, written a frame at a time."""
+"""Writes video files and folders of frames, one frame at a time."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from stylegan import _limits
 from stylegan.formats._audio_file import audio_frames
 from stylegan.images import as_rgb, save_image
 
-_BYTES_PER_PIXEL = 10  # A frame, its copy as RGB, and the encoder's own.
+_BYTES_PER_PIXEL = 10  # This covers a frame, its RGB copy, and the encoder's buffer.
 _SAMPLE_RATE, _AUDIO_BIT_RATE = 48_000, 256_000
 
 
@@ -34,7 +34,7 @@ class _Encoding(NamedTuple):
 
 
 _H264 = _Encoding("H.264", "mp4", "libx264", "yuv420p", None, "aac", {})
-_ENCODINGS = {  # By how a file's name ends. The first that fits counts.
+_ENCODINGS = {  # The keys are endings of file names, and the first one that matches is used.
     "prores.mov": _Encoding(
         "ProRes", "mov", "prores_ks", "yuv444p10le", "yuva444p10le", "pcm_s16le", {"profile": "4444"}
     ),
@@ -50,18 +50,21 @@ def _is_folder(path: str | os.PathLike[str]) -> bool:
 
 
 def _encoding(path: str | os.PathLike[str]) -> _Encoding | None:
-    """`None` for a GIF or a folder."""
+    """Return the encoding for this file name, or `None` for a GIF or a folder."""
     name = "" if _is_folder(path) else Path(path).name.lower()
     return next((encoding for ending, encoding in _ENCODINGS.items() if name.endswith(ending)), None)
 
 
 def _stored_rate(path: str | os.PathLike[str], fps: float) -> float:
-    """The rate at which the file will play. A GIF's delays count in hundredths of a second, and browsers need two."""
+    """Return the frame rate at which the file will play.
+
+    A GIF stores its delays in hundredths of a second, and browsers need a delay of at least two.
+    """
     return fps if _is_folder(path) or _encoding(path) else 100 / max(round(100 / fps), 2)
 
 
 def check_video_path(path: str | os.PathLike[str]) -> None:
-    """Refuse, before any frame is made, a file of a kind that cannot be written here."""
+    """Raise `UserError` if no video can be written to `path`. Call it before rendering any frames."""
     target = Path(path)
     if _is_folder(path):
         if target.exists() and (not target.is_dir() or any(one.suffix != ".partial" for one in target.iterdir())):
@@ -80,12 +83,12 @@ def check_video_path(path: str | os.PathLike[str]) -> None:
 def _check_frame_size(path: str | os.PathLike[str], width: int, height: int) -> None:
     encoding, frame = _encoding(path), f"A frame of {width}x{height} pixels"
     most, kind = (_limits.H264_SIDE, encoding.name) if encoding else (_limits.GIF_SIDE, "a GIF")
-    way_out = "Choose a smaller --grid or --scale."
+    advice = "Choose a smaller --grid or --scale."
     if max(width, height) > most and not _is_folder(path):
-        raise UserError(f"{_limits.over(frame, most)} a side for {kind}. {way_out}")
+        raise UserError(f"{_limits.over(frame, most)} a side for {kind}. {advice}")
     if kind == _H264.name and (width % 2 or height % 2):
         raise UserError(f"H.264 needs even sides, not {width}x{height}. Use a .gif.")
-    _limits.check_memory(_BYTES_PER_PIXEL * width * height, frame, way_out)
+    _limits.check_memory(_BYTES_PER_PIXEL * width * height, frame, advice)
 
 
 def write_video(
@@ -114,21 +117,21 @@ def write_video(
         if (first := next(pictures, None)) is None:
             raise UserError(f"There are no frames to write to {path}.")
         _check_frame_size(path, as_rgb(first).shape[1], first.shape[0])
-        alike = _of_one_size(first, pictures)
+        checked = _of_one_size(first, pictures)
         if encoding:
-            _encode(partial, encoding, first.shape, alike, fps, bit_rate, audio)
+            _encode(partial, encoding, first.shape, checked, fps, bit_rate, audio)
         elif _is_folder(path):
-            for number, frame in enumerate(alike):
+            for number, frame in enumerate(checked):
                 save_image(frame, partial / f"frame{number:06d}.png")
             if audio is not None:
                 shutil.copyfile(audio, partial / f"audio{Path(audio).suffix}")
         else:
-            _write_gif(partial, map(as_rgb, alike), _stored_rate(path, fps))
+            _write_gif(partial, map(as_rgb, checked), _stored_rate(path, fps))
 
 
 @contextlib.contextmanager
 def _staged_inside(folder: Path) -> Iterator[Path]:
-    """For an empty folder that exists. It may be a link or a mount point, which nothing can be renamed over."""
+    """Like `staged`, for an existing empty folder, which may be a link or a mount point and cannot be replaced."""
     with staged(finished := folder / ".frames") as partial:
         yield partial
     for file in list(finished.iterdir()):
@@ -174,7 +177,7 @@ def _encode(
 
 
 class _SoundTrack:
-    """Sound is written between the frames, where players expect it."""
+    """Interleaves the audio with the video frames, as players expect."""
 
     def __init__(self, video: Any, codec: str, source: str | os.PathLike[str]) -> None:
         self._video, self._stream = video, video.add_stream(codec, _SAMPLE_RATE, layout="stereo")
@@ -191,7 +194,7 @@ class _SoundTrack:
 
 
 def _write_gif(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
-    """Pillow's `save` would hold all the frames."""
+    """Write a GIF one frame at a time. Pillow's `save` would hold all the frames in memory."""
     milliseconds = round(1000 / fps)
     with path.open("wb") as file:
         for index, frame in enumerate(frames):

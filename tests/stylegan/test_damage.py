@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import ROOT
 
-from dnnlib.errors import InputError
+from dnnlib.errors import InputError, UserError
 from stylegan.formats import _checkpoint_models, checkpoint_file
 from stylegan.formats.snapshot import NETWORKS, export_snapshot, read_snapshot
 
@@ -52,6 +52,17 @@ def test_a_damaged_file_is_called_so_or_gives_the_same_networks(kind, tmp_path):
             torch.testing.assert_close(weights(contents), weights(whole), atol=0, rtol=0)
     assert len(messages) > 200
     assert [message for message in messages if "damaged" not in message] == []
+
+
+def test_a_checkpoint_keeps_apart_tensors_whose_keys_are_spelt_alike():
+    one, two, three, four = torch.arange(4.0)
+    state = {1: one, "1": two, "a/b": three, "a": {"b": four}}
+    assert checkpoint_file.decode(checkpoint_file.encode(state)) == state
+
+
+def test_a_checkpoint_that_could_not_be_read_back_is_refused():
+    with pytest.raises(UserError, match=r"cannot hold the key \(1, 2\) in loss"):
+        checkpoint_file.encode({"loss": {(1, 2): 3}})
 
 
 def test_python_reads_past_the_checksum(tmp_path):

@@ -4,26 +4,47 @@ import copy
 import io
 import pickle
 import re
-import sys
-import types
 
 import pytest
 import safetensors.torch
 import torch
-from conformance import error, read, snapshot
+from conformance import error, snapshot
 from helpers import Calls, fail, succeed, write_dataset
+from other_formats import tensorflow_networks, tensorflow_pickle
 
 import stylegan
 from dnnlib.errors import InputError
 from stylegan.formats.snapshot import read_snapshot
 from stylegan.networks import sources, stylegan2, stylegan3
 from stylegan.networks.arguments import is_standard
+from stylegan.networks.discriminator import Discriminator
 from torch_utils.persistence import Persistent
+
+
+@pytest.fixture(autouse=True)
+def _no_loss_curves(monkeypatch):
+    """Plotting them takes longer than these short runs do."""
+    monkeypatch.setattr("training.reports.curves.plot", lambda *_: None)
 
 
 def draw(G):
     z = torch.linspace(-2, 1, 2 * G.z_dim).reshape(2, -1)
     return G(z, torch.eye(2, G.c_dim), truncation_psi=0.7, noise_mode="const")
+
+
+def small(name):
+    """Return a snapshot of small networks, in which no tensor has its default value."""
+    classes, channels = (3, 1) if "conditional" in name else (0, 3)
+    shared = {"channel_base": 64, "channel_max": 6, "mapping_kwargs": {"num_layers": 2}}
+    if name.startswith("stylegan2"):
+        G = stylegan2.Generator(12, classes, 16, 16, channels, architecture="orig" if classes else "skip", **shared)
+    else:
+        radial = {"conv_kernel": 1, "use_radial_filters": True} if name.startswith("stylegan3-r") else {}
+        G = stylegan3.Generator(12, classes, 16, 16, channels, num_layers=3, **shared, **radial)
+    for key, tensor in G.eval().requires_grad_(False).state_dict().items():
+        if key.endswith(("bias", "noise_strength", "w_avg")):
+            tensor += torch.randn_like(tensor) / 4
+    return {"G": copy.deepcopy(G), "D": Discriminator(classes, 16, channels, **shared).eval(), "G_ema": G}
 
 
 def written(contents, rewrite):
@@ -100,20 +121,19 @@ def assert_tunes_and_exports(file, twin, folder, *flags):
 @pytest.mark.parametrize(
     ("form", "name"),
     [
-        ("stylegan3-fun", "sg2ada_cond_orig"),
-        ("stylegan3-fun", "sg3t_cond_gray"),
-        ("eps696", "sg2ada_rgb"),
-        ("trusted", "sg2ada_rgb"),
-        ("trusted", "sg3t_cond_gray"),
-        ("state dict", "sg2ada_cond_orig"),
-        ("state dict", "sg3r_rgb"),
-        ("safetensors", "sg2_rgb"),
+        ("stylegan3-fun", "stylegan2 conditional"),
+        ("stylegan3-fun", "stylegan3-t conditional"),
+        ("eps696", "stylegan2"),
+        ("trusted", "stylegan2"),
+        ("trusted", "stylegan3-t conditional"),
+        ("state dict", "stylegan2 conditional"),
+        ("state dict", "stylegan3-r"),
+        ("safetensors", "stylegan2"),
     ],
 )
 def test_a_model_draws_the_pictures_of_its_stock_twin_and_is_tuned_and_exported(form, name, tmp_path, monkeypatch):
     monkeypatch.setattr("torch_utils.persistence._decorated", {})
-    stock, is_trusted = snapshot(name), form == "trusted"
-    stock["G"] = copy.deepcopy(stock["G_ema"])
+    stock, is_trusted = small(name), form == "trusted"
     (file := tmp_path / "a.pkl").write_bytes(FORMS[form](stock))
     G = stylegan.load(file, "cpu", trust_code=is_trusted)
     assert is_standard(G) != is_trusted
@@ -145,6 +165,12 @@ def test_a_state_dict_shows_its_architecture(options, tmp_path, capsys):
     assert "does not record the clamp" in "".join(capsys.readouterr())
 
 
+def test_a_stylegan3_state_dict_may_have_widths_that_were_rounded(tmp_path):
+    G = stylegan3.Generator(8, 0, 8, 32, 3, channel_base=110, channel_max=32, num_layers=5).eval().requires_grad_(False)
+    torch.save(G.state_dict(), tmp_path / "a.pt")
+    assert torch.equal(draw(stylegan.load(tmp_path / "a.pt", "cpu")), draw(G))
+
+
 @pytest.mark.parametrize(
     ("options", "change", "message"),
     [
@@ -162,35 +188,23 @@ def test_a_state_dict_of_another_network_is_refused(options, change, message, tm
         read_snapshot(tmp_path / "a.pt")
 
 
-@pytest.fixture
-def tensorflows(monkeypatch):
-    """G, D and Gs, which pickle as TensorFlow's networks do."""
-    module = types.ModuleType("dnnlib.tflib.network")
-    module.Network = type("Network", (), {"__module__": module.__name__})
-    monkeypatch.setitem(sys.modules, "dnnlib.tflib", types.ModuleType("dnnlib.tflib"))
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    return pickle.loads(read("networks/tf_stylegan2.pkl"))
-
-
-@pytest.mark.filterwarnings("ignore:numpy.core")
 @pytest.mark.parametrize("is_lone", [False, True])
-def test_a_community_tensorflow_model_takes_its_sizes_from_its_tensors(tensorflows, is_lone, tmp_path):
-    twin = read_snapshot(io.BytesIO(pickle.dumps(tensorflows)))["G_ema"]
-    tensorflows = copy.copy(tensorflows[2]), *tensorflows[1:]
-    for network in tensorflows:
+def test_a_community_tensorflow_model_takes_its_sizes_from_its_tensors(is_lone, tmp_path):
+    contents = small("stylegan2")
+    twin = read_snapshot(io.BytesIO(tensorflow_pickle(tensorflow_networks(contents))))["G_ema"]
+    for network in (networks := tensorflow_networks(contents)):
         side, stated = network.static_kwargs["resolution"], network.static_kwargs
         sizes = "resolution", "latent_size", "dlatent_size", "mapping_layers", "mapping_fmaps", "fmap_base", "fmap_max"
         network.static_kwargs = {name: stated[name] for name in stated if name not in sizes}
         network.static_kwargs |= {"resolution_h": side, "resolution_w": side, "randomize_noise": False}
-    (file := tmp_path / "a.pkl").write_bytes(pickle.dumps(tensorflows[2] if is_lone else tensorflows))
+    (file := tmp_path / "a.pkl").write_bytes(tensorflow_pickle(networks[2] if is_lone else networks))
     assert torch.equal(draw(stylegan.load(file, "cpu")), draw(twin))
     assert (read_snapshot(file)["D"] is None) == is_lone
     assert_tunes_and_exports(file, twin, tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore:numpy.core")
-def test_a_tall_tensorflow_model(tensorflows):
-    Gs = tensorflows[2]
+def test_a_tall_tensorflow_model():
+    Gs = tensorflow_networks(snapshot("sg2_rgb"))[2]
     side, synthesis = Gs.static_kwargs.pop("resolution"), Gs.components["synthesis"]
     Gs.static_kwargs |= {"resolution_h": 2 * side, "resolution_w": side}
     synthesis.variables = [
@@ -200,4 +214,4 @@ def test_a_tall_tensorflow_model(tensorflows):
         )
         for name, array in synthesis.variables
     ]
-    assert draw(read_snapshot(io.BytesIO(pickle.dumps(Gs)))["G_ema"]).shape[2:] == (2 * side, side)
+    assert draw(read_snapshot(io.BytesIO(tensorflow_pickle(Gs)))["G_ema"]).shape[2:] == (2 * side, side)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import stylegan
 from dnnlib.errors import InputError
-from stylegan.formats import rosinality, safetensors_file
+from stylegan.formats import rosinality, safetensors_file, torch_file
 from stylegan.formats.snapshot import read_snapshot
 from training.networks_stylegan2 import Generator
 
@@ -142,7 +142,16 @@ def test_unusable_files_are_named_with_the_cause(kind, tmp_path):
         stylegan.load(tmp_path / "broken.pkl")
 
 
-SOUND = {
+def test_a_legacy_file_from_another_system_opens_unless_it_is_big_endian():
+    data = torch_saved(rosinality.checkpoint_of(contents := small()), zipped=False)
+    assert data.startswith(torch_file._USUAL_HEADER)
+    G = read_snapshot(io.BytesIO(data.replace(b"K\x04uu.", b"K\x08uu.", 1)))["G_ema"]  # There, a long has 8 bytes.
+    assert torch.equal(G.synthesis.b4.const, contents["G_ema"].synthesis.b4.const)
+    with pytest.raises(InputError, match="its header is not that of"):
+        read_snapshot(io.BytesIO(data.replace(b"little_endianq\x02\x88", b"little_endianq\x02\x89")))
+
+
+INTACT = {
     "pickle": pickle.dumps(small()),
     "zip": torch_saved(rosinality.checkpoint_of(small())),
     "stream": torch_saved(rosinality.checkpoint_of(small()), zipped=False),
@@ -151,7 +160,7 @@ SOUND = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", SOUND)
+@pytest.mark.parametrize("kind", INTACT)
 @settings(max_examples=300)
 @given(
     st.lists(
@@ -159,7 +168,7 @@ SOUND = {
     )
 )
 def test_damage_gives_a_network_or_a_message(kind, edits):
-    data = SOUND[kind]
+    data = INTACT[kind]
     for random, inserted, removed in edits:
         place = random.randrange(len(data))
         data = data[:place] + inserted + data[place + removed :]
