@@ -1,5 +1,9 @@
-"""Inputs, and the outputs that the reference computes from them. `conformance.zip` holds numbers and settings only."""
+"""Inputs, and the outputs that NVIDIA's code (the reference) computes from them.
 
+`conformance.zip` holds numbers and settings only.
+"""
+
+import copy
 import functools
 import io
 import json
@@ -17,7 +21,7 @@ ARCHIVE = Path(__file__).with_name("conformance.zip")
 
 
 def read(name):
-    """What would make the archive too large is looked for under `STYLEGAN_TEST_DATA`."""
+    """Return a file's bytes. Files that would make the archive too large are looked for under `STYLEGAN_TEST_DATA`."""
     with zipfile.ZipFile(ARCHIVE) as archive:
         if f"conformance/{name}" in archive.namelist():
             return archive.read(f"conformance/{name}")
@@ -40,11 +44,17 @@ def under(prefix, values):
 
 
 def snapshot(name):
+    """Return a fresh copy of a snapshot, which a test may change. Copying is much quicker than loading it again."""
+    return copy.deepcopy(_loaded(name))
+
+
+@functools.cache
+def _loaded(name):
     return legacy.load_network_pkl(io.BytesIO(read(f"networks/{name}.pkl")))
 
 
 def error(got, expected):
-    """The largest difference, relative to the largest expected value."""
+    """Return the largest difference, relative to the largest expected value."""
     assert got.shape == expected.shape
     got, expected = got.detach().cpu().double(), expected.cpu().double()
     return ((got - expected).abs().max() / (expected.abs().max() or 1)).item()

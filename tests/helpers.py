@@ -1,4 +1,4 @@
-"""Datasets and command lines for tests."""
+"""Helpers that write small datasets, and run commands in tests."""
 
 import contextlib
 import copy
@@ -39,7 +39,7 @@ def npy(array):
 
 
 def write_files(path, files):
-    """A zip or a folder, by its suffix."""
+    """Write `files` into a zip if `path` ends in `.zip`, and otherwise into a folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".zip":
         with zipfile.ZipFile(path, "w") as archive:
@@ -53,7 +53,7 @@ def write_files(path, files):
 
 
 def write_dataset(path, resolution=16, channels=3, images=8, classes=0):
-    """Picture i is all i, but for a left column of 255."""
+    """Write a dataset in which every pixel of picture i is i, except for a left column of 255."""
     files = {}
     for index in range(images):
         pixels = np.full((resolution, resolution, channels), index, np.uint8)
@@ -89,9 +89,9 @@ def python(*arguments, cwd=ROOT, **environment):
 
 
 def meta_trainer(preset, resolution, **flags):
-    """A trainer on the device that has no data, and a batch for it."""
+    """Return a trainer on the meta device, where tensors have shapes but no data, and a batch for it."""
     options = options_for_shape(resolution, cfg=preset, **{"batch": 2} | flags)
-    with torch.device("meta"):  # Or the weights would first be drawn on the CPU.
+    with torch.device("meta"):  # Otherwise the weights would first be initialised on the CPU.
         trainer = Trainer(options, Dataset("shapes", [1, 3, resolution, resolution]), torch.device("meta"))
         return trainer, (torch.empty(options.batch_size, 3, resolution, resolution), torch.empty(options.batch_size, 0))
 
@@ -102,7 +102,7 @@ def pixels_of(path):
 
 
 class Calls:
-    """Pickles as a call."""
+    """An object that is pickled as a call of `function` with `arguments`."""
 
     def __init__(self, function, *arguments):
         self.call = function, arguments
@@ -112,13 +112,14 @@ class Calls:
 
 
 def record_of(module, **changes):
+    """Return an object that is pickled like `module`, with `changes` to fields such as `module_src`."""
     function, (record,) = module.__reduce_ex__(4)
     return Calls(function, record | changes)
 
 
 @contextlib.contextmanager
 def operators_run():
-    """A set that gathers the operators' names."""
+    """Yield a set that collects the names of the PyTorch operators that run inside the block."""
     names = set()
 
     class Noting(TorchDispatchMode):
@@ -131,13 +132,13 @@ def operators_run():
 
 
 def model_file(folder, name):
-    """One of the reference's small snapshots."""
+    """Copy one of the reference's small snapshots into `folder`, and return its path."""
     (path := folder / f"{name}.pkl").write_bytes(conformance.read(f"networks/{name}.pkl"))
     return path
 
 
 def fine_tuned(G):
-    """A copy whose weights have all moved a little."""
+    """Return a copy of `G` whose weights have all changed a little."""
     twin, random = copy.deepcopy(G).requires_grad_(False), torch.Generator().manual_seed(0)
     for weight in twin.parameters():
         weight.mul_(1 + 0.3 * torch.randn(weight.shape, generator=random))
@@ -145,7 +146,7 @@ def fine_tuned(G):
 
 
 def photographs(folder, count):
-    """The demo's faces as JPEGs of several sizes."""
+    """Write the demo's faces into `folder` as JPEGs of several sizes."""
     with zipfile.ZipFile(DEMO) as archive:
         names = [name for name in archive.namelist() if name.endswith(".png")][:count]
         faces = [PIL.Image.open(io.BytesIO(archive.read(name))).convert("RGB") for name in names]

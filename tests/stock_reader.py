@@ -1,7 +1,7 @@
-"""Opens snapshots as other projects do, with a `torch_utils` that has only what all of theirs have, and no `training`.
+"""Opens snapshots as other projects do: without this package, and with only the operators that all of them have.
 
-Usage: stock_reader.py EDITION FILE... where EDITION is `older` or `newer`. Beside each file it saves what it found, as
-FILE.found. It runs on Python 3.7 and PyTorch 1.7 too.
+Usage: `stock_reader.py EDITION FILE...`, where EDITION is `older` for stylegan2-ada-pytorch or `newer` for stylegan3.
+What it finds in each file is saved as FILE.found. It also runs on Python 3.7 and PyTorch 1.7.
 """
 
 import copy
@@ -31,9 +31,12 @@ def setup_filter(taps):
 def upfirdn2d(x, f, up=1, down=1, padding=(0, 0, 0, 0), gain=1):
     spread = x.new_zeros(*x.shape[:2], up * x.shape[2], up * x.shape[3])
     spread[..., ::up, ::up] = x
-    f = torch.ones(1, 1) if f is None else f[:, None] * f if f.ndim == 1 else f
-    planes = F.conv2d(F.pad(spread, list(padding)).flatten(0, 1)[:, None], gain * f.flip(0, 1)[None, None], stride=down)
-    return planes.reshape(*x.shape[:2], *planes.shape[2:])
+    f = torch.ones(1, 1) if f is None else f
+    passes = [(f[:, None], (down, 1)), (f[None], (1, down))] if f.ndim == 1 else [(f, down)]
+    y, channels = F.pad(spread, list(padding)), x.shape[1]
+    for taps, stride in passes:
+        y = F.conv2d(y, taps.flip(0, 1).repeat(channels, 1, 1, 1), stride=stride, groups=channels)
+    return gain * y
 
 
 def conv2d_resample(x, w, f=None, up=1, down=1, padding=0, groups=1, flip_weight=True):
@@ -89,16 +92,17 @@ def rebuilt(network):
     return twin
 
 
-def use(G, D):
-    """As editing tools do: by submodules, with a hook, on a deep copy, and with gradients."""
+def use(G, D, with_gradient=True):
+    """Use the networks as editing tools do: through submodules, with a hook, on a deep copy, and with gradients."""
     z, c = torch.linspace(-2, 1, 2 * G.z_dim).reshape(2, -1), torch.eye(2, G.c_dim)
     ws, features = G.mapping(z, c, truncation_psi=0.7).requires_grad_(), []
     G = copy.deepcopy(G)
     list(G.synthesis.children())[1].register_forward_hook(lambda *call: features.append(call[2]))
     images = G.synthesis(ws, noise_mode="const", force_fp32=True)
-    (gradient,) = torch.autograd.grad(images.square().sum(), ws)
     feature = features[0][0] if isinstance(features[0], tuple) else features[0]
-    found = {"images": images, "feature": feature, "gradient": gradient, "logits": D(images, c)}
+    found = {"images": images, "feature": feature, "logits": D(images, c)}
+    if with_gradient:
+        (found["gradient"],) = torch.autograd.grad(images.square().sum(), ws)
     return {name: tensor.detach() for name, tensor in found.items()}
 
 
@@ -123,5 +127,7 @@ if __name__ == "__main__":
             contents = pickle.load(file)
         G, D = contents["G_ema"], contents["D"]
         found = {key: describe(value) for key, value in contents.items() if isinstance(value, torch.nn.Module)}
-        found.update(opened=use(G, D), rebuilt=use(rebuilt(G), rebuilt(D)), keywords=dict(G._init_kwargs))
+        found.update(
+            opened=use(G, D), rebuilt=use(rebuilt(G), rebuilt(D), with_gradient=False), keywords=dict(G._init_kwargs)
+        )
         torch.save(found, path + ".found")

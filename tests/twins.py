@@ -1,4 +1,4 @@
-"""Comparing a native kernel with its portable twin, to second order."""
+"""Compares a native kernel with its portable PyTorch version, in values and in first and second derivatives."""
 
 import pytest
 import torch
@@ -38,12 +38,12 @@ factors = st.integers(1, 4)
 
 
 def noise(shape, seed=0, device="cpu"):
-    """Values that float32 holds exactly, so that both precisions see the same input."""
+    """Return seeded normal values. They are float32, so that both precisions see exactly the same input."""
     return None if shape is None else torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(device)
 
 
 def eighths(shape, seed=0, device="cpu"):
-    """Sums of their products are exact, so rounding cannot carry one path across a kink."""
+    """Return multiples of 1/8. Their sums and products are exact, so both versions take the same branch of a ReLU."""
     return None if shape is None else (noise(shape, seed, device) * 6).round() / 8
 
 
@@ -51,7 +51,7 @@ def derivatives(op, inputs, layout):
     inputs = [x.detach().requires_grad_() for x in inputs]
     y = op(*inputs)
     dy = LAYOUTS[layout](noise(y.shape, 1).to(y)).requires_grad_()
-    only_first = torch.autograd.grad(y, inputs, dy, retain_graph=True)  # May take a shorter way.
+    only_first = torch.autograd.grad(y, inputs, dy, retain_graph=True)  # This may take a faster path.
     grads = torch.autograd.grad(y, inputs, dy, create_graph=True)
     (second,) = torch.autograd.grad(grads, dy, [noise(grad.shape, 2).to(y) for grad in grads])
     return y, *only_first, *grads, second
@@ -111,7 +111,7 @@ def check_bias_act(draw, device="cpu"):
 
 def check_modulate(draw, device="cpu"):
     shape, act = draw(shapes), draw(st.sampled_from(["lrelu", "linear", "relu", "swish"]))
-    gain, clamp = draw(st.sampled_from([1, -0.5, 2])), draw(st.sampled_from([None, 0.93]))  # No value lands on it.
+    gain, clamp = draw(st.sampled_from([1, -0.5, 2])), draw(st.sampled_from([None, 0.93]))  # No value can equal 0.93.
     noise_shape = draw(st.sampled_from([shape[2:], (shape[0], 1, *shape[2:]), None, (1, shape[3])]))
     dtype, dy_layout = draw(dtypes), draw(layouts)
     x_layout = draw(st.sampled_from(["channels_last", "misaligned"]) | layouts)
@@ -127,7 +127,7 @@ def check_modulate(draw, device="cpu"):
 
 
 def fused_operands(shape):
-    """Gains that are not zero, a bias, and styles of both signs, some of them zero."""
+    """Return an input, gains that are not zero, a bias, and styles that may be negative or zero."""
     return [eighths(shape), eighths(shape[:2], 4).abs() + 0.5, eighths(shape[1], 5), eighths(shape[:2], 6)]
 
 

@@ -36,18 +36,18 @@ def distance(pixels, reference):
         return max(np.abs(over(colour, got) - over(colour, wanted)).mean() for colour in backgrounds)
 
 
-@pytest.mark.parametrize("channels", [None, 4])
 @each("file")
-def test_files(case, channels, tmp_path):
+def test_files(case, tmp_path):
     side, target = case.get("resolution", 64), tmp_path / case["path"].partition("/")[2]
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(FOLDER / case["path"], target)
     (tmp_path / "000.png").write_bytes(encode(np.zeros((side, side, 3), np.uint8)))
-    dataset = ImageFolderDataset(tmp_path, side, resize=True, channels=channels)
-    assert len(dataset) == 1 + (case["expect"] == "match")
-    if case["expect"] == "match":
-        assert distance(dataset[1][0], case["reference"]) <= case["tolerance"]
-    assert (target.name in "".join(dataset.report().notes())) == (case["expect"] == "skipped with a warning")
+    for channels in (None, 4):
+        dataset = ImageFolderDataset(tmp_path, side, resize=True, channels=channels)
+        assert len(dataset) == 1 + (case["expect"] == "match")
+        if case["expect"] == "match":
+            assert distance(dataset[1][0], case["reference"]) <= case["tolerance"], channels
+        assert (target.name in "".join(dataset.report().notes())) == (case["expect"] == "skipped with a warning")
 
 
 @each("dataset")

@@ -27,6 +27,12 @@ from torch_utils.persistence import Persistent
 FAMILIES = {"stylegan2": {}, "stylegan3": {"cfg": "stylegan3-t", "g_layers": 3}}
 
 
+@pytest.fixture(autouse=True)
+def _no_loss_curves(monkeypatch):
+    """Plotting them takes longer than these short runs do."""
+    monkeypatch.setattr("training.reports.curves.plot", lambda *_: None)
+
+
 def generator(family, resolution=16, **options):
     module, depth = (stylegan3, {"num_layers": 4}) if family == "stylegan3" else (stylegan2, {})
     return module.Generator(8, 0, 8, resolution, 3, channel_max=4, **depth, **options).eval().requires_grad_(False)
@@ -121,7 +127,12 @@ def test_a_wide_run_resumes_and_every_tool_takes_it(family, tmp_path, monkeypatc
     assert_same_state(run, only_run(tmp_path / "whole"))
     assert pixels_of(run / "reals.png").shape == pixels_of(run / "fakes000000.png").shape == (48, 80, 3)
 
-    network = f"--network={run}"
+    for name in ("a.safetensors", "a.pkl"):
+        succeed("export", f"--network={run}", f"--dest={name}")
+    expected = draw(stylegan.load(run))
+    assert all(torch.equal(draw(stylegan.load(name)), expected) for name in ("a.safetensors", "a.pkl"))
+
+    network = "--network=a.safetensors"  # It loads faster than a pickle.
     assert "40x24 px" in succeed("info", stylegan.Run(run).latest)
     succeed("generate", network, "--seeds=0-3", "--grid", "--outdir=out")
     succeed("mix", network, "--rows=0", "--cols=1,2", "--styles=0", "--outdir=mix")
@@ -134,14 +145,11 @@ def test_a_wide_run_resumes_and_every_tool_takes_it(family, tmp_path, monkeypatc
     succeed("spectra", "heatmap", "a.npz", "--save=a.png")
 
     names = "kd_resnet18,memorisation" + ",eqt50k_int" * (family == "stylegan3")
-    lines = succeed("metrics", network, f"--metrics={names}", "--metric-samples=10").splitlines()
+    lines = succeed("metrics", f"--network={run}", f"--metrics={names}", "--metric-samples=10").splitlines()
     results = {key: v for line in lines if line.startswith("{") for key, v in json.loads(line)["results"].items()}
     assert list(results) == names.replace("memorisation", "memorisation,memorisation_baseline").split(",")
     assert results.get("eqt50k_int", 99) > 40  # With the axes confused, it would compare unrelated pixels.
 
-    for name in ("a.safetensors", "a.pkl"):
-        succeed("export", network, f"--dest={name}")
-        assert torch.equal(draw(stylegan.load(name)), draw(stylegan.load(run)))
     assert "rosinality's code has no generator" in fail("export", network, "--dest=a.pt")
     assert not (tmp_path / "a.pt").exists()
 
