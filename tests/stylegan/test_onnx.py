@@ -14,9 +14,9 @@ from stylegan.networks import stylegan2, stylegan3
 
 SIZES = {"img_resolution": 16, "channel_base": 512, "channel_max": 16, "mapping_kwargs": {"num_layers": 1}}
 CONFIGURATIONS = {
-    "stylegan2": lambda: stylegan2.Generator(8, 3, 8, img_channels=3, **SIZES | {"img_resolution": 8}),
+    "stylegan2": lambda: stylegan2.Generator(8, 3, 8, img_channels=3, **SIZES),
     # An export takes seconds. This one network has both kernel sizes and both kinds of filter that -T and -R use.
-    "stylegan3": lambda: stylegan3.Generator(8, 0, 8, img_channels=1, num_layers=3, use_radial_filters=True, **SIZES),
+    "stylegan3": lambda: stylegan3.Generator(8, 3, 8, img_channels=1, num_layers=3, use_radial_filters=True, **SIZES),
     "stylegan3-t": lambda: stylegan3.Generator(8, 0, 8, img_channels=3, num_layers=3, **SIZES),
     "stylegan3-r": lambda: stylegan3.Generator(
         8, 2, 8, img_channels=1, num_layers=3, conv_kernel=1, use_radial_filters=True, **SIZES
@@ -25,7 +25,7 @@ CONFIGURATIONS = {
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * name.endswith(("-t", "-r"))) for name in CONFIGURATIONS]
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "stylegan3")) for name in CONFIGURATIONS]
 )
 def test_onnx_runtime_draws_what_pytorch_does(tmp_path, name):
     G = CONFIGURATIONS[name]().requires_grad_(False)

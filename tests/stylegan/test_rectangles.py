@@ -117,7 +117,7 @@ def test_a_crop_that_discards_much_is_announced(tmp_path):
     assert f'"r1_gamma": {0.0002 * (40 * 24) / 32}' in output
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [pytest.param("stylegan2", marks=pytest.mark.slow), "stylegan3"])
 def test_a_wide_run_resumes_and_every_tool_takes_it(family, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data, size = photos(tmp_path / "photos", [(50, 30)] * 12), {"resolution": "40x24", **FAMILIES[family]}
