@@ -51,8 +51,8 @@ def layout_grid(
     from stylegan.images import quantise
 
     rows = (quantise(img) if float_to_uint8 else img).unflatten(0, (grid_h, grid_w or -1))
-    sheet = torch.cat([torch.cat(list(row), dim=2) for row in rows], dim=1).movedim(0, 2 if chw_to_hwc else 0)
-    return sheet.cpu().numpy() if to_numpy else sheet
+    grid = torch.cat([torch.cat(list(row), dim=2) for row in rows], dim=1).movedim(0, 2 if chw_to_hwc else 0)
+    return grid.cpu().numpy() if to_numpy else grid
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What every command does about its surroundings: signals that stop it, and a console that lacks some letters."""
+"""How every command handles signals, and characters that the console cannot encode."""
 
 import contextlib
 import io
@@ -10,7 +10,7 @@ from dnnlib._signals import exiting_on_signals
 
 @contextlib.contextmanager
 def running_as_command() -> Iterator[None]:
-    """Inside the block, letters that the console cannot encode are escaped, and a stop removes half-written files."""
+    """Inside the block, unprintable characters are escaped, and a stop removes half-written files."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with exiting_on_signals():

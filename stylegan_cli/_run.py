@@ -8,7 +8,7 @@ import sys
 import click
 
 from dnnlib._paths import usual_path
-from stylegan_cli._revival import PARTS, environment
+from stylegan_cli._forks import PARTS, environment
 from stylegan_cli.common import HELP
 
 

@@ -20,7 +20,7 @@ from stylegan_cli.spectra import spectra
 from stylegan_cli.train import train
 from stylegan_cli.video import video
 
-_TOPICS = {
+_TOPICS: dict[str, list[click.Command]] = {
     "Training": [train, dataset, metrics, compare],
     "Using a model": [generate, video, mix, project, blend, explore],
     "Inspecting and sharing": [info, spectra, export, convert],

@@ -1,34 +1,26 @@
 """`stylegan project`."""
 
-import contextlib
-import functools
 import itertools
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
 from dnnlib.errors import UserError
-from stylegan._protocol import Generator
 from stylegan.choices import PERCEPTUAL_LOSSES, SPACES, TRANSFORMS
 from stylegan_cli import flags
 from stylegan_cli.common import (
     HELP,
     Command,
     Count,
-    echo_table,
     known_class,
     make_outdir,
     parse_path,
-    progress_bar,
     refuse_overwriting,
     warn,
 )
 
 _RESULTS = ("target.png", "proj.png", "tuned.png", "tuned.pkl")
-_W_FILE = "projected_w.npz"
-_SHOWN = 32  # Pairs of a target and its projection in the grid.
 
 
 _TOPICS = {
@@ -112,9 +104,12 @@ def project(
     stylegan project --network=network-snapshot-000100.pkl --target=photos/ --outdir=out
     """
     import stylegan
+    from stylegan.formats.snapshot import file_of
     from stylegan.formats.video_file import check_video_path
+    from stylegan.tools._image_files import model_name
     from stylegan.tools._noise import has_noise
-    from stylegan.tools.projection import Schedule, _folder, psnr, search
+    from stylegan.tools.projection import Schedule, psnr, search
+    from stylegan_cli._projection_files import W_FILE, ResultWriter, read_targets, result_folders, step_progress
 
     save_video = not target.is_dir() if save_video is None else save_video
     try:
@@ -126,106 +121,30 @@ def project(
         raise UserError(
             f"Results in {outdir} would be mistaken for pictures of {target}. Choose an --outdir outside it."
         )
-    G = stylegan.load(network, device)
+    G = stylegan.load(source := file_of(network), device)
     if options["fit_noise"] and not has_noise(G):
         warn("--fit-noise is ignored: this network has no noise inputs. Only StyleGAN2 has them.")
         options["fit_noise"] = False
     if options["fit_noise"] and (options.get("batch") or 1) > 1:
         warn("--batch is ignored: --fit-noise takes one picture at a time.")
-    if target.is_dir():
-        targets = _folder.find_targets(G, target, transform, padding)
-        jobs = {target / file: outdir / name for file, name in targets}
-    else:
-        jobs = {target: outdir}
-    results = (folder / name for folder in jobs.values() for name in _RESULTS if tune_steps or "tuned" not in name)
+    folders = result_folders(target, outdir)
+    results = (folder / name for folder in folders.values() for name in _RESULTS if tune_steps or "tuned" not in name)
     refuse_overwriting([target, network], results)
-    read = functools.partial(stylegan.read_target, G, transform=transform, padding=padding)
-    wanted = read(next(iter(jobs)))  # An unreadable target is reported before any folder is made.
-    searched, shown = itertools.tee(itertools.chain([wanted], map(read, list(jobs)[1:])))
+    unread = read_targets(G, target, folders, transform=transform, padding=padding)
+    first = next(unread)  # An unreadable target is reported before any folder is made.
+    to_search, targets = itertools.tee(itertools.chain([first], unread))
 
     make_outdir(outdir)
+    method = f"{num_steps} steps in {options['space']} with {options['loss']}, seed {options['seed']}"
+    record = {"Model": model_name(source), "Projection": method}
+    writer = ResultWriter(G, record, options["loss"], tune_steps, save_video)
     options |= {"class_idx": known_class(G, class_idx), "schedule": Schedule(num_steps=num_steps)}
-    batches = -(-len(jobs) // search._batch_size(G, options.get("batch"), options["fit_noise"]))
-    with stylegan.use_precision(precision), _steps(num_steps * batches) as progress:
-        found = stylegan.project_many(G, searched, progress=progress, **options)
-        save = functools.partial(_save, G, loss=options["loss"], tune_steps=tune_steps, save_video=save_video)
+    batches = -(-len(folders) // search._batch_size(G, options.get("batch"), options["fit_noise"]))
+    with stylegan.use_precision(precision), step_progress(num_steps * batches) as progress:
+        found = stylegan.project_many(G, (one.pixels for one in to_search), progress=progress, **options)
         if target.is_dir():
-            _save_all(G, outdir, targets, options["loss"], zip(shown, found, strict=True), save)
+            writer.write_all(target, outdir, zip(targets, found, strict=True))
             return
-        for name, picture in save(outdir, wanted, next(found)).items():
-            click.echo(f"{outdir / name}.png matches the target to {psnr(picture, wanted):.1f} dB")
-    click.echo(f"Its w is {outdir / _W_FILE}" + (f", also for {outdir / 'tuned.pkl'}" if tune_steps else ""))
-
-
-def _save(
-    G: Generator, folder: Path, wanted: Any, found: Any, *, loss: str, tune_steps: int, save_video: bool
-) -> dict[str, Any]:
-    """Write one target's results, and return the pictures by the stems of their files."""
-    import numpy as np
-
-    import stylegan
-    from stylegan.formats.projected import write_projected_w
-
-    folder.mkdir(exist_ok=True)
-    stylegan.save_image(wanted, folder / "target.png")
-    write_projected_w(folder / _W_FILE, found.ws)
-    pictures = {"proj": next(stylegan.synthesize(G, found.ws))}
-    stylegan.save_image(pictures["proj"], folder / "proj.png")
-    if tune_steps:
-        with _steps(tune_steps) as progress:
-            tuned = stylegan.tune(G, found.ws, wanted, tune_steps, loss=loss, progress=progress)
-        stylegan.export(folder / "tuned.pkl", tuned)
-        pictures["tuned"] = next(stylegan.synthesize(tuned, found.ws))
-        stylegan.save_image(pictures["tuned"], folder / "tuned.png")
-    if save_video:
-        frames = (np.hstack([wanted, picture]) for picture in stylegan.synthesize(G, found.path))
-        stylegan.write_video(folder / "proj.mp4", progress_bar(frames, len(found.path), "frame"), 10, 16_000_000)
-    return pictures
-
-
-def _save_all(G: Generator, outdir: Path, targets: list[Any], loss: str, results: Iterator[Any], save: Any) -> None:
-    """Write each target's results and a summary of all. The summary is also written if the command is stopped."""
-    import numpy as np
-    import torch
-
-    import stylegan
-    from stylegan.formats.projected import write_projected_w
-    from stylegan.tools.projection._folder import errors_of, write_errors
-
-    rows: list[dict[str, Any]] = []
-    ws: list[torch.Tensor] = []
-    pairs: list[np.ndarray] = []
-    try:
-        for (file, name), (wanted, found) in zip(targets, results, strict=True):
-            pictures = save(outdir / name, wanted, found)
-            row: dict[str, Any] = {"file": file, "results": name}
-            for stem, picture in pictures.items():
-                prefix = "" if stem == "proj" else f"{stem}_"
-                row |= {prefix + key: value for key, value in errors_of(G, picture, wanted, loss).items()}
-            rows.append(row)
-            ws.append(found.ws.clone())
-            pairs += [np.hstack([wanted, pictures["proj"]])] * (len(pairs) < _SHOWN)
-    finally:
-        if rows:
-            write_errors(outdir / "errors.csv", rows)
-            write_projected_w(outdir / _W_FILE, torch.cat(ws))
-            stylegan.save_image(stylegan.tile(pairs, min(len(pairs), 4)), outdir / "grid.png")
-    worst, median = max(rows, key=lambda row: row[loss]), np.median([row["psnr"] for row in rows])
-    summary = {
-        "Projected": f"{len(rows)} pictures, with a median match of {median:.1f} dB",
-        "Matched worst": f"{worst['file']}, with a distance of {worst[loss]:.3g} and {worst['psnr']:.1f} dB",
-        "Errors": outdir / "errors.csv",
-        "Side by side": outdir / "grid.png",
-        "All w": outdir / _W_FILE,
-    }
-    echo_table(summary)
-
-
-@contextlib.contextmanager
-def _steps(count: int) -> Iterator[Callable[[float], None]]:
-    def advance(distance: float) -> None:
-        bar.set_postfix(distance=f"{distance:.4f}", refresh=False)
-        bar.update()
-
-    with progress_bar(None, count, "step") as bar:
-        yield advance
+        for name, picture in writer.write(first, next(found)).items():
+            click.echo(f"{outdir / name}.png matches the target to {psnr(picture, first.pixels):.1f} dB")
+    click.echo(f"Its w is {outdir / W_FILE}" + (f", also for {outdir / 'tuned.pkl'}" if tune_steps else ""))

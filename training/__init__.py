@@ -1,4 +1,4 @@
-"""Training: the configuration, the losses, the trainer and its loop. `stylegan.train` is the way in."""
+"""Training: the configuration, the losses, the trainer and its loop. `stylegan.train` is the entry point."""
 
 import functools
 

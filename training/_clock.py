@@ -11,44 +11,44 @@ if TYPE_CHECKING:
 
 
 class Clock:
-    """All ranks read the same time. It runs from the end of a process's first step, which may compile kernels."""
+    """The progress of a run. All ranks read the same time, which leaves out a process's first, cold step."""
 
     def __init__(self, trainer: "Trainer") -> None:
         self._trainer = trainer
         self.seconds = 0.0  # Only counted in a run that has `minutes`.
         self._furthest = 0.0
-        self._zero: float | None = None
+        self._started_at: float | None = None
 
     @property
     def share_of_time(self) -> float:
-        """0 in a run that has no `minutes`."""
+        """The fraction of the run's `minutes` that has passed, or 0 if it has no time limit."""
         minutes = self._trainer.config.schedule.minutes
         return min(self.seconds / (60 * minutes), 1) if minutes else 0
 
     @property
     def progress(self) -> float:
-        """From 0 to 1, towards whichever limit is nearer."""
+        """The fraction of the run that is done, by its kimg or its minutes, whichever is further along."""
         return min(max(self._trainer.nimg / (1000 * self._trainer.config.schedule.kimg), self.share_of_time), 1)
 
     @property
     def furthest(self) -> float:
-        """The most that `progress` has been. Opening stages follow this, so a run that is extended repeats none."""
+        """The highest `progress` so far. Early stages use this, so that extending a run does not repeat them."""
         return max(self._furthest, self.progress)
 
     def shortened(self, kimg: float, share: float) -> float:
-        """The length of a schedule. In a timed run, it is at most `share` of the images that the run is heading for."""
+        """A schedule's length `kimg`, which a timed run limits to `share` of the images that it is expected to see."""
         return min(kimg, share * self._trainer.nimg / 1000 / self.share_of_time) if self.share_of_time else kimg
 
     def advance(self) -> None:
-        """A step is done."""
+        """Update the clock after a step."""
         if self._trainer.config.schedule.minutes:
             now = time.perf_counter()
-            self._zero = now - self.seconds if self._zero is None else self._zero
-            self.seconds = distributed.largest(round(1000 * (now - self._zero)), "the ranks' clocks") / 1000
+            self._started_at = now - self.seconds if self._started_at is None else self._started_at
+            self.seconds = distributed.largest(round(1000 * (now - self._started_at)), "the ranks' clocks") / 1000
         self._furthest = self.furthest
 
     def state_dict(self) -> dict[str, float]:
         return {"seconds": self.seconds, "furthest": self._furthest}
 
     def load_state_dict(self, state: Mapping[str, float]) -> None:
-        self.seconds, self._furthest, self._zero = state["seconds"], state["furthest"], None
+        self.seconds, self._furthest, self._started_at = state["seconds"], state["furthest"], None

@@ -41,7 +41,7 @@ def train(
     Args:
         data: The images. It can be a folder, archive or URL, a stack of images as an array or tensor, a PyTorch
             dataset or a list. Items are images or `(image, label)` pairs, and labels are learned with `cond=True`.
-        config: A TOML or JSON file of settings, or the name of a preset. Keywords win over it.
+        config: A TOML or JSON file of settings, or the name of a preset. Keywords override it.
         callbacks: Functions that are called with each of `stylegan.events`.
         carry_on: Resume the newest run in `outdir` that had these settings, or start it if there is none.
         progress: Whether to show a progress bar. By default there is one in a notebook and on a terminal.
@@ -50,15 +50,18 @@ def train(
         **settings: Any key of a config file, such as `cfg="stylegan3-t"`, `resolution="640x384"`, `kimg=200` or
             `resume=run`. `g_class`, `d_class`, `loss_class` and `loss_terms` take objects as well as names.
 
+    Returns:
+        The run, which gives access to its snapshots, scores and statistics.
+
     Raises:
         dnnlib.errors.UserError: Something is wrong with the arguments or the data, or the run was interrupted.
     """
     with called_from_python(_KEYWORDS, verbose), trusting(trust_code):
         listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
-        if strays := [item for item in listed if isinstance(item, type) or not callable(item)]:
-            raise UserError(f"callbacks must be functions or callable objects, and {strays[0]!r} is neither.")
+        if invalid := [item for item in listed if isinstance(item, type) or not callable(item)]:
+            raise UserError(f"callbacks must be functions or callable objects, and {invalid[0]!r} is neither.")
         bar = [ProgressBar(leave=True)] if (can_show_bar() if progress is None else progress) else []
-        load_settings(config, **settings)  # A mistake shows before the data is copied.
+        load_settings(config, **settings)  # Reports a wrong setting before the data is copied.
         given = load_settings(config, data=None if data is None else as_path(data), **settings)
         run = _start(given, carry_on, Callbacks([*bar, *listed]), verbose)
     if torch.cuda.is_initialized():

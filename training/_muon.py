@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_LEAST_SIDE = 16  # Of a weight as a matrix. The layers that read or write pictures are narrower, and stay with Adam.
-_RATE_FOR_MATRICES = 2  # Times Adam's. An orthogonal step disturbs a layer less than Adam's of the same size.
+_LEAST_SIDE = 16  # Weights with fewer rows or columns, such as those of the RGB layers, are left to Adam.
+_RATE_FOR_MATRICES = 2  # Relative to Adam's rate. An orthogonal step disturbs a layer less than Adam's does.
 _QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 
 
@@ -35,7 +35,7 @@ class Muon(torch.optim.Adam):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        """Uses up the matrices' gradients, so that Adam passes them over."""
+        """Update the matrices and clear their gradients, so that Adam then updates only the other parameters."""
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None and _is_matrix(weight):
@@ -44,7 +44,7 @@ class Muon(torch.optim.Adam):
         super().step()
 
     def _direction(self, weight: Tensor, gradient: Tensor) -> Tensor:
-        """Its root mean square is about 1, as that of Adam's is."""
+        """The direction of the update. Like Adam's, it has a root mean square of about 1."""
         if not (state := self.state[weight]):
             state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(weight))  # Adam loads no state without a step.
         average = state["exp_avg"].lerp_(gradient, 1 - self.momentum)

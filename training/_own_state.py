@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from training._parts import Accessors
-from training.players import _Moments
+from training.players import _OptimizerState
 
 if TYPE_CHECKING:
     from training.trainer import Trainer
 
 
 def add_own_parts(trainer: "Trainer") -> None:
-    """Parts are loaded in the order in which they were added, and these have to follow the players."""
+    """Call this after adding the players: parts are loaded in order, and these adjust what the players loaded."""
 
     def add(
         name: str, getter: Callable[["Trainer"], Any], setter: Callable[..., None], is_shared: bool = False
@@ -28,7 +28,7 @@ def add_own_parts(trainer: "Trainer") -> None:
     config = trainer.config
     if config.schedule.minutes or config.methods.follow_the_clock:
         trainer.parts.add("clock", trainer.clock, is_shared=True, is_optional=True)
-    add("rounds", _rounds, _follow_rounds, True)
+    add("rounds", _accumulation_steps, _rescale_optimizers, True)
     add("buffers", _running_buffers, _load_buffers)
     add("pl_mean", _path_length, _load_path_length)
     add("micro_batch", attrgetter("micro_batch"), _load_micro_batch)
@@ -38,19 +38,19 @@ def _load_count(name: str, trainer: "Trainer", count: int) -> None:
     setattr(trainer, name, count)
 
 
-def _rounds(trainer: "Trainer") -> int:
+def _accumulation_steps(trainer: "Trainer") -> int:
     return trainer.config.batch_per_rank // trainer.config.schedule.batch_gpu
 
 
-def _follow_rounds(trainer: "Trainer", before: int) -> None:
-    """The gradients of a step's rounds are summed, so their number scales what the optimisers have gathered."""
+def _rescale_optimizers(trainer: "Trainer", before: int) -> None:
+    """Accumulated gradients are summed, so a new number of accumulation steps changes the scale of Adam's moments."""
     for part in trainer.parts.values():
-        if isinstance(part, _Moments):
-            part.rescale(_rounds(trainer) / before)
+        if isinstance(part, _OptimizerState):
+            part.rescale(_accumulation_steps(trainer) / before)
 
 
 def _running_buffers(trainer: "Trainer") -> dict[str, Tensor]:
-    """Which buffers a user's network updates is not known, so this leaves out only our large constant ones."""
+    """The buffers that may change. A user's network could update any, so only our constant ones are left out."""
     buffers = (item for player in trainer.players.values() for item in player.network.named_buffers(player.name))
     return {name: buffer for name, buffer in buffers if not name.endswith(("noise_const", "_filter"))}
 
@@ -70,5 +70,6 @@ def _load_path_length(trainer: "Trainer", mean: Tensor | None) -> None:
 
 
 def _load_micro_batch(trainer: "Trainer", size: int) -> None:
-    if trainer.config.schedule.fit_batch_gpu:  # It was fitted when the run began. Another would draw other numbers.
+    """Keep the size that was fitted when the run began, since another size would draw other random numbers."""
+    if trainer.config.schedule.fit_batch_gpu:
         trainer.micro_batch = min(size, trainer.config.batch_per_rank)

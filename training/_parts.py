@@ -11,7 +11,7 @@ from dnnlib.notices import notify
 
 
 class Part(Protocol):
-    """Its state is made of tensors, numbers, text, lists and dictionaries."""
+    """Anything that a checkpoint saves. Its state is made of tensors, numbers, text, lists and dictionaries."""
 
     def state_dict(self) -> Any: ...
     def load_state_dict(self, state: Any, /) -> Any: ...
@@ -32,6 +32,8 @@ class _Entry(NamedTuple):
 
 
 class Parts(Mapping[str, Any]):
+    """A trainer's parts by name, in the order in which they are loaded."""
+
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}
 
@@ -61,7 +63,7 @@ class Parts(Mapping[str, Any]):
             if name in state:
                 entry.part.load_state_dict(state[name])
             elif name not in may_be_dropped:
-                notify(f"Note: the checkpoint holds no state for the {name}, which starts afresh.")
+                notify(f"Note: the checkpoint holds no state for the {name}, which starts from scratch.")
 
     def for_other_ranks(self, ranks: Sequence[Mapping[str, Any]], rank: int) -> dict[str, Any]:
         """This rank's own state, from a job with another number of ranks. Most parts take that of one old rank."""
@@ -90,7 +92,7 @@ class RandomState:
             getattr(torch, self._device.type).set_rng_state(state[self._device.type], self._device)
 
     def for_other_ranks(self, states: Sequence[Any], rank: int) -> dict[str, Tensor]:
-        """Nothing, or two ranks would draw the same numbers."""
+        """No old state is taken over, since two ranks that took the same one would draw the same numbers."""
         return {}
 
 

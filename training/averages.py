@@ -16,7 +16,7 @@ class Average:
 
     Args:
         source: The network that learns.
-        half_life_kimg: After so many thousand images, old weights count half as much. In a timed run, it is at
+        half_life_kimg: After this many thousand images, old weights count half as much. In a timed run, it is at
             most a twentieth of the run.
         rampup: The half-life is at most this share of the images seen so far. 0 sets no limit.
     """

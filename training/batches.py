@@ -20,7 +20,10 @@ from training.runs.interrupts import leave_signals_to_the_trainer
 def endless_batches(
     dataset: Dataset, options: Config | TrainingOptions, device: torch.device, start: int = 0
 ) -> Generator[tuple[Tensor, Tensor], None, None]:
-    """This rank's share of each batch, on the device: images in [-1, 1], and labels. `start` have been seen."""
+    """Yield this rank's share of each batch on the device, as images in [-1, 1] and their labels.
+
+    `start` is the number of images that a resumed run has already seen.
+    """
     config, is_over = _as_config(options), multiprocessing.RawValue("b", 0)
     settings: dict[str, Any] = {
         "worker_init_fn": functools.partial(leave_signals_to_the_trainer, is_over),
@@ -30,7 +33,7 @@ def endless_batches(
     if not settings.get("num_workers"):
         settings.pop("prefetch_factor", None)
     sampler = InfiniteSampler(dataset, config.rank, config.hardware.gpus, seed=config.start.seed, start=start)
-    private = torch.Generator().manual_seed(config.start.seed)  # Or the loader would draw from the trainer's.
+    private = torch.Generator().manual_seed(config.start.seed)  # This leaves the global generator alone.
     try:
         for pixels, labels in DataLoader(
             dataset, config.batch_per_rank, sampler=sampler, generator=private, **settings

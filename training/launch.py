@@ -1,4 +1,4 @@
-"""From settings to running processes."""
+"""Starting a run: announcing it, making its folder, and starting or joining its processes."""
 
 import contextlib
 import dataclasses
@@ -29,7 +29,7 @@ from training.config._own_code import storable
 from training.config.options import TrainingOptions
 from training.config.plan import Plan, plan_run
 from training.config.settings import Settings
-from training.config.stored import with_whereabouts
+from training.config.stored import with_relative_data_path
 from training.config.translation import _as_config, _options_of
 from training.reports._callbacks import Callbacks, Listener
 from training.reports._console import CommandCallbacks
@@ -88,12 +88,14 @@ def _launch(plan: Plan, callbacks: Callbacks, verbose: bool) -> Run:
     hardware = config.hardware
     check_devices(pick_device(hardware.device), hardware.gpus)
     if hardware.gpus > 1:
-        _check_that_ranks_can_have(config)
+        _check_picklable(config)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_run_directory(plan, config.run))
         stack.enter_context(callbacks.reraising())
         listener = stack.enter_context(callbacks.for_another_process()) if hardware.gpus > 1 else callbacks
-        work = functools.partial(_train_as_rank, config, listener, routing(), trust.is_trusted())
+        if hardware.gpus > 1:
+            plan.preloaded.clear()  # A model's classes may not survive pickling, so rank 0 reads the file itself.
+        work = functools.partial(_train_as_rank, config, listener, routing(), trust.is_trusted(), plan.preloaded)
         run_on_devices(work, hardware.device, hardware.gpus, 60 * hardware.timeout)
     return config.run
 
@@ -109,22 +111,23 @@ def _join_torchrun(settings: Settings, carry_on: bool, callbacks: Callbacks, ver
     ):
         carry_on = bool(distributed.largest(carry_on or restarts, "the ranks' restart counts"))
         config: Any = None
+        preloaded: dict[str, Any] = {}
         try:
             if distributed.rank() == 0:
                 if settings.stated.get("gpus", count := distributed.world_size()) != count:
                     notify(f"Note: --gpus is ignored, since torchrun has started {count} ranks.")
                 while config is None:
                     plan = plan_run(settings.with_stated(gpus=count), carry_on=carry_on)
-                    _check_that_ranks_can_have(planned := _config_of(plan, _announce(plan, verbose), verbose))
+                    _check_picklable(planned := _config_of(plan, _announce(plan, verbose), verbose))
                     with contextlib.suppress(_Overtaken):
                         stack.enter_context(_run_directory(plan, planned.run))
-                        config = planned
+                        config, preloaded = planned, plan.preloaded
         except UserError as error:
             config = error
         if isinstance(config := distributed.from_first(config, "rank 0's plan"), UserError):
             raise config
         with callbacks.reraising():
-            _train_as_rank(config, callbacks, routing(), trust.is_trusted())
+            _train_as_rank(config, callbacks, routing(), trust.is_trusted(), preloaded)
         return config.run
 
 
@@ -136,8 +139,8 @@ def _config_of(plan: Plan, run: Run, verbose: bool) -> Config:
     return dataclasses.replace(config, run=run, carry_on=plan.run_dir is not None)
 
 
-def _check_that_ranks_can_have(config: Config) -> None:
-    """They get it as a pickle, which names classes and functions instead of holding them."""
+def _check_picklable(config: Config) -> None:
+    """Other ranks get the config as a pickle, so they must be able to import the classes and functions in it."""
     advice = "Put your networks, loss and terms in a module that can be imported, or use --gpus=1."
     try:
         pickled = pickle.dumps(config)
@@ -172,12 +175,12 @@ def _full_description(plan: Plan, run: Run, notes: Sequence[str]) -> str:
 
 @contextlib.contextmanager
 def _run_directory(plan: Plan, run: Run) -> Iterator[None]:
-    """Inside the block, this process alone has the directory. What ends the run goes into its log."""
+    """Create or reopen the run's folder, and lock it for the block. An error that ends the run goes into its log."""
 
     def describe(place: Run) -> None:
         if plan.fingerprint:
             plan.fingerprint.save(place.fingerprint_file)
-        files.write_text(place.settings_file, json.dumps(with_whereabouts(plan.record, run.path), indent=2))
+        files.write_text(place.settings_file, json.dumps(with_relative_data_path(plan.record, run.path), indent=2))
         files.write_text(place.options_file, _options_text(plan, run))
 
     if plan.run_dir is None:
@@ -206,8 +209,10 @@ def _run_directory(plan: Plan, run: Run) -> Iterator[None]:
             raise
 
 
-def _train_as_rank(config: Config, listener: Listener, messages: Routing, is_trusted: bool) -> None:
-    """The last two are the caller's, which a new process does not inherit."""
+def _train_as_rank(
+    config: Config, listener: Listener, messages: Routing, is_trusted: bool, preloaded: dict[str, Any]
+) -> None:
+    """Train as one rank. `messages` and `is_trusted` are the caller's state, which a new process does not inherit."""
     rank = distributed.rank()
     if distributed.is_active():  # A device with no index is the rank's current one.
         training_stats.init_multiprocessing(rank, torch.device(torch.device(config.hardware.device).type))
@@ -217,4 +222,4 @@ def _train_as_rank(config: Config, listener: Listener, messages: Routing, is_tru
         routed(**messages._replace(log_file=log_file)._asdict()),
         Logger(log_file, "a") if messages.prints else contextlib.nullcontext(),
     ):
-        _train(dataclasses.replace(config, rank=rank), listener)
+        _train(dataclasses.replace(config, rank=rank), listener, preloaded=preloaded)

@@ -27,10 +27,26 @@ __all__ = ["Loss", "StyleGAN2Loss"]
 
 
 class StyleGAN2Loss(Loss):
-    """A phase is a network's main loss, its regulariser, or both.
+    """The loss of StyleGAN2 and StyleGAN3. Each phase computes a network's main loss, its regulariser, or both.
 
     `w_avg` and the other running averages of G move when it makes the fakes for D. With `w_avg_every_pass`, as in the
     older edition, `w_avg` moves in G's own phases too.
+
+    Args:
+        device: Where the networks are.
+        G: The generator.
+        D: The discriminator.
+        augment_pipe: A module that augments D's input, or `None`.
+        r1_gamma: The weight of the R1 penalty.
+        style_mixing_prob: The probability that a batch mixes the styles of two latents.
+        pl_weight: The weight of the path-length penalty.
+        pl_batch_shrink: That penalty uses a batch that is this many times smaller.
+        pl_decay: How fast the running mean of the path length follows new values.
+        pl_no_weight_grad: Skip the weight gradients that the penalty's first backward pass does not need.
+        blur_init_sigma: How much D's input is blurred at the start, in pixels.
+        blur_fade_kimg: After how many kimg that blur is gone.
+        w_avg_every_pass: Whether `w_avg` also moves in G's phases.
+        diffaugment: The steps of DiffAugment for D's input: some of `color,translation,cutout`.
     """
 
     supports_cuda_graphs = True
@@ -108,7 +124,7 @@ class StyleGAN2Loss(Loss):
             yield LossResult(sum(terms[1:], terms[0]), on_reals)
 
     def prepare_replay(self, cur_nimg: int) -> bool:
-        """The steps take another course once the blur has gone."""
+        """Update the blur's filter, and return whether there still is a blur. The graphs differ without one."""
         return self.hold_blur(cur_nimg)
 
     def blur_sigma(self, cur_nimg: int) -> float:
@@ -168,7 +184,7 @@ class StyleGAN2Loss(Loss):
         return _reported(kind, self.run_D(img, c, sigma, update_emas).flatten())
 
     def _common_group(self, fakes: int, reals: int) -> int | None:
-        """The size of D's minibatch-std groups, if fakes and reals can share a pass and nobody could tell.
+        """The size of D's minibatch-std groups, if one pass over fakes and reals gives the same as two.
 
         That spares a third of D's launches in a step. It takes less memory than R1 does anyway.
         """
@@ -178,7 +194,7 @@ class StyleGAN2Loss(Loss):
     def _score_together(
         self, fakes: Tensor, fake_c: Tensor, reals: Tensor, real_c: Tensor, sigma: float, group: int
     ) -> tuple[Tensor, Tensor]:
-        """D's groups are strided. The two batches take turns in such a way that each group stays what it was."""
+        """Score both in one pass. They are interleaved so that D's strided groups never mix fakes and reals."""
 
         def joined(first: Tensor, second: Tensor) -> Tensor:
             return torch.cat([first.unflatten(0, (group, -1)), second.unflatten(0, (group, -1))], dim=1).flatten(0, 1)

@@ -39,12 +39,13 @@ class Stopwatch:
 
 
 class Skips:
-    """Counts the steps that were spoilt by a loss that was not finite. Only reading a count waits for the device."""
+    """Counts the steps that were skipped because of a non-finite loss. Only reading a count waits for the device."""
 
     def __init__(self, device: torch.device) -> None:
         self._count, self._in_a_row = (torch.zeros((), dtype=torch.int32, device=device) for _ in range(2))
 
     def note(self, is_spoilt: Tensor) -> None:
+        """Count one step. The argument is a boolean scalar that says whether the step was skipped."""
         self._count.add_(is_spoilt)
         self._in_a_row.add_(1).mul_(is_spoilt)
 
@@ -72,12 +73,12 @@ class Phase:
 
     @functools.cached_property
     def kind(self) -> LossPhase:
-        """What the losses are told of it."""
+        """The description of this phase that losses receive."""
         return LossPhase.named(self.name)
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
-        """The phase's turn: it is timed, and its parameters take gradients."""
+        """Inside the block, the phase is timed and its parameters take gradients."""
         with self.taking_gradients(), self.stopwatch.running():
             yield
 

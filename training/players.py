@@ -22,14 +22,16 @@ _MOMENT_POWERS = {"exp_avg": 1, "exp_avg_sq": 2}
 
 @dataclass(frozen=True)
 class Player:
+    """A network that learns, with its optimiser and the phases that step it."""
+
     name: str
     network: nn.Module
     optimizer: torch.optim.Optimizer
     phases: list[Phase]
 
 
-class _Moments:
-    """What an optimiser has gathered, without its settings, so that a run can be resumed with other rates."""
+class _OptimizerState:
+    """An optimiser's state without its settings, so that a run can be resumed with other rates."""
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self._optimizer = optimizer
@@ -42,7 +44,7 @@ class _Moments:
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
     def rescale(self, growth: float) -> None:
-        """For gradients that are `growth` times as large from now on."""
+        """Adjust the moments to gradients that are `growth` times as large from now on."""
         for kept in self._optimizer.state.values():
             for key in kept.keys() & _MOMENT_POWERS.keys():
                 kept[key].mul_(growth ** _MOMENT_POWERS[key])

@@ -31,12 +31,12 @@ from training.config.translation import _as_config, _options_of
 from training.hardware._replay import choose_graphs, prepare_graphs
 from training.losses import Batch, LossResult, _adapter
 from training.losses._handover import Handover
-from training.losses._objective import Objective, Outcome
+from training.losses._objective import Objective, PhaseResult
 from training.losses._terms import build_terms
 from training.methods._labels import phased_in
-from training.methods._terms import terms_of
+from training.methods._selection import terms_of
 from training.phases import Phase, plan_phases, set_rate
-from training.players import Player, _Moments, build_networks
+from training.players import Player, _OptimizerState, build_networks
 from training.runs.transfer import learning_parameters, transfer_weights
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -46,7 +46,7 @@ _LEAST_RATE = 0.02  # The share of G's learning rate that `lr_decay` leaves.
 
 
 class OutOfMemory(UserError):
-    """Not even one image fits."""
+    """Not even one image fits in the device's memory."""
 
 
 def _keep_freed_memory() -> None:
@@ -58,14 +58,27 @@ def _keep_freed_memory() -> None:
 
 
 class Trainer:
-    """Owns the players, which learn, and the parts, which have state. It reads no images and writes no files.
+    """The networks and everything else that a run's steps depend on. It reads no images and writes no files.
 
-    `dataset` gives the networks their shapes and the fakes their labels. Randomness comes from PyTorch's global
-    generators, which the trainer seeds, saves and restores. A loss or a term adds players and parts in its `setup`.
+    A *player* is a network that learns, with its optimiser. A *part* is anything whose state goes into checkpoints. A
+    loss or a loss term can add both in its `setup`. Randomness comes from PyTorch's global generators, which the
+    trainer seeds, saves and restores.
+
+    Args:
+        options: The configuration of the run.
+        dataset: It gives the networks their shapes, and the generated images their labels.
+        device: Where this rank computes.
+        will_be_restored: Whether a checkpoint will be loaded, so that a model to fine-tune need not be read.
+        snapshot: The contents of the model file to fine-tune, if the caller has already read it.
     """
 
     def __init__(
-        self, options: Config | TrainingOptions, dataset: Dataset, device: torch.device, will_be_restored: bool = False
+        self,
+        options: Config | TrainingOptions,
+        dataset: Dataset,
+        device: torch.device,
+        will_be_restored: bool = False,
+        snapshot: dict[str, Any] | None = None,
     ) -> None:
         self.config = config = _as_config(options)
         self._given_options = options if isinstance(options, TrainingOptions) else None
@@ -76,14 +89,14 @@ class Trainer:
         self.phases: list[Phase] = []
         self.parts, self._random = Parts(), RandomState(device)
         self.clock = Clock(self)
-        self._last_shortage = ""  # cuDNN has the same words for other faults, so the user may need to see them.
+        self._memory_error = ""  # The last out-of-memory error. cuDNN words other faults alike, so it is shown.
         self._has_real_scores = False
 
         torch.manual_seed(config.start.seed * config.hardware.gpus + config.rank)
-        torch.empty((), dtype=torch.int64).random_()  # The reference's loader takes this draw. Now the weights match.
+        torch.empty((), dtype=torch.int64).random_()  # The reference draws this too, so initial weights match.
         if device.type == "cpu":
             _keep_freed_memory()
-        self._set_up_networks(will_be_restored)
+        self._set_up_networks(will_be_restored, snapshot)
         self._set_up_augmentation()
         self._set_up_objective()
         add_own_parts(self)
@@ -91,13 +104,14 @@ class Trainer:
         self.graphs = choose_graphs(self)
 
     def add_player(self, name: str, network: Network, *, reg_interval: int | None = None, **optimizer: Any) -> Network:
-        """Have another network learn, after G and D in each step. It is saved, and kept the same on all ranks.
+        """Add a network that learns after G and D in each step. It is saved, and kept the same on all ranks.
 
         Args:
             name: What the losses see as `phase.player`.
             network: Its parameters learn, unless they are frozen. It is moved to the device, and returned.
             reg_interval: Steps between the phases of its regulariser. Without it, every step has one phase for both.
-            **optimizer: Keywords such as `lr`, over those of D's optimiser. With a `class_name`, they stand alone.
+            **optimizer: Keywords such as `lr`, which override those of D's optimiser. With a `class_name`, they
+                replace them all.
         """
         keywords = optimizer if "class_name" in optimizer else {**self.config.constructors.D_opt_kwargs, **optimizer}
         self._add_player(name, network.to(self.device), list(network.parameters()), keywords, reg_interval)
@@ -161,12 +175,13 @@ class Trainer:
         return max(torch.cuda.max_memory_allocated(self.device), replaying)
 
     def release_memory(self) -> None:
-        """Give back what CUDA graphs hold between steps, for other work. The next step records them again."""
+        """Free the memory that CUDA graphs hold between steps, for other work. The next step records them again."""
         if self.graphs:
             self.graphs.clear()
 
     @property
     def loss(self) -> Any:
+        """The run's loss object, without its extra terms."""
         return self._objective.loss
 
     @loss.setter
@@ -187,10 +202,12 @@ class Trainer:
 
     @property
     def is_done(self) -> bool:
+        """Whether the run has reached its kimg or its minutes."""
         return self.nimg >= round(1000 * self.config.schedule.kimg) or self.clock.share_of_time == 1
 
     @property
     def augment_p(self) -> float:
+        """The current augmentation probability. Reading it waits for the device."""
         return 0.0 if self.augment_pipe is None else self.augment_pipe.p.item()
 
     def snapshot(self) -> dict[str, Any]:
@@ -199,36 +216,36 @@ class Trainer:
         return {**modules, "training_set_kwargs": dict(self.config.constructors.training_set_kwargs)}
 
     def state_dict(self) -> dict[str, Any]:
-        """All that this rank's next steps depend on, but for the data. Tensors are shared, not copied."""
+        """Everything but the data that this rank's next steps depend on. Tensors are shared, not copied."""
         return self.shared_state() | self.own_state()
 
     def shared_state(self) -> dict[str, Any]:
-        """What is the same on all ranks."""
+        """The state that is the same on all ranks."""
         return self.parts.state(shared=True)
 
     def own_state(self) -> dict[str, Any]:
-        """What follows from this rank's own samples."""
+        """The state that differs between ranks, because it depends on their own samples."""
         return self.parts.state(shared=False)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The configuration stays this trainer's own, so a run can go on with other rates or another augmentation."""
+        """Restore a state. The trainer keeps its own configuration, so a run can resume with other settings."""
         self.parts.load({"micro_batch": self.micro_batch, **state}, may_be_dropped=_DISPENSABLE_PARTS)
         self.release_memory()
 
-    def _set_up_networks(self, will_be_restored: bool) -> None:
+    def _set_up_networks(self, will_be_restored: bool, snapshot: dict[str, Any] | None) -> None:
         config = self.config
         self.G, self.D = (network.train().to(self.device) for network in build_networks(config, self.dataset))
         G_parameters = learning_parameters(self.G, config.generator.freezem, config.generator.freezeg)
         average = Average(self.G, config.generator.ema_kimg, config.generator.ema_rampup)
         self.G_ema = average.network
         if config.start.resume is not None and config.rank == 0 and not will_be_restored:
-            transfer_weights(read_snapshot(config.start.resume), self.G, self.D, self.G_ema)
+            transfer_weights(snapshot or read_snapshot(config.start.resume), self.G, self.D, self.G_ema)
         distributed.from_all(None, "all ranks to have their data and networks", patiently=True)
 
         constructors, intervals = config.constructors, config.optimizer
         if config.methods.critic_only:
             self._add_player("G", self.G, G_parameters, constructors.G_opt_kwargs, None)
-            self.add_part("D", self.D.requires_grad_(False), is_shared=True)  # Snapshots have one all the same.
+            self.add_part("D", self.D.requires_grad_(False), is_shared=True)  # Snapshots still need a discriminator.
         else:
             self._add_player("G", self.G, G_parameters, constructors.G_opt_kwargs, intervals.g_reg_interval)
             self._add_player("D", self.D, [*self.D.parameters()], constructors.D_opt_kwargs, intervals.d_reg_interval)
@@ -245,7 +262,7 @@ class Trainer:
         phases = plan_phases(name, learning, optimizer, reg_interval or None)
         self.players[name] = Player(name, network, phases[0].optimizer, phases)
         self.phases += phases
-        self.add_part(f"{name}_opt", _Moments(phases[0].optimizer), is_shared=True)
+        self.add_part(f"{name}_opt", _OptimizerState(phases[0].optimizer), is_shared=True)
 
     def _set_up_augmentation(self) -> None:
         settings, keywords = self.config.augmentation, self.config.constructors.augment_kwargs
@@ -255,14 +272,14 @@ class Trainer:
             return
         self.augment_pipe = pipe = construct_class_by_name(**keywords).requires_grad_(False).to(self.device)
         pipe.p.fill_(settings.p or 0)
-        part = Accessors(pipe.state_dict, self._load_strength)
+        part = Accessors(pipe.state_dict, self._load_augment_p)
         self.parts.add("augment_pipe", part, is_shared=True, is_optional=True)
         if settings.target is not None:
             self.ada = AdaController(settings.target, self._ada_step()).to(self.device)
             self.parts.add("ada", self.ada, is_optional=True)
 
-    def _load_strength(self, state: Mapping[str, Tensor]) -> None:
-        if self.ada:  # A fixed strength is a setting, which the checkpoint does not override.
+    def _load_augment_p(self, state: Mapping[str, Tensor]) -> None:
+        if self.ada:  # A fixed probability is a setting, which the checkpoint does not override.
             self.augment_pipe.p.copy_(state["p"])
 
     def _set_up_objective(self) -> None:
@@ -302,27 +319,29 @@ class Trainer:
 
     def _run(self, phase: Phase, inputs: tuple[Tensor, ...]) -> None:
         with phase.learning():
-            while (outcome := self._accumulate(phase, inputs)) is None:
+            while (result := self._accumulate(phase, inputs)) is None:
                 self._halve_micro_batch(phase)
-            if self.ada and len(outcome.real_scores):
-                self.ada.observe(outcome.real_scores)
+            if self.ada and len(result.real_scores):
+                self.ada.observe(result.real_scores)
                 self._has_real_scores = True
             # A non-finite gradient comes back as zeros, and Adam without momentum then leaves the weights as they are.
             what = f"{phase.name}'s gradients"
-            phase.skips.note(distributed.average_gradients(phase.parameters, loss=outcome.losses.sum(), what=what))
+            phase.skips.note(distributed.average_gradients(phase.parameters, loss=result.losses.sum(), what=what))
             phase.optimizer.step()
 
-    def _accumulate(self, phase: Phase, inputs: tuple[Tensor, ...]) -> Outcome | None:
-        """`None` if memory ran out."""
+    def _accumulate(self, phase: Phase, inputs: tuple[Tensor, ...]) -> PhaseResult | None:
+        """Compute the phase's gradients, by a CUDA graph if there is one. Returns `None` if memory ran out."""
+        accumulate = self._run_micro_batches
         try:
-            return self.graphs.run(phase, inputs, self._run_rounds) if self.graphs else self._run_rounds(phase, inputs)
+            return self.graphs.run(phase, inputs, accumulate) if self.graphs else accumulate(phase, inputs)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            self._last_shortage = first_line(error)[:200]
+            self._memory_error = first_line(error)[:200]
             return None
 
-    def _run_rounds(self, phase: Phase, inputs: tuple[Tensor, ...]) -> Outcome:
+    def _run_micro_batches(self, phase: Phase, inputs: tuple[Tensor, ...]) -> PhaseResult:
+        """Accumulate the phase's gradients over the micro-batches of this rank's batch."""
         objective, results = self._objective, []
         with (
             # Only second derivatives on an accelerator gain from gradfix. Anywhere else it costs time on the host.
@@ -333,27 +352,27 @@ class Trainer:
             for start in range(0, len(inputs[0]), self.micro_batch):
                 rows = slice(start, start + self.micro_batch)
                 part = tuple(tensor[rows] for tensor in inputs)
-                gain = phase.interval * len(part[0]) / self.config.schedule.batch_gpu  # Whole rounds count in full.
+                gain = phase.interval * len(part[0]) / self.config.schedule.batch_gpu
                 if phase.own_loss:
                     value = phase.own_loss(Batch(*part, self.nimg))  # type: ignore[call-arg, arg-type]
                     (gain * value).backward()
                     results.append(LossResult(value.detach()))
                 else:
                     results += objective.accumulate(phase.kind, part, rows, self.nimg, gain)
-        return Outcome.of(results, inputs[0])
+        return PhaseResult.of(results, inputs[0])
 
     def _halve_micro_batch(self, phase: Phase) -> None:
         if self.micro_batch == 1:
             raise OutOfMemory(
                 f"Out of memory in {phase.name}, even with one image at a time. Close other programs that use the "
-                f"device, or start again with a lower --resolution or --cbase. PyTorch said: {self._last_shortage}"
+                f"device, or start again with a lower --resolution or --cbase. PyTorch said: {self._memory_error}"
             )
         self.micro_batch = (self.micro_batch + 1) // 2
         if self.graphs:
             self.graphs.retry_with_less()
         for parameter in phase.parameters:
             parameter.grad = None
-        notify(f"Warning: out of memory in {phase.name}. Going on with {self.micro_batch} images at a time.")
+        notify(f"Warning: out of memory in {phase.name}. Continuing with {self.micro_batch} images at a time.")
 
     def _adjust_augmentation(self) -> None:
         if self.ada is None or not self.players["D"].phases[0].is_active:

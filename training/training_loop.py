@@ -1,4 +1,4 @@
-"""The loop around the trainer."""
+"""The training loop: it steps the trainer, and reports and saves at each tick."""
 
 import contextlib
 import time
@@ -14,7 +14,7 @@ from training.batches import endless_batches
 from training.config._config import Config
 from training.config.options import TrainingOptions
 from training.config.translation import _as_config
-from training.hardware._fitting import fit_micro_batch
+from training.hardware._micro_batch import fit_micro_batch
 from training.hardware.device import prepared_device
 from training.reports._callbacks import Listener, Verdict
 from training.reports._console import CommandCallbacks
@@ -45,7 +45,13 @@ def training_loop(**keywords: Any) -> None:
         _train(config, CommandCallbacks(), _Hooks(options.abort_fn, options.progress_fn))
 
 
-def _train(config: Config, listener: Listener, hooks: _Hooks = _Hooks()) -> None:  # noqa: B008
+def _train(
+    config: Config,
+    listener: Listener,
+    hooks: _Hooks | None = None,
+    preloaded: dict[str, Any] | None = None,
+) -> None:
+    """Set up and train one rank. If the model to fine-tune is in `preloaded`, it is removed from there and used."""
     started = time.perf_counter()
     with contextlib.ExitStack() as stack:
         device = stack.enter_context(prepared_device(config))
@@ -53,7 +59,9 @@ def _train(config: Config, listener: Listener, hooks: _Hooks = _Hooks()) -> None
         stack.callback(dataset.close)
         saved = checkpoint.load(config.run.path) if config.carry_on else None
         fitted = fit_micro_batch(config, dataset, device) if config.schedule.fit_batch_gpu and not saved else None
-        trainer = Trainer(config, dataset, device, will_be_restored=saved is not None)
+        trainer = Trainer(
+            config, dataset, device, saved is not None, (preloaded or {}).pop(str(config.start.resume), None)
+        )
         trainer.micro_batch = fitted or trainer.micro_batch
         if saved:
             checkpoint.restore(trainer, saved)
@@ -64,7 +72,7 @@ def _train(config: Config, listener: Listener, hooks: _Hooks = _Hooks()) -> None
         stack.enter_context(on_signals(requests.stop))
         reporter = stack.enter_context(RunDirectory(trainer, saved, listener) if config.rank == 0 else Reporter())
         ticks = Ticks(trainer, started, saved and saved["ticks"])
-        _Loop(trainer, ticks, requests, reporter, hooks).run(batches)
+        _Loop(trainer, ticks, requests, reporter, hooks or _Hooks()).run(batches)
 
 
 class _Loop:
@@ -78,7 +86,9 @@ class _Loop:
         if done := trainer.is_done and trainer.iteration > 0:
             limit = "--minutes" if trainer.clock.share_of_time == 1 else "--kimg"
             reporter.say(f"The run is already at {trainer.nimg / 1000:g} kimg. A higher {limit} takes it further.")
-            self._save(is_tick=True, is_last=True, request=Request.NONE)  # Whatever a stop has left undone.
+            self._save(
+                is_tick=True, is_last=True, request=Request.NONE
+            )  # Saves or scores what an interruption left out.
         self._begin_tick()
         batch = () if done else next(batches)
         while not done:
@@ -92,7 +102,7 @@ class _Loop:
                 done = done or self._is_told_to_finish(self.hooks.abort_fn)
             if (is_tick or request) and self.health.is_sound(is_last_chance=done or request == Request.STOP):
                 has_snapshot = self._save(is_tick=is_tick, is_last=done, request=request)
-                done = done or (has_snapshot and self._is_told_to_finish())  # Perhaps because of that one's scores.
+                done = done or (has_snapshot and self._is_told_to_finish())  # A callback may have seen its scores.
             if is_tick:
                 self._begin_tick()
             if request == Request.STOP:
@@ -100,7 +110,7 @@ class _Loop:
         self._conclude(done)
 
     def _conclude(self, done: bool) -> None:
-        """Raises unless the run has finished."""
+        """Raise an error that says how to resume, unless the run has finished."""
         trainer = self.trainer
         self.reporter.check_saved()
         saved = f"Stopped and saved at {trainer.nimg / 1000:g} kimg."
@@ -115,7 +125,7 @@ class _Loop:
             raise Interrupted(saved)
 
     def _next_or_stop(self, batches: Iterator[Any]) -> Any:
-        """A batch is fetched before the ranks confer, so that all can save if one cannot read its data."""
+        """Fetch the next batch. If that fails, ask all ranks to save and stop, and raise the error afterwards."""
         try:
             return next(batches)
         except Exception as error:
@@ -124,7 +134,7 @@ class _Loop:
             return ()
 
     def _save(self, *, is_tick: bool, is_last: bool, request: Request) -> bool:
-        """Returns whether a snapshot was due."""
+        """Write the grid, snapshot, checkpoint and scores that are due. Returns whether a snapshot was due."""
         reporting = self.trainer.config.reporting
         grid_snap = reporting.snap if reporting.grid_snap is None else reporting.grid_snap
         if is_tick and self.ticks.was_multiple_of(grid_snap, or_last=is_last):
@@ -141,7 +151,7 @@ class _Loop:
         if is_snapshot and request != Request.STOP and self.evaluation.pending():
             self.trainer.release_memory()
             self.evaluation.run()
-            self._save_checkpoint()  # Again, or a restart would take the scores in TensorBoard's file for repeats.
+            self._save_checkpoint()  # Otherwise resuming would cut the new scores from TensorBoard's file.
         return is_snapshot
 
     def _save_checkpoint(self) -> None:
@@ -159,6 +169,6 @@ class _Loop:
         return self.requests.poll()
 
     def _is_told_to_finish(self, abort_fn: Callable[[], bool] | None = None) -> bool:
-        """If any rank is, all finish."""
+        """Whether a callback or `abort_fn` on any rank has asked to finish the run."""
         own = self.reporter._verdict == Verdict.FINISH or bool(abort_fn and abort_fn())
         return bool(distributed.largest(int(own), "the callers' answers"))

@@ -16,7 +16,7 @@ MESSAGES = {
     "batch does not divide evenly among the GPUs": "--batch=32 must be a multiple of --gpus=3",
     "batch is not a whole number of per-GPU rounds": "--batch-gpu=5 must divide 32",
     "unknown metric": "no metric 'nonesuch'",
-    "fixed augmentation without a probability": "--aug=fixed needs a strength",
+    "fixed augmentation without a probability": "--aug=fixed needs a probability",
     "a probability without fixed augmentation": "--p has no effect with --aug=ada",
     "a pipeline although augmentation is off": "--augpipe has no effect with --aug=noaug",
     "subset larger than the dataset": "--subset=9 is more than the 8 pictures",
@@ -110,7 +110,7 @@ def test_stylegan2_is_the_newer_preset_only_with_all_of_its_flags(flags, ramp_up
     assert options_of(DATA, "--cfg=stylegan2", "--batch=8", "--gamma=1", *flags).get("ema_rampup", 0.05) == ramp_up
 
 
-def test_fixed_presets_shrink_their_rounds_for_many_gpus():
+def test_fixed_presets_shrink_their_micro_batches_for_many_gpus():
     assert options_of(DATA, "--cfg=cifar", "--gpus=8")["batch_gpu"] == 8
 
 

@@ -61,7 +61,7 @@ def test_the_class_that_has_collapsed_is_named():
 
 
 @pytest.mark.parametrize(
-    ("kind", "leak"), [("turned", lambda x: x.rot90(1, (2, 3))), ("recoloured", lambda x: x.roll(1, 1))]
+    ("kind", "leak"), [("rotated", lambda x: x.rot90(1, (2, 3))), ("recoloured", lambda x: x.roll(1, 1))]
 )
 def test_a_leak_into_half_the_samples_is_named(kind, leak):
     def draw(pictures, classes):

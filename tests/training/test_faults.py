@@ -50,13 +50,13 @@ def test_out_of_memory_halves_the_micro_batch_and_keeps_the_gradient(batch_gpu, 
     (whole, expected), (halved, got) = moments(8), moments(3)
     assert (whole, halved) == (batch_gpu, 2)
     torch.testing.assert_close(got, expected, atol=1e-5, rtol=1e-3)
-    assert "Going on with 2 images at a time" in capsys.readouterr().err
+    assert "Continuing with 2 images at a time" in capsys.readouterr().err
     with pytest.raises(UserError, match="even with one image"):
         moments(0)
 
 
 @pytest.mark.parametrize("preset", ["auto", "stylegan3-t"])
-def test_a_step_with_a_loss_that_is_not_finite_changes_no_weight_and_spoils_no_average(preset):
+def test_a_step_with_a_loss_that_is_not_finite_changes_no_weight_and_corrupts_no_average(preset):
     trainer = small_trainer(cfg=preset, d_reg_interval=1, g_reg_interval=1, pl_weight=2)
     trainer.step(*BATCH)
     before, first = copy.deepcopy(trainer.state_dict()), next(trainer.G.synthesis.children())
@@ -156,5 +156,5 @@ def test_a_collapse_and_a_leaking_augmentation_each_earn_one_warning():
     trainer.augment_pipe.p.fill_(0.9)
     reviews = [health.review() for _ in range(4)]
     assert list(map(len, reviews)) == [0, 0, 2, 0]
-    assert "strength has stayed above 0.8" in reviews[2][0]
+    assert "probability has stayed above 0.8" in reviews[2][0]
     assert "collapsed" in reviews[2][1]

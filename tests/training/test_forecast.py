@@ -40,8 +40,9 @@ def test_cold_steps_do_not_count_and_regularisers_count_in_their_share(first_ite
     left = simulate(lambda _: 0.1, 300, first_iteration, cold_seconds=60)
     assert left[30:] == pytest.approx([0.4 * (1000 - first_iteration - done) for done in range(31, 301)])
     (line,) = capsys.readouterr().out.splitlines()
-    expected = "8 kimg should take roughly 6m 33s" if first_iteration == 0 else "7.704 kimg should take roughly 6m 14s"
-    assert line.startswith(f"Training for {expected} (CPU")
+    # The four cold phases have taken 4 minutes, and the 1,000 or 963 steps take 0.4 seconds each.
+    expected = "8 kimg should take roughly 10m 4" if first_iteration == 0 else "7.704 kimg should take roughly 10m 2"
+    assert line.startswith(f"Training for {expected}")
 
 
 def test_a_slow_run_is_warned_of_after_three_steps(simulate, capsys):
@@ -54,6 +55,6 @@ def test_the_forecast_is_corrected_when_the_speed_changes(simulate, capsys):
     left = simulate(lambda iteration: 0.3 if iteration < 100 else 0.1, 400)
     assert (left[50], left[-1]) == pytest.approx((1.2 * 949, 0.4 * 600))
     first, *corrections = capsys.readouterr().out.splitlines()
-    assert "roughly 19m" in first
+    assert "roughly 20m" in first
     assert 1 <= len(corrections) <= 3
     assert corrections[-1] == "At the current speed, roughly 5m 28s of training are left."  # Truly 5m 20s.

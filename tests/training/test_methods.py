@@ -198,7 +198,7 @@ def test_labels_are_random_at_first_and_true_from_the_middle_on():
 def test_matching_moments_leads_to_the_real_mean_and_covariance():
     real = (torch.randn(4000, 3) @ torch.tensor([[2.0, 1, 0], [0, 1, -1], [0, 0, 0.7]]) + 5)[:, :, None, None]
     match, maps = MomentMatch(3), torch.randn(160, 3, 1, 1, requires_grad=True)
-    match.aim_at(*moments_of(real))
+    match.set_target(*moments_of(real))
     optimizer = torch.optim.Adam([maps], 0.05)
     for _ in range(400):
         optimizer.zero_grad()

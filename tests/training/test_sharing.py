@@ -1,6 +1,7 @@
 """Exports for other people: single files, a folder with a card, and the Hub."""
 
 import json
+import re
 import shutil
 
 import huggingface_hub
@@ -88,6 +89,8 @@ def test_the_card_of_a_run_with_a_critic_alone_has_the_right_best_and_no_discrim
     card = (tmp_path / "out/README.md").read_text()
     for text in ("| 4 thousand", "| fd_resnet18 | 21 |", "against resnet18", "| Discriminator | not included |"):
         assert text in card
+    assert "critic_only=True" in card
+    assert not re.search(r"\b(aug|gamma|dlr|pl_weight|style_mixing_prob)=", card)  # They served no discriminator.
 
 
 def test_a_folder_has_a_card_and_loads_every_way(run, tmp_path, monkeypatch):
@@ -102,6 +105,7 @@ def test_a_folder_has_a_card_and_loads_every_way(run, tmp_path, monkeypatch):
     for text in (
         "16 pictures",
         "batch=2",
+        "aug=noaug",
         "<td>fd_resnet18</td>\n<td>12.5</td>",
         "<td>&lt;b&gt;cats, [dogs](x) | *</td>",
     ):
@@ -157,5 +161,5 @@ def test_what_the_hub_refuses_is_explained(run, hub, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_another")
     output = fail(*flags, f"--dest={tmp_path}/pets/", "--push=me/pets")
     assert "Your token may not write to me/pets" in output
-    assert "The folder is whole" in output
+    assert "The folder is complete" in output
     assert hub.repositories.keys() == {"me/two"}

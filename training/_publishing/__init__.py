@@ -1,4 +1,4 @@
-"""`stylegan.share`: a model and what its run knows of it, as a folder for other people, and on the Hub."""
+"""`stylegan.share`: writing a model and its history as a folder for other people, and uploading that to the Hub."""
 
 import contextlib
 import dataclasses
@@ -23,6 +23,7 @@ from stylegan.images import save_image
 from training._commands import command
 from training._publishing.card import model_card
 from training._publishing.history import History, history_of
+from training.config._methods import trains_discriminator
 
 
 def share(
@@ -41,10 +42,10 @@ def share(
 
     Args:
         network: Anything that `stylegan.load` takes. If it is a run's, the card has that run's settings and scores.
-        dest: The folder. Without one, a `network` that is such a folder already is pushed as it is, edits included.
-        push: `"owner/name"`, to upload the folder to.
+        dest: The folder to write. Without it, a `network` that is already such a folder is pushed as it is.
+        push: The repository to upload the folder to, as `"owner/name"`.
         private: Whether that repository is to be private.
-        licence: Yours, as the Hub spells it, such as `"cc-by-4.0"`.
+        licence: The licence for the model card, as the Hub spells it, such as `"cc-by-4.0"`.
         generator_only: Leave out all but the averaged generator. The file is smaller, but fine-tunes less well.
         truncation_psi: The truncation of the samples, and the one that the page starts with.
         page: Whether to write the web page, which needs the `onnx` extra.
@@ -62,17 +63,17 @@ def share(
         raise UserError(f"The Hub has no licence {licence!r}. Give an identifier such as cc-by-4.0, mit or other.")
     repository = None if push is None else hub.checked_destination(push)
     runtime = None if web_runtime is None else os.fspath(web_runtime)
-    wishes = _Wishes(repository, licence, generator_only, truncation_psi, page, runtime)
+    options = _Options(repository, licence, generator_only, truncation_psi, page, runtime)
 
     with contextlib.ExitStack() as stack:
         source = local_path(network)
         if dest is None and source and _resolver.is_shared(source) and (source / folder.CARD).exists():
-            if wishes != _Wishes(repository):
+            if options != _Options(repository):
                 raise UserError(f"{source} is pushed as it is. To change it, also give a new folder to write.")
             place = source
         else:
             place = Path(stack.enter_context(tempfile.TemporaryDirectory()) if dest is None else dest).expanduser()
-            _write(network, place, wishes)
+            _write(network, place, options)
             if dest is not None:
                 inform(f"Wrote {place}")
         if repository:
@@ -82,11 +83,11 @@ def share(
                 if dest is None:
                     raise
                 again = f"{command('export')} {flag('network', place)} --push={repository}{' --private' * private}"
-                raise UserError(f"{error}\nThe folder is whole. To push it, run: {again}") from error
+                raise UserError(f"{error}\nThe folder is complete. To push it, run: {again}") from error
 
 
 @dataclasses.dataclass(frozen=True)
-class _Wishes:
+class _Options:
     repository: str | None
     licence: str | None = None
     generator_only: bool = False
@@ -95,23 +96,23 @@ class _Wishes:
     runtime: str | None = None
 
 
-def _write(network: str | os.PathLike[str], place: Path, wishes: _Wishes) -> None:
+def _write(network: str | os.PathLike[str], place: Path, options: _Options) -> None:
     folder.check_free(place)
-    runtime = web_page.find_runtime(wishes.runtime) if wishes.has_page else None
+    runtime = web_page.find_runtime(options.runtime) if options.has_page else None
     location = _resolver.resolve(network)
-    contents = with_standard_twins(read_snapshot(location, needs_discriminator=not wishes.generator_only))
+    contents = with_standard_twins(read_snapshot(location, needs_discriminator=not options.generator_only))
     if (G := contents["G_ema"]) is None:
         raise UserError(f"{location} has no generator to share. Use a file that has one.")
-    history, psi = history_of(location), wishes.truncation_psi
-    has_untrained_discriminator = history.settings.get("critic_only") or history.settings.get("fit_first") == 1
-    if wishes.generator_only or has_untrained_discriminator:
+    history, psi = history_of(location), options.truncation_psi
+    has_untrained_discriminator = not trains_discriminator(history.settings)
+    if options.generator_only or has_untrained_discriminator:
         contents["D"] = None
     elif safetensors_file.can_hold(G) and contents["D"] is not None and not safetensors_file.can_hold(contents["D"]):
         raise UserError("The discriminator needs code of its own, which a folder cannot hold. Add --generator-only.")
-    title = wishes.repository.partition("/")[2] if wishes.repository else place.resolve().name
+    title = options.repository.partition("/")[2] if options.repository else place.resolve().name
 
     with folder.writing(place, dataclasses.asdict(history)) as stage:
-        export_file(stage / hub.WEIGHTS, contents, generator_only=wishes.generator_only)
+        export_file(stage / hub.WEIGHTS, contents, generator_only=options.generator_only)
         grid = sample_grid(G.requires_grad_(False).eval(), psi)
         save_image(grid.pixels, stage / folder.GRID)
         card = model_card(
@@ -119,16 +120,16 @@ def _write(network: str | os.PathLike[str], place: Path, wishes: _Wishes) -> Non
             history,
             grid,
             title=title,
-            repository=wishes.repository,
-            licence=wishes.licence,
+            repository=options.repository,
+            licence=options.licence,
             truncation_psi=psi,
-            has_page=wishes.has_page,
+            has_page=options.has_page,
         )
         (stage / folder.CARD).write_text(card, encoding="utf-8", errors="replace")
         if runtime is not None:
             inform("Converting the generator for the web page")
             web_page.write_page(stage, G, title, psi, runtime)
-    _warn_of_terms(history, wishes.licence)
+    _warn_of_terms(history, options.licence)
 
 
 def _warn_of_terms(history: History, licence: str | None) -> None:

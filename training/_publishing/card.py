@@ -14,6 +14,7 @@ from stylegan.formats import published
 from stylegan.formats.description import shape_of
 from stylegan.networks.arguments import family_of, settings_of
 from training._publishing.history import NVIDIA, Ancestor, History
+from training.config._summary import family_title
 
 _MOST_NAMES = 100
 
@@ -29,12 +30,12 @@ def model_card(
     truncation_psi: float,
     has_page: bool,
 ) -> str:
-    """`contents` is the snapshot as it is shared."""
+    """The text of README.md. `contents` is the snapshot in the form in which it is shared."""
     G = contents["G_ema"]
     sections = [
         f"---\n{_header(G, history, licence)}\n---",
         f"# {_plain(title)}",
-        f"A {_family(G)} that draws pictures of {shape_of(G)}. Exported by Evergreen StyleGAN.",
+        f"A {family_title(family_of(G))} that draws pictures of {shape_of(G)}. Exported by Evergreen StyleGAN.",
         f"![Samples]({folder.GRID})",
         _caption(grid, truncation_psi),
         "## Use",
@@ -66,10 +67,6 @@ def _header(G: Generator, history: History, licence: str | None) -> str:
     ).to_yaml()
 
 
-def _family(G: Generator) -> str:
-    return family_of(G).upper().replace("STYLEGAN", "StyleGAN")
-
-
 def _caption(grid: Grid, truncation_psi: float) -> str:
     seeds = f"Seeds 0 to {grid.seeds[-1]} at a truncation of {truncation_psi:g}, none picked or left out."
     if not grid.labels:
@@ -86,7 +83,7 @@ def _caption(grid: Grid, truncation_psi: float) -> str:
 
 
 def _usage(grid: Grid, repository: str | None, truncation_psi: float) -> str:
-    """Python's own spelling keeps a name on one line, where it cannot end the block."""
+    """A code example. Labels are written with `repr`, so that a class name cannot end the code block."""
     options = "".join(f", class_idx={label!r}" for label in grid.labels[:1])
     options += f", truncation_psi={truncation_psi:g}" * (truncation_psi != 1)
     source = f'"hf://{repository}")' if repository else '".")  # The path of this folder, or "hf://OWNER/NAME".'

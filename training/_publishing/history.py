@@ -17,17 +17,18 @@ from metrics.catalogue import METRICS
 from stylegan._sharing import folder, hub
 from stylegan.formats import _resolver, published
 from stylegan.runs import Run, read_records
+from training.config._methods import unused_settings
 from training.reports.evaluation import _judge_among
 
 NVIDIA = "NVIDIA's own"
-"""In place of the Hub's identifier of a licence."""
+"""Stands for the licence of NVIDIA's models, for which the Hub has no identifier."""
 
 _SETTINGS = (
     *("cfg", "batch", "gpus", "gamma", "glr", "dlr", "ema_kimg", "pl_weight", "style_mixing_prob", "mirror"),
     *("aug", "augpipe", "p", "target", "diffaugment", "freezeg", "freezem", "freezed", "seed"),
     *("minutes", "critic", "critic_only", "fit_first", "anchor", "g_optimizer"),
 )
-# Where the options of a run without settings, such as the reference's, keep some of them.
+# A run of the reference has no settings.json. This is where its training_options.json keeps some of the settings.
 _OPTIONS = {
     "batch": ("batch_size",),
     "gpus": ("num_gpus",),
@@ -38,11 +39,11 @@ _OPTIONS = {
     "target": ("ada_target",),
     "seed": ("random_seed",),
 }
-_MOST_ANCESTORS = 50  # Files that were overwritten or renamed can make a circle.
+_MOST_ANCESTORS = 50  # Files that were overwritten or renamed can make a cycle.
 
 
 class Ancestor(NamedTuple):
-    name: str | None  # A published name or a repository of the Hub. Others have no name that means anything.
+    name: str | None  # A published name or a repository of the Hub. A local file's name is not published.
     licence: str | None
     is_on_hub: bool = False
 
@@ -56,20 +57,20 @@ class History:
 
 
 def history_of(location: str) -> History:
-    """Of the model that the resolver has found."""
+    """The history of the model at `location`, which has already been resolved."""
     if _is_shared(location):
         history = _stored_history(location)
-        if hub.is_address(location) or _licence_on_card(location):  # Its terms go with the copy.
+        if hub.is_address(location) or _licence_on_card(location):  # Its licence also applies to the new copy.
             history.ancestors.insert(0, _as_ancestor(location))
         return history
     if (path := local_path(location)) and (run := _run_of(path)):
         kimg, scores = _kimg_and_scores(run, path)
         return History(kimg, _settings(run), scores, _ancestors(run))
-    return History(ancestors=[_as_ancestor(location)])  # Away from its run, the file itself is the source.
+    return History(ancestors=[_as_ancestor(location)])  # A file outside its run is its own only known ancestor.
 
 
 def _run_of(path: Path) -> Run | None:
-    """Only for a file that the run itself wrote."""
+    """The run that wrote this file, or `None` if there is none or the file was only copied into its folder."""
     run = Run(path.parent)
     return run if run.options_file.exists() and path in (*run.snapshots, *run.checkpoints, run.best_file) else None
 
@@ -79,12 +80,14 @@ def _settings(run: Run) -> dict[str, Any]:
         options = text.read_json(run.options_file)
         for name, (*outer, key) in _OPTIONS.items():
             values[name] = (options.get(outer[0], {}) if outer else options).get(key)
-    shown = {name: values.get(name) for name in _SETTINGS if values.get(name) or values.get(name) == 0}
+    unused = unused_settings(values)
+    used = (name for name in _SETTINGS if name not in unused)
+    shown = {name: values.get(name) for name in used if values.get(name) or values.get(name) == 0}
     return {name: value for name, value in shown.items() if re.fullmatch(r"[\w.,+-]+", str(value))}
 
 
 def _kimg_and_scores(run: Run, path: Path) -> tuple[float | None, list[dict[str, Any]]]:
-    """The scores of this very network, and not the run's best or last."""
+    """How long this particular network was trained, and its own scores, which need not be the run's best or last."""
     records = [record for file in run.score_files() for record in read_records(file)]
     own = [record for record in records if record.get("snapshot_pkl") == path.name]
     kimg: float | None
@@ -112,7 +115,7 @@ def _kimg_and_scores(run: Run, path: Path) -> tuple[float | None, list[dict[str,
 
 
 def _best_record(run: Run) -> dict[str, Any] | None:
-    """Training chose among the scores that were measured alike."""
+    """The score that made a snapshot the best. As in training, only scores with the same method are compared."""
     names = (name for name in text.read_json(run.options_file).get("metrics", ()) if name in METRICS)
     own = {name: [record for record in read_records(run.score_file(name)) if "kimg" in record] for name in names}
     judge = _judge_among((name for name in own if own[name]), run.settings.get("critic", "none"))
@@ -125,7 +128,7 @@ def _best_record(run: Run) -> dict[str, Any] | None:
 
 
 def _ancestors(run: Run) -> list[Ancestor]:
-    """Earlier runs on this machine are taken for the author's own, and followed to where they started."""
+    """The models that a run derives from. Earlier local runs count as the author's own, and are traced further back."""
     for _ in range(_MOST_ANCESTORS):
         if not (origin := run.settings.get("resume") or text.read_json(run.options_file).get("resume_pkl")):
             return []
@@ -144,7 +147,7 @@ def _ancestors(run: Run) -> list[Ancestor]:
 
 
 def _run_named(location: str) -> Run | None:
-    """That of a file or of `RUN:best`. The file itself may have been deleted to save space."""
+    """The run that a file or `RUN:best` belongs to. The file itself may have been deleted to save space."""
     try:
         path = _resolver.named_path(location)
     except InputError:
@@ -185,12 +188,12 @@ def _stored_history(location: str) -> History:
         return History(**stored | {"ancestors": [Ancestor(*one) for one in stored["ancestors"]]})
     except (KeyError, TypeError) as error:
         raise InputError(
-            f"The {folder.CONFIG} of {location} is damaged. Export the model anew, or delete it."
+            f"The {folder.CONFIG} of {location} is damaged. Export the model again, or delete it."
         ) from error
 
 
 def _licence_on_card(location: str) -> str | None:
-    """The card has the last word, since authors edit it."""
+    """The licence that the model card states. Authors edit the card, so it is more current than the config."""
     from huggingface_hub import metadata_load
 
     if not (card := _beside(location, folder.CARD)):

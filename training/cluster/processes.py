@@ -1,4 +1,4 @@
-"""Ranks as processes on this machine, none of which outlives a failure of another, or their parent."""
+"""Running ranks as processes on this machine. If one of them or their parent dies, all the others end too."""
 
 import functools
 import multiprocessing
@@ -23,7 +23,7 @@ from stylegan.devices import pick_device
 from torch_utils.distributed import RankLost, joined
 from training.runs.interrupts import Interrupted, on_signals
 
-_GRACE_SEC = 10  # For the others to finish a write, and to say what they saw.
+_GRACE_SEC = 10  # After one rank fails, the others have this long to finish a write and report their own errors.
 
 
 def check_devices(device: torch.device, processes: int) -> None:
@@ -35,7 +35,7 @@ def check_devices(device: torch.device, processes: int) -> None:
 
 
 def run_on_devices(work: Callable[[], object], device: str, count: int, timeout_sec: float = 1800) -> None:
-    """Call `work` here, or else in each of `count` ranks."""
+    """Call `work` in this process if `count` is 1, and otherwise in each of `count` new ranks."""
     check_devices(pick_device(device), count)
     if count == 1:
         work()
@@ -43,19 +43,19 @@ def run_on_devices(work: Callable[[], object], device: str, count: int, timeout_
         run_ranks(functools.partial(_as_rank, work, device, timeout_sec), count)
 
 
-def _as_rank(work: Callable[[], object], device: str, timeout_sec: float, meeting: dict[str, Any]) -> None:
-    with joined(pick_device(device), timeout_sec, **meeting):
+def _as_rank(work: Callable[[], object], device: str, timeout_sec: float, rendezvous: dict[str, Any]) -> None:
+    with joined(pick_device(device), timeout_sec, **rendezvous):
         work()
 
 
 def run_ranks(work: Callable[[dict[str, Any]], None], count: int) -> None:
     """Call `work` in `count` processes, each with its keywords for `init_process_group`."""
     context, threads = multiprocessing.get_context("spawn"), max(torch.get_num_threads() // count, 1)
-    complaints = context.SimpleQueue()
+    errors = context.SimpleQueue()
     with tempfile.TemporaryDirectory() as folder:
-        meeting = {"init_method": Path(folder, "ranks").as_uri(), "world_size": count}
+        rendezvous = {"init_method": Path(folder, "ranks").as_uri(), "world_size": count}
         ranks = [
-            context.Process(target=_rank, args=(work, meeting | {"rank": rank}, threads, complaints))
+            context.Process(target=_rank, args=(work, rendezvous | {"rank": rank}, threads, errors))
             for rank in range(count)
         ]
         try:
@@ -70,8 +70,8 @@ def run_ranks(work: Callable[[dict[str, Any]], None], count: int) -> None:
                     process.kill()
                     process.join()
     if any(codes):
-        said = [complaints.get() for _ in iter(complaints.empty, True)]
-        raise _first_cause(said, codes)
+        reported = [errors.get() for _ in iter(errors.empty, True)]
+        raise _first_cause(reported, codes)
 
 
 def _pass_on_stop(ranks: list[Any]) -> None:
@@ -88,27 +88,27 @@ def _wait(ranks: list[Any]) -> None:
         process.join(max(deadline - time.monotonic(), 0))
 
 
-def _first_cause(said: list[UserError], codes: list[int | None]) -> UserError:
-    """One rank's failure makes all the others report that they lost it."""
-    if causes := [error for error in said if not isinstance(error, RankLost)]:
+def _first_cause(reported: list[UserError], codes: list[int | None]) -> UserError:
+    """The error that started it all. When one rank fails, the others only report that they lost it."""
+    if causes := [error for error in reported if not isinstance(error, RankLost)]:
         return min(causes, key=lambda error: isinstance(error, Interrupted))
-    fates = [f"Rank {rank} had stalled." for rank, code in enumerate(codes) if code is None]
-    fates += [f"Rank {rank} was killed by signal {-code}." for rank, code in enumerate(codes) if code and code < 0]
-    return RankLost(" ".join([*fates, *map(str, said[:1])]) or "A rank ended without saying why.")
+    losses = [f"Rank {rank} had stalled." for rank, code in enumerate(codes) if code is None]
+    losses += [f"Rank {rank} was killed by signal {-code}." for rank, code in enumerate(codes) if code and code < 0]
+    return RankLost(" ".join([*losses, *map(str, reported[:1])]) or "A rank ended without saying why.")
 
 
-def _rank(work: Callable[[dict[str, Any]], None], meeting: dict[str, Any], threads: int, complaints: Any) -> None:
+def _rank(work: Callable[[dict[str, Any]], None], rendezvous: dict[str, Any], threads: int, errors: Any) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    os.environ["LOCAL_RANK"] = str(meeting["rank"])
+    os.environ["LOCAL_RANK"] = str(rendezvous["rank"])
     torch.set_num_threads(threads)
     try:
-        work(meeting)
+        work(rendezvous)
     except (KeyboardInterrupt, Terminated):
-        complaints.put(Interrupted("Stopped in the middle of a step. The run carries on from its last checkpoint."))
+        errors.put(Interrupted("Stopped in the middle of a step. The run can resume from its last checkpoint."))
         os._exit(128 + signal.SIGINT)
     except Exception as error:
-        crash = UserError(f"Rank {meeting['rank']} failed:\n{traceback.format_exc()[-4000:]}")
-        complaints.put(error if isinstance(error, UserError) else crash)
+        crash = UserError(f"Rank {rendezvous['rank']} failed:\n{traceback.format_exc()[-4000:]}")
+        errors.put(error if isinstance(error, UserError) else crash)
         sys.stdout.flush()
         if isinstance(error, Interrupted):  # All ranks have stopped together, so each can free its semaphores.
             sys.exit(1)

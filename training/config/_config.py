@@ -16,7 +16,7 @@ Keywords = Mapping[str, Any]
 class Constructors:
     """How to build each object of a run: its class under `class_name`, and the keywords for that class.
 
-    These follow from the settings, but a model file that is fine-tuned has the last word on the networks.
+    These follow from the settings, except that a model file that is fine-tuned decides the networks' architecture.
     """
 
     training_set_kwargs: Keywords = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Config:
 
     constructors: Constructors
     run: Run = field(default_factory=lambda: Run("."))
-    carry_on: bool = False  # From the run's checkpoint, if there is one.
+    carry_on: bool = False  # Whether to resume from the run's checkpoint, if there is one.
     rank: int = 0
 
     @classmethod
@@ -85,5 +85,5 @@ def check_batch(batch: int, batch_gpu: int, gpus: int) -> None:
     if batch // gpus % batch_gpu:
         raise UserError(
             f"--batch-gpu={batch_gpu} must divide {batch // gpus}, each device's share of --batch={batch}. "
-            "Leave it out to take that share in one round."
+            "Leave it out, and it is chosen for you."
         )

@@ -18,7 +18,7 @@ _DEFAULT_P, _DEFAULT_TARGET = 0.2, 0.6
 
 
 def configure(s: Settings, training_set_kwargs: Keywords) -> Config:
-    """`s` has been through `derived.complete`."""
+    """Build the `Config` from settings that `derived.complete` has filled in."""
     if "class_name" in (s.g_args or {}) | (s.d_args or {}) | (s.loss_args or {}):
         raise UserError(
             "g_args and d_args hold keywords only, as loss_args does. Name a class with g_class, d_class or loss_class."
@@ -42,7 +42,7 @@ def configure(s: Settings, training_set_kwargs: Keywords) -> Config:
         if s.aug == "noaug" or s.critic_only
         else {"class_name": "training.augment.AugmentPipe", **transforms},
     )
-    # In a `Config`, the strength starts at `p`, and follows `target` if there is one.
+    # In a `Config`, the augmentation probability starts at `p`, and adapts if there is a `target`.
     in_effect = {
         "p": 0 if s.aug != "fixed" else _DEFAULT_P if s.p is None else s.p,
         "target": None if s.aug != "ada" else _DEFAULT_TARGET if s.target is None else s.target,
@@ -111,7 +111,7 @@ def stock_loss_keywords(s: Settings) -> dict[str, Any]:
 
 
 def loss_keywords(s: Settings) -> dict[str, Any]:
-    """A loss of the user's own gets those of the stock loss's keywords that it takes."""
+    """The loss's class and keywords. A user's own loss gets only the stock keywords that it accepts."""
     keywords = stock_loss_keywords(s)
     if s.loss_class:
         parameters = inspect.signature(imported(s.loss_class, "loss_class")).parameters

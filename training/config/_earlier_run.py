@@ -1,4 +1,4 @@
-"""A run's `training_options.json` as a config file: that run's settings again."""
+"""Reading a run's `training_options.json` as a config file, to start a new run with the same settings."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -67,7 +67,7 @@ def is_options(values: Mapping[str, Any]) -> bool:
 
 
 def translate(options: Mapping[str, Any], path: Path) -> tuple[dict[str, Any], list[str]]:
-    """The settings, and the options that have no counterpart."""
+    """Return the settings, and the names of the options that have no counterpart here."""
     run = Run(path.parent)
     if path == run.options_file and run.settings_file.exists():  # A run of ours has kept the settings themselves.
         return {name: value for name, value in run.settings.items() if name not in ("outdir", "device")}, []

@@ -1,4 +1,4 @@
-"""What a run remembers of its data, so that it knows the data wherever that is, and can say what has changed."""
+"""The fingerprint of a dataset, by which a run recognises its data after a move, and can say what has changed."""
 
 import dataclasses
 import zlib
@@ -17,7 +17,7 @@ from stylegan.data.image_folder import ImageFolderDataset
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fingerprint:
-    """A picture is known by its file or by its pixels, since decoders may differ and tags may be edited."""
+    """A picture is recognised by a hash of its file or of its pixels, since decoders and tags can each change."""
 
     hashes: np.ndarray  # uint64 [pictures, 2].
     labels: np.ndarray  # int64 [pictures]: the class, a checksum of the vector, or 0.
@@ -25,7 +25,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self | None:
-        """`None` if a dry run has not read every picture."""
+        """The fingerprint of `dataset`, or `None` if a dry run has not read every picture."""
         if not isinstance(dataset, ImageFolderDataset) or not dataset.findings.hashes:
             return None
         labels = dataset._labels
@@ -41,14 +41,16 @@ class Fingerprint:
             with np.load(path) as file:
                 return cls(file["hashes"], file["labels"], file["class_names"].tolist())
         except Exception as error:  # A damaged archive can fail in any way.
-            raise InputError(f"{path} is damaged. Delete it, and the run will know its data by its path.") from error
+            raise InputError(
+                f"{path} is damaged. Delete it, and the run will recognise its data by its path."
+            ) from error
 
     def save(self, path: Path) -> None:
         with atomic_write(path, durable=True) as file:
             np.savez(file, hashes=self.hashes, labels=self.labels, class_names=np.array(self.class_names, str))
 
     def places_in(self, other: "Fingerprint") -> np.ndarray:
-        """Where each picture is in `other`, or -1. Among repeats, its own place comes first."""
+        """The index of each picture in `other`, or -1. Among duplicates, the same index is preferred."""
         places = np.full(len(self.hashes), -1)
         for own, theirs in zip(self.hashes.T, other.hashes.T, strict=True):
             order = theirs.argsort()
@@ -60,16 +62,16 @@ class Fingerprint:
         return places
 
     def share_in(self, other: "Fingerprint") -> float:
-        """1 only if both have the same pictures."""
+        """The fraction of pictures that the two have in common. It is 1 only if both have the same pictures."""
         found = (int((one.places_in(two) >= 0).sum()) for one, two in ((self, other), (other, self)))
         return min(found) / max(len(self.hashes), len(other.hashes))
 
     def changes_since(self, before: "Fingerprint") -> list[str]:
-        """In the pictures and their labels. Both must number the classes alike."""
+        """Phrases that describe how the pictures and labels have changed. Both must number the classes alike."""
         places = self.places_in(before)
         counts = {"added": int((places < 0).sum()), "removed": int((before.places_in(self) < 0).sum())}
         if not any(counts.values()) and (more := len(places) - len(before.hashes)):
-            counts["added" if more > 0 else "removed"] = abs(more)  # Repeats of others.
+            counts["added" if more > 0 else "removed"] = abs(more)  # Only duplicates were added or removed.
         counts["labelled differently"] = self._count_relabelled(before, places)
         changes = [f"{n:,} picture{' was' if n == 1 else 's were'} {what}" for what, n in counts.items() if n]
         is_reordered = (places != np.arange(len(places))).any()
@@ -83,7 +85,7 @@ class Fingerprint:
         return not (self.class_names and len(pairs) == len(self.class_names) == len(other.class_names))
 
     def _count_relabelled(self, before: "Fingerprint", places: np.ndarray) -> int:
-        """A repeated picture may have had several labels."""
+        """How many pictures have a label that they did not have before. Duplicates may have had several."""
         pairs = set(zip(before.hashes[:, 1].tolist(), before.labels.tolist(), strict=True))
         known = places >= 0
         now = zip(before.hashes[places[known], 1].tolist(), self.labels[known].tolist(), strict=True)
@@ -93,7 +95,7 @@ class Fingerprint:
 def class_order(
     old_names: list[str], before: Fingerprint | None, now: Fingerprint | None, names: list[str]
 ) -> list[str]:
-    """`names`, each at the number that the run knows it by. A new name is that of the class whose pictures it has."""
+    """Order `names` by the run's class numbers. A renamed class is recognised by its pictures."""
     renamed: dict[str, str] = {}
     gone, new = [name for name in old_names if name not in names], [name for name in names if name not in old_names]
     if gone and before and now:

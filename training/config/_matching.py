@@ -19,11 +19,11 @@ from training.config.settings import RULES, Settings, spelling
 if TYPE_CHECKING:
     from training.config.stored import StoredRun
 
-_ENOUGH_AFTER_A_MOVE = 0.5  # The share of the pictures by which a set that has moved and changed is still known.
+_ENOUGH_AFTER_A_MOVE = 0.5  # A dataset that has moved and changed is recognised if it shares this many pictures.
 
 
-class _Fit(enum.IntEnum):
-    """Of the data to a run's. The best wins, and the newest run among equals."""
+class _DataMatch(enum.IntEnum):
+    """How well the given data matches a run's. The best match wins, and among equals the newest run."""
 
     NONE = 0
     MOVED_AND_CHANGED = 1
@@ -34,20 +34,20 @@ class _Fit(enum.IntEnum):
 
 class Match(NamedTuple):
     run: "StoredRun | None"
-    uses_own_data: bool = False  # It has been resumed with other data since that command, and keeps to that.
+    uses_own_data: bool = False  # The run has since been resumed with other data, and keeps using that.
     notes: tuple[str, ...] = ()
 
 
 def digest_of(path: str | None) -> str | None:
-    """Of a table of labels, or of the model that a run starts from, if that is a file here."""
+    """A hash of the file at `path`, such as a table of labels or a model, or `None` if it is not a local file."""
     if not path or not os.path.isfile(path):  # noqa: PTH113
         return None
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-class Command:
-    """`values` are the `settings` as a run stores them."""
+class RunMatcher:
+    """Finds the earlier run that matches a command. `values` are its `settings` in the form that a run stores."""
 
     def __init__(self, settings: Settings, values: Mapping[str, Any], dry_run: bool) -> None:
         self._settings, self._values, self._dry_run = settings, values, dry_run
@@ -55,20 +55,20 @@ class Command:
         self._fingerprints: dict[Any, Fingerprint | None] = {}
 
     def match(self, newest_first: Iterable["StoredRun"]) -> Match:
-        best, match, passed_over = _Fit.NONE, Match(None), []
+        best, match, passed_over = _DataMatch.NONE, Match(None), []
         for run in newest_first:
             if differences := self._other_settings(run):
                 passed_over.append((len(differences) + self._has_other_path(run), run, differences))
                 continue
-            fit, uses_own_data = self._fit(run)
-            if not fit:
+            quality, uses_own_data = self._data_match(run)
+            if not quality:
                 passed_over.append((0, run, []))
             elif run.has_only_snapshots():
                 warning = f"Warning: {run.path} has no checkpoint, so this starts a new run. {run.way_out()}"
                 match = match if match.run or match.notes else Match(None, notes=(warning,))
-            elif fit > best:
-                best, match = fit, Match(run, uses_own_data)
-            if best == _Fit.SAME:
+            elif quality > best:
+                best, match = quality, Match(run, uses_own_data)
+            if best == _DataMatch.SAME:
                 break
         if match.run or match.notes or not passed_over:
             return match
@@ -77,7 +77,7 @@ class Command:
             differences.append(self._other_data(closest, is_compared=not differences))
         note = (
             f"Note: --continue found no run of this command, and starts one. The closest is {closest.path.name}, "
-            f"which has {'; '.join(differences)}. {flag('resume', closest.path)} would carry that on."
+            f"which has {'; '.join(differences)}. {flag('resume', closest.path)} would resume that one."
         )
         return Match(None, notes=(note,))
 
@@ -96,7 +96,7 @@ class Command:
         ]
 
     def _has_same_origin(self, run: "StoredRun") -> bool:
-        """A model that is no longer in its place can only be known by its name."""
+        """Whether both start from the same model. One that has been moved or deleted is compared by its name."""
         if self._origin and run.record.get("origin_digest"):
             return self._origin == run.record["origin_digest"]
         return _has_moved(run.record["asked"]["resume"], self._values["resume"])
@@ -111,20 +111,20 @@ class Command:
     def _has_other_path(self, run: "StoredRun") -> bool:
         return run.record["asked"]["data"] != self._values["data"]
 
-    def _fit(self, run: "StoredRun") -> tuple[_Fit, bool]:
-        """And whether the run is to keep to its own data."""
+    def _data_match(self, run: "StoredRun") -> tuple[_DataMatch, bool]:
+        """How well the data matches, and whether the run should keep using its own data instead."""
         asked, used, given = run.record["asked"]["data"], run.record["settings"]["data"], self._values["data"]
         before = Fingerprint.load(Run(run.path).fingerprint_file)
         now = before and self._fingerprint_for(run)
         share = now.share_in(before) if before and now else None
         if share == 1 and before and now and not self._is_other_labelling(now, before, asked):
-            return _Fit.SAME if asked == given else _Fit.MOVED, False
+            return _DataMatch.SAME if asked == given else _DataMatch.MOVED, False
         if asked == given and (share is None or used != asked):
-            return _Fit.SAME, True
+            return _DataMatch.SAME, True
         if asked == given:
-            return _Fit.CHANGED if share else _Fit.NONE, False
+            return _DataMatch.CHANGED if share else _DataMatch.NONE, False
         is_alike = Path(asked).name == Path(given or "").name if share is None else share >= _ENOUGH_AFTER_A_MOVE
-        return _Fit.MOVED_AND_CHANGED if is_alike and _is_gone(asked) else _Fit.NONE, False
+        return _DataMatch.MOVED_AND_CHANGED if is_alike and _is_gone(asked) else _DataMatch.NONE, False
 
     def _is_other_labelling(self, now: Fingerprint, before: Fingerprint, path: str) -> bool:
         """The same pictures with other labels, in a second place, are a second dataset."""
@@ -132,7 +132,7 @@ class Command:
         return is_second and now.groups_differently_from(before)
 
     def _fingerprint_for(self, run: "StoredRun") -> Fingerprint | None:
-        """The data is read as it was for that run, where a model to start from or the preset may have set the size."""
+        """The fingerprint of the given data, read as that run read it. Its model or preset may have set the size."""
         own = run.record["settings"]
         fallback = own["resolution"] if self._settings.resume or self._settings.cfg == "quick" else None
         reading = {name: own.get(name) for name in ("window", "bits", "label_rules")}
@@ -162,5 +162,5 @@ def _has_moved(before: str | None, now: str | None) -> bool:
 
 
 def _is_gone(path: str) -> bool:
-    """A URL or a name such as `demo` never is."""
+    """Whether a local path no longer exists. A URL or a name such as `demo` is never gone."""
     return os.path.isabs(path) and not is_here(path)  # noqa: PTH117

@@ -49,7 +49,7 @@ def terms_demand(value: Any) -> str | None:
 
 
 def imported(code: Any, setting: str) -> Any:
-    """The object that `code` names, or `code` itself if it is no name."""
+    """The object that `code` names, or `code` itself if it is not a name."""
     if not isinstance(code, str):
         return code
     import_from_working_directory()

@@ -13,12 +13,13 @@ from stylegan.perception.weights import Unavailable
 from training.config.settings import Settings, spelling
 from training.methods._examples import examples_of
 
-# By the minutes from which they apply: the side of the pictures, and cbase.
+# For runs of at least so many minutes: the side of the pictures, and cbase.
 _ON_A_CPU = {0: (32, 1024), 10: (64, 1024), 60: (64, 2048), 240: (128, 4096)}
 _ON_A_GPU = {0: (64, 8192), 10: (128, 8192), 60: (256, 16384)}  # Not tuned.
-# Flowers measure 0.2, centred sunflowers 0.3, and clothes and emoji faces 0.6 to 0.7. Fitting helps only the last two.
+# In `alignment`, flowers measure 0.2, centred sunflowers 0.3, and clothes and emoji faces 0.6 to 0.7.
+# Fitting helps only the last two.
 _ALIGNED = 0.45
-_FEW_PICTURES = 500  # With their mirror images. The critic would learn fewer by heart.
+_FEW_PICTURES = 500  # Mirror images included. With fewer, the critic would memorise them unless they are augmented.
 _NARROW = 128  # Networks with no more channels than this learn best at a high rate.
 _FROM_A_MODEL = "cbase", "cmax"
 
@@ -29,7 +30,7 @@ def _size(s: Settings) -> tuple[int, int]:
 
 
 def largest_side(s: Settings) -> int:
-    """Of the pictures, unless the user gives a resolution."""
+    """The largest side that the pictures get, unless the user gives a resolution."""
     return _size(s)[0]
 
 

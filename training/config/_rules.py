@@ -20,9 +20,9 @@ _KINDS = {
 class Rule(NamedTuple):
     """What a setting is for, and the values that it takes.
 
-    `role` says what a change means to a run that is resumed. A `fixed` setting shapes the checkpoint or only matters at
-    the start, so it cannot change. A `circumstance` says how long, where and with what reports a run goes, so runs that
-    differ only in those are the same run. The rest is the `recipe`.
+    `role` says what a change means when a run is resumed. A `fixed` setting shapes the checkpoint or only matters at
+    the start, so it cannot change. A `circumstance` only sets the run's length, hardware or reports, so `--continue`
+    ignores it when it looks for the run. All others are part of the `recipe`: they can change, but identify the run.
     """
 
     help: str

@@ -9,7 +9,7 @@ from stylegan._shapes import Size, size_text
 from stylegan.devices import describe
 from training.config._config import Config
 from training.config._constructors import STOCK_LOSS
-from training.config._methods import methods_summary
+from training.config._methods import methods_summary, trains_discriminator
 from training.config._own_code import TermSpec, name_of
 from training.config.derived import _takes_papers_batch
 from training.config.settings import Settings
@@ -33,14 +33,14 @@ def summary_of(given: Settings, full: Settings, config: Config, size: Size, more
         **more,
         "Device": full.device if full.gpus == 1 else f"{full.device}, {full.gpus} processes",
         "Batch size": f"{full.batch}{chosen('batch')}",
-        **({"R1 gamma": f"{full.gamma:g}{chosen('gamma')}"} if full.trains_discriminator else {}),
+        **({"R1 gamma": f"{full.gamma:g}{chosen('gamma')}"} if trains_discriminator(vars(full)) else {}),
         "Training duration": _duration(full),
     }
 
 
 def overview_of(summary: Mapping[str, str], full: Settings, G: Any) -> dict[str, str]:
     """The rows that a run prints when it starts. Those that point out something unusual are kept as they are."""
-    family = summary["Generator"] if full.g_class else full.generator.upper().replace("STYLEGAN", "StyleGAN")
+    family = summary["Generator"] if full.g_class else family_title(full.generator)
     parameters = sum(parameter.numel() for parameter in G.parameters())
     processes = f", {full.gpus} processes" if full.gpus > 1 else ""
     return {
@@ -51,6 +51,11 @@ def overview_of(summary: Mapping[str, str], full: Settings, G: Any) -> dict[str,
         "Device": describe(torch.device(full.device)) + processes,
         "Length": _duration(full) + ("" if full.minutes else " (the time is estimated after the first steps)"),
     }
+
+
+def family_title(family: str) -> str:
+    """`stylegan3-t` as `StyleGAN3-T`."""
+    return family.upper().replace("STYLEGAN", "StyleGAN")
 
 
 def _duration(full: Settings) -> str:

@@ -1,4 +1,4 @@
-"""Opening the data for a run, and what to say of it."""
+"""Opening the data for a run, and describing it."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ _READING = ("transform", "channels", "window", "padding", "fps", "label_columns"
 
 class TrainingData(NamedTuple):
     dataset: Dataset
-    kwargs: dict[str, Any]  # What opens the same dataset again. For a prepared one, only the reference's keywords.
+    kwargs: dict[str, Any]  # These open the same dataset again. A prepared one needs only the reference's keywords.
     summary: dict[str, str]
     notes: list[str]
 
@@ -37,7 +37,7 @@ def open_data(
     attributes: list[dict[str, Any]] | None = None,
     largest_side: int | None = None,
 ) -> TrainingData:
-    """`class_order` and `attributes` are those of a run that is carried on.
+    """Open and check the data that the settings name. A resumed run passes its `class_order` and `attributes`.
 
     With `largest_side` and no resolution, even a prepared set is brought to `fallback_resolution`, or else made no
     larger than a square of that side.
@@ -48,11 +48,11 @@ def open_data(
     path = resolve(s.data)
     kwargs: dict[str, Any] = {"path": path, "use_labels": s.cond, "max_size": s.subset, "xflip": s.mirror}
     kwargs |= {"resolution": s.resolution, "random_seed": s.seed}
-    wishes = {name: getattr(s, name) for name in _READING if getattr(s, name) is not None}
+    reading = {name: getattr(s, name) for name in _READING if getattr(s, name) is not None}
     optional = {"dedupe": s.dedupe, "class_order": class_order, "attributes": attributes}
-    wishes |= {name: value for name, value in optional.items() if value}
-    wishes |= {"labels": whole_path_of_table(s.labels)} if s.labels else {}
-    named = {"class_name": "training.dataset.ImageFolderDataset", **kwargs, **wishes}
+    reading |= {name: value for name, value in optional.items() if value}
+    reading |= {"labels": absolute_table_path(s.labels)} if s.labels else {}
+    named = {"class_name": "training.dataset.ImageFolderDataset", **kwargs, **reading}
     try:
         rules: dict[str, Any] = {
             "bits": s.bits,
@@ -61,7 +61,7 @@ def open_data(
         }
         if largest_side and not s.resolution:
             kwargs["resolution"] = fallback_resolution or _at_most(largest_side, path, s, dry_run)
-        dataset = ImageFolderDataset(**kwargs, **wishes, **rules, resize=True, dry_run=dry_run)
+        dataset = ImageFolderDataset(**kwargs, **reading, **rules, resize=True, dry_run=dry_run)
     except NotFetched:
         assumed = min(_ASSUMED_SIDE, 1 << (s.cbase or _ASSUMED_SIDE).bit_length() - 1)
         size = as_size(s.resolution or fallback_resolution or assumed)
@@ -95,14 +95,14 @@ def open_data(
 
 
 def _at_most(side: int, path: str, s: Settings, dry_run: bool) -> int | None:
-    """`None` if the pictures are small enough as they are."""
+    """`side` if the pictures are larger than that, or `None` if they are small enough as they are."""
     with contextlib.closing(open_source(path, dry_run, s.fps)) as source:
         survey = Workshop(source, dry_run).survey()
     return side if survey.sensible_side() > side else None
 
 
-def whole_path_of_table(labels: str) -> str:
-    """`labels` may also be the word `folders`, or a file within the data."""
+def absolute_table_path(labels: str) -> str:
+    """The absolute path of a table of labels. `labels` may also be the word `folders`, or a file within the data."""
     return os.path.abspath(labels) if os.path.isfile(labels) else labels  # noqa: PTH100, PTH113
 
 

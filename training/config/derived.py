@@ -17,20 +17,20 @@ def _images_per_device(settings: Settings, side: int) -> int:
     if _takes_papers_batch(settings):
         share = math.ceil(32 / settings.gpus)  # The paper's batch, in whole groups of 4 where a device has that many.
         return share if share < 4 else share + -share % 4
-    # The older edition's rule: what fitted a GPU of its day, up to 64 in all. Larger batches learn less per image.
+    # The older edition's rule: what fitted the GPUs of that time, up to 64 in all. Larger batches learn less per image.
     return max(min(4096 // side, 32, 64 // settings.gpus), 1)
 
 
 def complete(settings: Settings, resolution: Resolution, on_cuda: bool) -> Settings:
     """`settings` with the batch, learning rates, widths and schedules filled in."""
     pixels = math.prod(as_size(resolution))
-    side = 2 ** round(math.log2(pixels) / 2)  # Of the usual square that has about as many pixels.
+    side = 2 ** round(math.log2(pixels) / 2)  # The side of the power-of-two square with about as many pixels.
     per_device = _images_per_device(settings, side)
     if settings.batch is None and settings.batch_gpu is not None:
         per_device = math.ceil(per_device / settings.batch_gpu) * settings.batch_gpu
     batch = settings.batch or per_device * settings.gpus
     share = max(batch // settings.gpus, 1)
-    # The older edition settles the rest before it looks at --batch.
+    # The older edition derives the other values from its own batch size, and only then applies --batch.
     basis = per_device * settings.gpus if settings.edition == "stylegan2-ada" else batch
     rate = 0.002 if side >= 1024 else 0.0025
     defaults = {

@@ -23,7 +23,7 @@ def is_config(values: Mapping[str, Any]) -> bool:
 
 
 def translate(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Our settings, and the keys that have no counterpart."""
+    """Return our settings, and the keys that have no counterpart here."""
     top = {key: value for key, value in values.items() if value is not None}
     inner = top.pop("config", {})
     if not isinstance(inner, dict):

@@ -26,12 +26,12 @@ class TrainingOptions:
     precision: str = "auto"
     allow_tf32: bool = False
     cudnn_benchmark: bool = True
-    cuda_graphs: bool | None = None  # None uses them wherever they can serve.
-    num_gpus: int = 1  # Processes, whatever the device.
+    cuda_graphs: bool | None = None  # None uses them wherever they work.
+    num_gpus: int = 1  # The number of processes, on any kind of device.
     rank: int = 0
     timeout_minutes: float = 30  # How long ranks wait for each other, if training.launch joins them.
     batch_size: int = 4  # Images per step, over all processes.
-    batch_gpu: int = 4  # Images that a process takes at once. Gradients of such rounds are summed, not averaged.
+    batch_gpu: int = 4  # Images that a process takes at once. Accumulated gradients are summed, not averaged.
     fit_batch_gpu: bool = False  # Take as many at once as fit in memory. batch_gpu then only sets the gradient's scale.
 
     G_reg_interval: int | None = None  # Steps between regularisations; None makes them part of the main loss.
@@ -49,9 +49,9 @@ class TrainingOptions:
     kimg_per_tick: float = 4
     image_snapshot_ticks: int | None = 50
     network_snapshot_ticks: int | None = 50
-    keep_snapshots: int | None = None  # The newest so many; None keeps all.
-    checkpoint_minutes: float = 15  # Besides those at snapshots.
-    carry_on: bool = False  # From the checkpoint in run_dir, if there is one.
+    keep_snapshots: int | None = None  # How many of the newest to keep; None keeps all.
+    checkpoint_minutes: float = 15  # A checkpoint is also saved with each snapshot.
+    carry_on: bool = False  # Resume from the checkpoint in run_dir, if there is one.
     grid_size: Sequence[int] | None = None  # Columns and rows; None fills an 8K screen.
     resume_pkl: str | None = None
     resume_kimg: float = 0
@@ -59,8 +59,8 @@ class TrainingOptions:
     freeze_G_layers: int = 0
     settings: Keywords = field(default_factory=dict)  # Those that have no key above, such as `loss_terms`.
 
-    abort_fn: Callable[[], bool] | None = None  # Asked once per tick.
-    progress_fn: Callable[[int, float], None] | None = None  # Told (kimg, total_kimg) at the start and every tick.
+    abort_fn: Callable[[], bool] | None = None  # Called once per tick. True ends the run.
+    progress_fn: Callable[[int, float], None] | None = None  # Called with (kimg, total_kimg) before each tick.
 
     def __post_init__(self) -> None:
         check_batch(self.batch_size, self.batch_gpu, self.num_gpus)

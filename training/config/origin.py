@@ -1,4 +1,4 @@
-"""The model file that a run starts from, which has the last word on the architecture."""
+"""The model file that a fine-tuning run starts from, which decides the architecture of the networks."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -26,23 +26,26 @@ _FROM_THE_RUN = ("class_name", "magnitude_ema_beta", "fused_modconv_default", "f
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
+    """The networks in the file that `--resume` names."""
+
     name: str
     G: Generator
     D: Any
     D_state: Any  # The tensors of a discriminator whose class is the user's own.
+    snapshot: dict[str, Any] | None = dataclasses.field(default=None, repr=False, compare=False)  # The whole file.
 
     @classmethod
     def read(cls, name: str, dry_run: bool) -> "Origin | None":
-        """`None` if a dry run would have to download the file, or cannot find it."""
+        """Read the file, or return `None` if a dry run would have to download the file, or cannot find it."""
         if dry_run and not is_on_this_machine(name):
             return None
         snapshot = with_standard_twins(read_snapshot(name))
         if snapshot["G_ema"] is None:
             raise UserError(f"Cannot start from {name}: it has no generator. Use a whole snapshot.")
-        return cls(name, snapshot["G_ema"], snapshot["D"], snapshot.get("D_state"))
+        return cls(name, snapshot["G_ema"], snapshot["D"], snapshot.get("D_state"), snapshot)
 
     def settle(self, settings: Settings) -> Settings:
-        """`settings` with the file's architecture. A preset yields to it, and a value that was stated must agree."""
+        """`settings` with the file's architecture. It overrides a preset, and a value that the user gave must agree."""
         if not is_standard(self.G):
             return settings
         own = settings_of(self.G)
@@ -60,7 +63,7 @@ class Origin:
         )
 
     def _has_base(self, cbase: int) -> bool:
-        """Some files only store widths, and several bases can give the same."""
+        """Whether `cbase` gives the file's layer widths. Some files store only those, and several values can."""
         kwargs = arguments_of(self.G)
         kwargs["channel_base"] = cbase * kwargs.get("channel_base", DEFAULT_BASE) // settings_of(self.G)["cbase"]
         try:
@@ -86,7 +89,7 @@ class Origin:
         return options
 
     def _has_untrained_discriminator(self) -> bool:
-        """As after `--critic-only`, or after fitting alone. Biases start at zero."""
+        """Whether only G has been trained, as with `--critic-only`. Untrained networks have biases of zero."""
 
         def has_learned(network: Any) -> bool:
             biases = (value for name, value in network.named_parameters() if name.endswith("bias"))
@@ -104,7 +107,7 @@ class Origin:
         return None if is_standard_square(size) else base_of(size, self.G.img_resolution)
 
     def account(self, G: Generator, D: Any, s: Settings) -> tuple[dict[str, str], list[str]]:
-        """What becomes of the file in these networks, which may be on the meta device: a summary, and notes."""
+        """Return summary rows and notes on how the file's weights map to G and D, which may be on the meta device."""
         before, after = shape_of(self.G), shape_of(G)
         summary, notes = {"Starting from": f"{self.name}: {before}" + f" -> {after}" * (after != before)}, []
         for key, source, target in (("G", self.G, G), ("D", self.D, D)):
@@ -118,12 +121,10 @@ class Origin:
         is_missing = not has_tensors_for(D, self.D_state) if self.D is None else self._has_untrained_discriminator()
         if is_missing and not s.critic_only:
             notes.append(
-                f"Warning: {self.name} has no discriminator for this run. A fresh one spoils pictures at first."
+                f"Warning: {self.name} has no discriminator for this run. A new one makes the pictures worse at first."
             )
         if s.freezed and (self.D is None or self.D.img_resolution != D.img_resolution):
-            raise UserError(
-                f"--freezed={s.freezed} would freeze layers that are new, and know nothing. Use --freezed=0."
-            )
+            raise UserError(f"--freezed={s.freezed} would freeze layers that are new and untrained. Use --freezed=0.")
         if s.freezem and G.c_dim not in (0, self.G.c_dim):
             raise UserError("With --freezem=1 the generator could not learn its new classes. Leave it out.")
         if s.device.startswith("cuda") and is_standard(G) and G.synthesis.num_fp16_res == 0 and not s.fp32:
@@ -132,13 +133,13 @@ class Origin:
 
 
 def _layers(tensors: Sequence[str]) -> str:
-    """StyleGAN2's blocks are named whole if more than their image layers are meant."""
+    """The names of the layers that hold these tensors. A StyleGAN2 block that is affected as a whole is named once."""
     layers = [name.removeprefix("synthesis.").rpartition(".")[0].removesuffix(".affine") for name in tensors]
     return some_of(list(dict.fromkeys(layer for layer in layers if layer.rpartition(".")[0] not in layers)), 5)
 
 
 def _like(network: Any, run: dict[str, Any], s: Settings) -> dict[str, Any]:
-    """The keywords of `network`, but for what the data, the precision and the `run`'s own keywords decide."""
+    """The keywords of `network`, except those that the data, the precision and the keywords in `run` decide."""
     kwargs = {name: value for name, value in arguments_of(network).items() if name not in DATA_SHAPE}
     if s.fp32:
         kwargs |= FULL_PRECISION

@@ -1,4 +1,4 @@
-"""Settings meet the data: everything is checked here, before a run directory exists."""
+"""Planning a run: the settings are checked against the data and completed before the run's folder is made."""
 
 import contextlib
 import dataclasses
@@ -17,14 +17,14 @@ from stylegan.devices import check_gpus, parse_device, pick_device
 from stylegan.networks.discriminator import fitting_group
 from stylegan.runs import Run, numbered_runs
 from training.config import _quick
-from training.config._carried_data import reopen_data
 from training.config._config import Config, Constructors
 from training.config._constructors import configure
+from training.config._early_checks import check_loss, try_networks
 from training.config._fingerprint import Fingerprint
+from training.config._memory_check import check_memory
 from training.config._methods import check_methods
-from training.config._room import check_room
+from training.config._resumed_data import reopen_data
 from training.config._summary import overview_of, summary_of
-from training.config._try_out import check_loss, try_networks
 from training.config.data import open_data
 from training.config.derived import complete
 from training.config.origin import Origin
@@ -34,7 +34,7 @@ from training.config.stored import StoredRun, record_of, with_newest_run
 from training.config.translation import _options_of
 
 _MIN_FILTERED_SIDE = 32
-_MAX_DESCRIPTION_BYTES = 249  # With its number, a folder's name may have 255.
+_MAX_DESCRIPTION_BYTES = 249  # A folder's name may have 255 bytes, and the run's number takes six.
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,18 @@ class Plan:
 
     outdir: str
     description: str
-    options: dict[str, Any]  # `config` as the keywords of `training_loop`. If a program edits them, they count.
+    options: dict[str, Any]  # `config` as the keywords of `training_loop`. A program may edit them before launching.
     summary: dict[str, str]
     notes: list[str]
-    record: dict[str, Any]  # What the run keeps, so that it can be carried on.
-    run_dir: Path | None = None  # That of the run to carry on.
+    record: dict[str, Any]  # The contents of settings.json, from which the run can be resumed.
+    run_dir: Path | None = None  # The folder of the run to resume, if this is not a new one.
     fit_batch_gpu: bool = False  # The user has not given --batch-gpu, so the devices' memory decides.
     config: Config | None = None
     fingerprint: Fingerprint | None = None
-    known_runs: frozenset[Run] | None = None  # Those that `--continue` has looked at.
+    known_runs: frozenset[Run] | None = None  # The runs that `--continue` has looked at.
     overview: dict[str, str] | None = None  # The short form of `summary`, for the console. A dry run has none.
+    # The model to fine-tune, under its location, so that it is not read again. The trainer takes it out.
+    preloaded: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
 
 
 def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) -> Plan:
@@ -80,7 +82,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
     check_metrics(settings.metrics or (), can_move)
     require(f"--log-to={','.join(settings.log_to or ())}", *settings.log_to or ())
     if not dry_run:
-        check_gpus(settings.device, settings.gpus)  # Or `auto` would start days of work on the CPU.
+        check_gpus(settings.device, settings.gpus)  # Otherwise `auto` might start days of work on the CPU.
     find = parse_device if dry_run and settings.device != "auto" else pick_device
     settings = dataclasses.replace(settings, device=str(find(settings.device)))
     if settings.cuda_graphs and not settings.device.startswith("cuda"):
@@ -113,7 +115,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         config = dataclasses.replace(config, constructors=Constructors(**keywords))
         networks: tuple[Any, Any] = try_networks(config, dataset)
         if not dry_run:  # A dry run may be a rehearsal for a larger machine.
-            check_room(config, dataset.image_shape, *networks)
+            check_memory(config, dataset.image_shape, *networks)
     notes += check_loss(full, config)
     origin_summary, origin_notes = origin.account(*networks, full) if origin else ({}, [])
     notes += origin_notes
@@ -139,6 +141,7 @@ def plan_run(settings: Settings, dry_run: bool = False, carry_on: bool = False) 
         config=config,
         fingerprint=Fingerprint.of(dataset),
         known_runs=known_runs,
+        preloaded={str(config.start.resume): origin.snapshot} if origin else {},
         overview=None if dry_run else overview_of(summary, full, networks[0]),
     )
 
@@ -156,10 +159,10 @@ def _with_base(keywords: dict[str, Any], base: tuple[int, int] | None) -> dict[s
 
 
 def _check_augmentation(s: Settings) -> list[str]:
-    """A flag that has no effect is an error in the older edition. The newer one lets it pass, and we say so."""
+    """A flag that has no effect is an error in the older edition. In the newer one it only earns a note."""
     strict = s.edition == "stylegan2-ada"
     if strict and s.aug == "fixed" and s.p is None:
-        raise UserError("--aug=fixed needs a strength. Add one, such as --p=0.2.")
+        raise UserError("--aug=fixed needs a probability. Add one, such as --p=0.2.")
     notes = []
     for name, modes in (("p", ["fixed"]), ("target", ["ada"]), ("augpipe", ["ada", "fixed"])):
         if getattr(s, name) is not None and s.aug not in modes:

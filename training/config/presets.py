@@ -1,4 +1,4 @@
-"""Layering: flags win over a config file, which wins over a preset."""
+"""Loading settings in layers: flags override a config file, which overrides a preset."""
 
 import contextlib
 import math
@@ -37,11 +37,17 @@ _FINE_TUNING: dict[str, Any] = {"ada_kimg": 100, "ema_rampup": 0, "blur_init_sig
 
 
 def preset_names() -> list[str]:
+    """The names that `--cfg` takes."""
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
 def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) -> Settings:
-    """`flags`, where `None` means not given, over `config`: a TOML or JSON file, or a preset's name."""
+    """Combine a preset, a config file and flags into checked settings.
+
+    Args:
+        config: A TOML or JSON file, or the name of a preset.
+        **flags: Settings that override it. A value of `None` counts as not given.
+    """
     flags = _normalised({name: value for name, value in flags.items() if value is not None})
     if config is not None and config in preset_names() and not Path(config).is_file():
         if flags.setdefault("cfg", config) != config:
@@ -49,12 +55,14 @@ def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) ->
         config = None
     given = ({} if config is None else read_config(Path(config).expanduser())) | flags
     if {"batch", "batch_gpu"} <= given.keys() and "batch_gpu" not in flags and flags.keys() & {"batch", "gpus"}:
-        given["batch_gpu"] = math.gcd(given["batch_gpu"], given["batch"] // given.get("gpus", 1))  # Flags win.
+        given["batch_gpu"] = math.gcd(
+            given["batch_gpu"], given["batch"] // given.get("gpus", 1)
+        )  # Fit the file's value to the flags.
     return _layered(given, "auto")
 
 
 def for_family(settings: Settings, generator: str) -> Settings:
-    """If their preset names no kind of generator, `settings` over the preset that suits this kind."""
+    """Adapt `settings` to this kind of generator, if their preset does not insist on a kind of its own."""
     if settings.cfg == "quick" and "generator" not in settings.stated:
         return replace(settings, generator=generator)
     if not FAMILIES[generator].is_alias_free or settings.cfg not in _ANY_FAMILY:
@@ -71,7 +79,7 @@ def _is_left_to_the_preset(settings: Settings, name: str) -> bool:
 def _layered(given: dict[str, Any], in_place_of_auto: str) -> Settings:
     name = given.get("cfg", Settings.cfg)
     if name == "stylegan2" and (not {"gpus", "batch", "gamma"} <= given.keys() or _OLDER_EDITION_ONLY & given.keys()):
-        name = "stylegan2-ada"  # Both editions have a preset of this name, and only the newer demands those flags.
+        name = "stylegan2-ada"  # Both editions have a preset of this name, and only the newer requires those flags.
     if name == "demo" and (_BEYOND_THE_DEMO & given.keys() or given.get("data", "demo") != "demo"):
         name = "tiny"
     preset = _read_preset(name, in_place_of_auto)
@@ -92,7 +100,7 @@ def _layered(given: dict[str, Any], in_place_of_auto: str) -> Settings:
 
 
 def _read_preset(name: str, in_place_of_auto: str) -> dict[str, Any]:
-    """A preset's values, over those of the preset that its own `cfg` names."""
+    """A preset's values, including those that it inherits from the preset that its own `cfg` names."""
     if name not in preset_names():
         raise UserError(f"There is no preset {name!r}. Choose from {', '.join(preset_names())}, or use --config=FILE.")
     values = read_config(_FOLDER / f"{in_place_of_auto if name == 'auto' else name}.toml")
@@ -127,14 +135,14 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def _located(written: str, config: Path) -> str:
-    """A path is looked for from the working directory, and then from the file that names it."""
+    """Find a path relative to the working directory, or else relative to the config file that names it."""
     spelt = written.replace("\\", "/")
     places = () if written == "demo" or not written else (written, spelt, str(config.parent / spelt))
     return next(filter(os.path.exists, places), written)
 
 
 def _normalised(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Checked settings, from the forms that they take on a command line too."""
+    """Check the settings, and convert those that are written as on a command line to their usual types."""
     values: dict[str, Any] = {}
     for key, value in given.items():
         if (name := key.replace("-", "_")) in values:

@@ -2,7 +2,7 @@
 
 To add one, declare a field here and read it where it matters, as in `trainer.config.schedule.kimg`. The flag, the key
 of config files, the keyword of `stylegan.train`, the checks and the record for resuming all follow from the field.
-Names are unique across sections. Fields that are neither a `flag` nor a `key` are not for users to set.
+Names are unique across sections. Fields that are neither a `flag` nor a `key` are internal.
 """
 
 import math
@@ -42,12 +42,20 @@ def _window_demand(value: Any) -> str | None:
 class Start:
     """Where a run comes from, and where it goes."""
 
-    cfg: str = flag("auto", "The preset that supplies whatever is not given.", role="fixed")
-    outdir: str = flag("training-runs", "Where the run's directory is made.", role="circumstance")
-    desc: str | None = flag(None, "A suffix for the run's name.", role="fixed")
-    resume: str | None = flag(None, "A model to fine-tune (path, URL or name), or a run's folder to carry on.")
+    cfg: str = flag("auto", "The preset that supplies every setting that is not given.", role="fixed")
+    outdir: str = flag(
+        "training-runs", "The folder in which each run gets a numbered folder of its own.", role="circumstance"
+    )
+    desc: str | None = flag(None, "Text to add to the name of the run's folder.", role="fixed")
+    resume: str | None = flag(
+        None, "A run's folder, to resume that run, or a model (a file, URL or published name), to fine-tune it."
+    )
     seed: int = flag(
-        0, "Seeds the weights, the order of the data and all else.", least=0, most=_limits.SEED, role="fixed"
+        0,
+        "The random seed for the initial weights, the order of the data and everything else.",
+        least=0,
+        most=_limits.SEED,
+        role="fixed",
     )
     resume_kimg: float = 0  # The count of images to start from.
 
@@ -56,39 +64,58 @@ class Start:
 class Data:
     """The real images."""
 
-    data: str | None = flag(None, "A folder, archive, .npy stack or URL of pictures, or 'demo' for emoji faces.")
-    resolution: int | str | None = flag(
-        None, "The size to train at, such as 256 or 640x384. Follows the pictures.", demand=_size_demand, role="fixed"
+    data: str | None = flag(
+        None, "The training pictures: a folder, archive, .npy file or URL, or 'demo' for the built-in emoji faces."
     )
-    transform: str | None = flag(None, "How pictures get that shape; center-crop if not given.", choices=TRANSFORMS)
+    resolution: int | str | None = flag(
+        None,
+        "The size to train at, such as 256 or 640x384. The default depends on the pictures.",
+        demand=_size_demand,
+        role="fixed",
+    )
+    transform: str | None = flag(
+        None, "How pictures are brought to that size. The default is center-crop.", choices=TRANSFORMS
+    )
     channels: int | None = flag(
-        None, "1 for grey, 3 for RGB, 4 to keep transparency. Follows the pictures.", role="fixed"
+        None, "1 for grey, 3 for RGB, or 4 to keep transparency. The default depends on the pictures.", role="fixed"
     )
     padding: str | None = flag(None, "The colour of the borders that --transform=pad adds, such as black or #808080.")
     window: str | None = flag(
         None,
-        "The values of black and white, such as 0,4095 for 12-bit scans, or auto.",
+        "The pixel values that become black and white, such as 0,4095 for 12-bit scans, or auto to measure them.",
         demand=_window_demand,
         role="fixed",
     )
-    bits: int | None = key(None, "8 or 16 bits of each value. Follows the pictures.", role="fixed")
-    fps: float | None = flag(None, "How many frames to take from each second of video.", positive=True)
-    dedupe: bool = flag(False, "Leave out pictures that repeat another, or nearly do.")
-    cond: bool = flag(
-        False, "Learn the labels: those in dataset.json or labels.csv, or the folders' names.", role="fixed"
+    bits: int | None = key(
+        None, "Whether 8 or 16 bits of each value are kept. The default depends on the pictures.", role="fixed"
     )
-    labels: str | None = flag(None, "A table of labels to learn (CSV, TSV or JSON lines), or 'folders'.")
+    fps: float | None = flag(None, "How many frames to take from each second of video.", positive=True)
+    dedupe: bool = flag(False, "Leave out duplicates and near-duplicates.")
+    cond: bool = flag(
+        False,
+        "Train a conditional model on the labels in dataset.json or labels.csv, or on the folders' names.",
+        role="fixed",
+    )
+    labels: str | None = flag(
+        None, "A table of labels (CSV, TSV or JSON lines), or 'folders' for the folders' names. It implies --cond=1."
+    )
     label_columns: list[str] | None = flag(
-        None, "The table's columns to use, such as sex,age. Add :class or :number to set a kind.", role="fixed"
+        None,
+        "The table's columns to use, such as sex,age. Add :class or :number to a name to say how it is read.",
+        role="fixed",
     )
     label_rules: int = key(
-        2, "1 takes the topmost folders for classes, in the order of text.", least=1, most=2, role="fixed"
+        2,
+        "With 1, the topmost folders are the classes, and their names are sorted as plain text, as in earlier runs.",
+        least=1,
+        most=2,
+        role="fixed",
     )
-    mirror: bool = flag(False, "Add each picture's mirror image.")
+    mirror: bool = flag(False, "Double the data by adding each picture's left-right mirror image.")
     subset: int | None = flag(None, "Use only this many pictures, chosen by the seed.", least=1)
     workers: int = flag(
         DERIVED,
-        "Processes that load images: 3 on CUDA, else none.",
+        "The number of processes that load pictures. The default is 3 on CUDA, and 0 elsewhere.",
         least=0,
         limit=_limits.WORKERS,
         role="circumstance",
@@ -99,11 +126,22 @@ class Data:
 class Networks:
     """What the generator and the discriminator share."""
 
-    cbase: int = flag(DERIVED, "Width of the networks: channels times resolution.", least=1, role="fixed")
-    cmax: int = flag(512, "The most channels in any layer.", least=1, role="fixed")
+    cbase: int = flag(
+        DERIVED,
+        "The width of the networks: a layer has this many channels divided by its resolution. The default "
+        "depends on the resolution.",
+        least=1,
+        role="fixed",
+    )
+    cmax: int = flag(512, "The largest number of channels in any layer.", least=1, role="fixed")
     fp32: bool = flag(False, "Build networks without half-precision layers or their clamps.", role="fixed")
     nhwc: bool = flag(False, "Use channels-last layout in StyleGAN2 even on a GPU without tensor cores.", role="fixed")
-    edition: str = key("stylegan3", "Whose conventions apply.", choices=("stylegan3", "stylegan2-ada"), role="fixed")
+    edition: str = key(
+        "stylegan3",
+        "Which of NVIDIA's releases supplies the defaults and conventions.",
+        choices=("stylegan3", "stylegan2-ada"),
+        role="fixed",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,107 +149,175 @@ class Generator:
     """The generator and its moving average."""
 
     generator: str = key("stylegan2", "The kind of generator.", choices=tuple(FAMILIES), role="fixed")
-    map_depth: int = flag(2, "Layers in the mapping network.", least=1, limit=_limits.DEPTH, role="fixed")
-    z_dim: int = key(512, "Length of the latent z.", least=1, limit=_limits.WIDTH, role="fixed")
+    map_depth: int = flag(2, "The number of layers in the mapping network.", least=1, limit=_limits.DEPTH, role="fixed")
+    z_dim: int = key(512, "The length of the latent z.", least=1, limit=_limits.WIDTH, role="fixed")
     map_lr: float | None = key(
-        None, "The mapping network's share of the learning rate; 0.01 if not given.", positive=True, role="fixed"
+        None, "The learning-rate multiplier of the mapping network. The default is 0.01.", positive=True, role="fixed"
     )
-    w_dim: int = key(512, "Length of the style vector w.", least=1, limit=_limits.WIDTH, role="fixed")
+    w_dim: int = key(512, "The length of the style vector w.", least=1, limit=_limits.WIDTH, role="fixed")
     g_architecture: str | None = key(
-        None, "How StyleGAN2's blocks connect; skip if not given.", choices=ARCHITECTURES, role="fixed"
+        None,
+        "How the blocks of a StyleGAN2 generator are connected. The default is skip.",
+        choices=ARCHITECTURES,
+        role="fixed",
     )
-    g_layers: int | None = key(None, "StyleGAN3's depth; 14 if not given.", least=3, limit=_limits.DEPTH, role="fixed")
+    g_layers: int | None = key(
+        None,
+        "The number of layers in a StyleGAN3 generator. The default is 14.",
+        least=3,
+        limit=_limits.DEPTH,
+        role="fixed",
+    )
     g_class: Code | None = key(None, "A generator class of your own.", demand=class_demand, role="fixed")
-    g_args: dict[str, Any] | None = key(None, "More keywords for the generator's constructor.", role="fixed")
+    g_args: dict[str, Any] | None = key(None, "Extra keyword arguments for the generator's constructor.", role="fixed")
     freezeg: int = flag(0, "Freeze this many of the generator's first convolutions.", least=0, role="fixed")
     freezem: bool = flag(False, "Freeze the mapping network.", role="fixed")
-    ema_kimg: float = key(DERIVED, "Half-life of the averaged generator; 10 * batch / 32 if not given.", least=0)
-    ema_rampup: float = key(0.05, "That half-life is at most this share of the run so far; 0 for no limit.", least=0)
+    ema_kimg: float = key(
+        DERIVED, "The half-life of the generator's moving average, in kimg. The default is 10 * batch / 32.", least=0
+    )
+    ema_rampup: float = key(
+        0.05, "Limit that half-life to this fraction of the images seen so far. 0 sets no limit.", least=0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Discriminator:
     """The discriminator."""
 
-    mbstd_group: int = flag(DERIVED, "Images that D compares to judge their variety.", least=1, role="fixed")
+    mbstd_group: int = flag(
+        DERIVED,
+        "The group size of the discriminator's minibatch standard deviation layer. The default is 4 at most.",
+        least=1,
+        role="fixed",
+    )
     freezed: int = flag(0, "Freeze this many of the discriminator's first layers.", least=0, role="fixed")
     d_architecture: str | None = key(
-        None, "How D's blocks connect; resnet if not given.", choices=ARCHITECTURES, role="fixed"
+        None,
+        "How the discriminator's blocks are connected. The default is resnet.",
+        choices=ARCHITECTURES,
+        role="fixed",
     )
     d_class: Code | None = key(None, "A discriminator class of your own.", demand=class_demand, role="fixed")
-    d_args: dict[str, Any] | None = key(None, "More keywords for the discriminator's constructor.", role="fixed")
+    d_args: dict[str, Any] | None = key(
+        None, "Extra keyword arguments for the discriminator's constructor.", role="fixed"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Loss:
     """What the networks minimise."""
 
-    gamma: float = flag(DERIVED, "Weight of the R1 penalty. Follows the resolution and the batch.", least=0)
-    gamma_scale: float = key(0.0002, "Unless gamma is given, it is this times pixels per image over batch.", least=0)
-    pl_weight: float = key(0, "Weight of the path-length penalty.", least=0)
-    style_mixing_prob: float = key(0, "Share of batches that mix the styles of two latents.", least=0, most=1)
-    blur_init_sigma: float | None = key(
-        None, "How much D's input is blurred at first, in pixels.", least=0, limit=_limits.BLUR
+    gamma: float = flag(
+        DERIVED, "The weight of the R1 penalty. The default depends on the resolution and the batch size.", least=0
     )
-    blur_fade_kimg: float | None = key(None, "When that blur is gone; 200 * batch / 32 if not given.", least=0)
+    gamma_scale: float = key(0.0002, "The default of gamma is gamma_scale * pixels per image / batch.", least=0)
+    pl_weight: float = key(0, "The weight of the path-length penalty.", least=0)
+    style_mixing_prob: float = key(0, "The probability that a batch mixes the styles of two latents.", least=0, most=1)
+    blur_init_sigma: float | None = key(
+        None, "How much the discriminator's input is blurred at the start, in pixels.", least=0, limit=_limits.BLUR
+    )
+    blur_fade_kimg: float | None = key(
+        None, "After how many kimg that blur is gone. The default is 200 * batch / 32.", least=0
+    )
     loss_class: Code | None = key(None, "A loss class of your own.", demand=class_demand, role="fixed")
-    loss_args: dict[str, Any] | None = key(None, "More keywords for the loss's constructor.")
-    loss_terms: list[Any] | None = key(None, "Terms to add to the loss.", demand=terms_demand, role="fixed")
+    loss_args: dict[str, Any] | None = key(None, "Extra keyword arguments for the loss's constructor.")
+    loss_terms: list[Any] | None = key(None, "Terms of your own to add to the loss.", demand=terms_demand, role="fixed")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Methods:
     """Ways to learn more from few pictures in little time. They are in `training/methods`."""
 
-    critic: str = flag("none", "Also judge by this pretrained network's features.", choices=CRITICS, role="fixed")
-    critic_only: bool = flag(False, "Train against --critic alone, and leave the discriminator out.", role="fixed")
-    critic_weight: float = flag(1, "Weight of --critic in the generator's loss.", positive=True)
-    critic_augment: str = key("", "Some of color,translation,cutout, for what the critic sees.", role="fixed")
-    critic_warmup: float = key(0.2, "Share of the critic's time in which only moments are matched.", least=0, most=1)
-    moment_weight: float = key(5, "Weight of matching the mean and covariance of the critic's features.", least=0)
-    fit_first: float = flag(
-        0, "Share of the run in which the generator only learns to draw the pictures.", least=0, most=1, role="fixed"
+    critic: str = flag(
+        "none",
+        "Also train against a critic that judges the features of this pretrained network.",
+        choices=CRITICS,
+        role="fixed",
     )
-    fit_jitter: float = key(0.3, "How much noise is in a picture's latent while it is fitted.", least=0, most=1)
-    fit_snap: float = key(0, "The last share of fitting, in which each latent is sent to one picture.", least=0, most=1)
-    anchor: float = flag(0, "Weight that keeps each sample near the layout of one picture.", least=0, role="fixed")
-    share_fakes: bool = flag(False, "Show the discriminator the images of the generator's own step, to save time.")
-    phase_in_labels: bool = flag(False, "Bring the labels in during the second quarter of the run.")
+    critic_only: bool = flag(False, "Train against --critic alone, and leave the discriminator out.", role="fixed")
+    critic_weight: float = flag(1, "The weight of --critic in the generator's loss.", positive=True)
+    critic_augment: str = key("", "DiffAugment for the critic's input: some of color,translation,cutout.", role="fixed")
+    critic_warmup: float = key(
+        0.2, "The first fraction of the critic's time, in which only feature moments are matched.", least=0, most=1
+    )
+    moment_weight: float = key(5, "The weight of matching the mean and covariance of the critic's features.", least=0)
+    fit_first: float = flag(
+        0,
+        "The first fraction of the run, in which the generator only learns to reconstruct the training pictures.",
+        least=0,
+        most=1,
+        role="fixed",
+    )
+    fit_jitter: float = key(
+        0.3, "How much noise is added to a picture's latent during that reconstruction.", least=0, most=1
+    )
+    fit_snap: float = key(
+        0,
+        "The last fraction of that stage, in which every latent learns to map to exactly one picture.",
+        least=0,
+        most=1,
+    )
+    anchor: float = flag(
+        0,
+        "The weight of a loss that keeps each sample close to the layout of one training picture.",
+        least=0,
+        role="fixed",
+    )
+    share_fakes: bool = flag(
+        False, "Reuse the images of the generator's step in the discriminator's step, which saves time."
+    )
+    phase_in_labels: bool = flag(
+        False, "Start without the labels, and fade them in during the second quarter of the run."
+    )
 
     @property
     def follow_the_clock(self) -> bool:
-        """Whether any method in use has stages."""
+        """Whether any method in use has stages, and so depends on the progress of the run."""
         return bool(self.critic != "none" or self.fit_first or self.phase_in_labels)
-
-    @property
-    def trains_discriminator(self) -> bool:
-        """False for a run that trains against a critic alone, or that only fits the generator to the pictures."""
-        return not self.critic_only and self.fit_first < 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
     """What is done to images before the discriminator sees them."""
 
-    aug: str = flag("ada", "Augmentation: adaptive, of fixed strength, or none.", choices=("ada", "fixed", "noaug"))
-    p: float | None = flag(None, "The strength for --aug=fixed.", least=0, most=1)
-    target: float | None = flag(None, "How sure of the reals --aug=ada lets D be; 0.6 if not given.", least=0, most=1)
-    augpipe: str | None = flag(None, "Which transforms to use; bgc if not given.", choices=tuple(PIPELINES))
-    diffaugment: str = flag("", "Some of color,translation,cutout. It replaces ADA unless --aug is given too.")
-    ada_kimg: float = key(500, "In how many kimg adaptive augmentation can reach full strength.", positive=True)
-    ada_interval: int = 4  # Steps between two adjustments of the strength.
+    aug: str = flag(
+        "ada",
+        "The discriminator's augmentation: adaptive (ADA), with a fixed probability, or none.",
+        choices=("ada", "fixed", "noaug"),
+    )
+    p: float | None = flag(None, "The augmentation probability for --aug=fixed.", least=0, most=1)
+    target: float | None = flag(
+        None,
+        "ADA's target for the mean sign of the discriminator's scores on real pictures. The default is 0.6.",
+        least=0,
+        most=1,
+    )
+    augpipe: str | None = flag(
+        None,
+        "Which augmentations to use. The default is bgc: pixel blitting, geometry and colour.",
+        choices=tuple(PIPELINES),
+    )
+    diffaugment: str = flag(
+        "", "Use DiffAugment with some of color,translation,cutout. It replaces ADA unless --aug is given too."
+    )
+    ada_kimg: float = key(500, "In how many kimg ADA can raise its probability from 0 to 1.", positive=True)
+    ada_interval: int = 4  # Steps between two adjustments of the probability.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer:
     """How the networks learn."""
 
-    glr: float = flag(DERIVED, "The generator's learning rate.", least=0)
-    dlr: float = flag(DERIVED, "The discriminator's learning rate.", least=0)
+    glr: float = flag(DERIVED, "The generator's learning rate. The default depends on the resolution.", least=0)
+    dlr: float = flag(DERIVED, "The discriminator's learning rate. The default depends on the resolution.", least=0)
     g_optimizer: str = flag("adam", "The generator's optimiser.", choices=("adam", "muon"), role="fixed")
-    lr_decay: float = flag(0, "Share of the run, at its end, in which the generator's rate falls.", least=0, most=1)
-    g_reg_interval: int = key(0, "Steps between path-length penalties; 0 joins it to the main loss.", least=0)
-    d_reg_interval: int = key(16, "Steps between R1 penalties; 0 joins it to the main loss.", least=0)
+    lr_decay: float = flag(
+        0, "The last fraction of the run, in which the generator's learning rate falls to nearly 0.", least=0, most=1
+    )
+    g_reg_interval: int = key(
+        0, "Apply the path-length penalty once in this many steps. 0 adds it to the main loss.", least=0
+    )
+    d_reg_interval: int = key(16, "Apply the R1 penalty once in this many steps. 0 adds it to the main loss.", least=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,17 +325,29 @@ class Schedule:
     """How many images a run sees, and how many at a time."""
 
     kimg: float = flag(
-        25000, "How many thousand real images to show.", positive=True, limit=_limits.DURATION, role="circumstance"
+        25000,
+        "The length of the run, in thousands of real images shown to the discriminator.",
+        positive=True,
+        limit=_limits.DURATION,
+        role="circumstance",
     )
     minutes: float | None = flag(
-        None, "Train for this long, with schedules to fit.", positive=True, limit=_limits.DURATION, role="circumstance"
+        None,
+        "Train for this many minutes, with the schedules fitted to that time.",
+        positive=True,
+        limit=_limits.DURATION,
+        role="circumstance",
     )
     batch: int = flag(
-        DERIVED, "Images per step in all. 32 for StyleGAN3, else follows the resolution.", least=1, limit=_limits.BATCH
+        DERIVED,
+        "The batch size over all devices. The default is 32 for StyleGAN3, and otherwise depends on the resolution.",
+        least=1,
+        limit=_limits.BATCH,
     )
     batch_gpu: int = flag(
         DERIVED,
-        "Images that a device takes at once. Follows its free memory.",
+        "How many images a device takes at once; the rest of its batch uses gradient accumulation. The default "
+        "depends on its free memory.",
         least=1,
         limit=_limits.BATCH,
         role="circumstance",
@@ -242,66 +360,85 @@ class Reporting:
     """What a run shows, measures and saves."""
 
     tick: float = flag(
-        4, "Thousands of images between status lines.", positive=True, limit=_limits.DURATION, role="circumstance"
+        4,
+        "The length of a tick, in kimg. Each tick prints a status line.",
+        positive=True,
+        limit=_limits.DURATION,
+        role="circumstance",
     )
-    snap: int = flag(50, "Ticks between snapshots.", least=1, role="circumstance")
+    snap: int = flag(50, "The number of ticks between snapshots and sample grids.", least=1, role="circumstance")
     keep: int | None = flag(
         None,
-        "Keep only the newest so many snapshots, and the pictures that go with them.",
+        "Keep only this many of the newest snapshots, and their sample grids.",
         least=1,
         role="circumstance",
     )
     checkpoint_minutes: float = flag(
         15,
-        "Minutes between checkpoints, besides those at snapshots.",
+        "The minutes between checkpoints. One is also saved with each snapshot.",
         positive=True,
         limit=_limits.DURATION,
         role="circumstance",
     )
     metrics: list[str] = flag(
-        DERIVED, "Names with commas, or none. fid50k_full on CUDA, else fd_resnet18.", role="circumstance"
+        DERIVED,
+        "The metrics to compute for each snapshot, separated by commas, or none. The default is fid50k_full on "
+        "CUDA, and fd_resnet18 elsewhere.",
+        role="circumstance",
     )
     metric_samples: int | None = flag(
         None,
-        "Pictures that a metric generates, if not its own count.",
+        "How many pictures a metric generates. By default each metric uses its standard number.",
         least=10,
         limit=_limits.METRIC_SAMPLES,
         role="circumstance",
     )
-    log_to: list[str] | None = flag(None, "Also report to these trackers.", choices=TRACKERS, role="circumstance")
-    grid: int | None = key(
-        None, "Columns and rows of the sample sheets; up to 32 if not given.", least=1, role="circumstance"
+    log_to: list[str] | None = flag(
+        None, "Also report to these experiment trackers.", choices=TRACKERS, role="circumstance"
     )
-    showcase: bool = key(False, "At the end, write enlarged samples and a short morph.", role="circumstance")
+    grid: int | None = key(
+        None,
+        "The number of columns and rows in the sample grids. The default is up to 32.",
+        least=1,
+        role="circumstance",
+    )
+    showcase: bool = key(False, "At the end, write enlarged samples and a short animation.", role="circumstance")
     verbose: bool = False  # Whether the details that go to the log are printed too.
-    grid_rows: int | None = None  # If not as many as the columns.
-    grid_snap: int | None = None  # Ticks between grids, if not `snap`. For both, 0 is never.
+    grid_rows: int | None = None  # The number of rows, if it differs from that of the columns.
+    grid_snap: int | None = None  # Ticks between grids, if that differs from `snap`. For both, 0 means never.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
     """Where a run computes, and in what precision."""
 
-    device: str = flag("auto", "auto, cpu, cuda or mps.", role="circumstance")
+    device: str = flag(
+        "auto", "The device: cpu, cuda, mps, or auto for the fastest that is available.", role="circumstance"
+    )
     gpus: int = flag(
         1,
-        "Processes to train in, each with a GPU or a share of the CPU.",
+        "The number of processes to train in, each with a GPU or a share of the CPU.",
         least=1,
         limit=_limits.PROCESSES,
         role="circumstance",
     )
     timeout: float = flag(
         30,
-        "Minutes that those processes wait for each other.",
+        "How many minutes those processes wait for each other before they give up.",
         positive=True,
         limit=_limits.TIMEOUT_MINUTES,
         role="circumstance",
     )
     precision: str = flag(
-        "auto", "auto is mixed fp16 on CUDA, and fp32 elsewhere.", choices=PRECISIONS, role="circumstance"
+        "auto",
+        "The floating-point precision. auto means mixed fp16 on CUDA, and fp32 elsewhere.",
+        choices=PRECISIONS,
+        role="circumstance",
     )
-    allow_tf32: bool = flag(False, "Let float32 layers use tensor cores.", role="circumstance")
-    nobench: bool = flag(False, "Do not let cuDNN time its algorithms.", role="circumstance")
+    allow_tf32: bool = flag(
+        False, "Let float32 layers use TF32 on tensor cores, which is faster but less exact.", role="circumstance"
+    )
+    nobench: bool = flag(False, "Do not let cuDNN benchmark its algorithms to choose the fastest.", role="circumstance")
     cuda_graphs: bool | None = flag(
         None, "Replay the loss phases as CUDA graphs. On by default on an NVIDIA GPU.", role="circumstance"
     )

@@ -17,7 +17,7 @@ __all__ = ["RULES", "Rule", "Settings", "check", "kind_of", "spelling"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(  # Dataclasses list the fields of the last base first, and `--help` keeps that order.
+class Settings(  # Dataclasses list the fields of the last base first.
     sections.Hardware,
     sections.Reporting,
     sections.Optimizer,
@@ -31,7 +31,7 @@ class Settings(  # Dataclasses list the fields of the last base first, and `--he
     sections.Start,
     sections.Data,
 ):
-    """`None` means that the value follows from the data and the other settings."""
+    """All settings of a run. `None` means that the value follows from the data and the other settings."""
 
     stated: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
     """What the user gave, as opposed to what a preset or a default did."""
@@ -49,7 +49,7 @@ RULES: dict[str, Rule] = {name: field.metadata["rule"] for name, field in _FIELD
 
 
 def spelling(name: str) -> str:
-    """As a flag, if it is one."""
+    """The setting's name as the user writes it: as a flag if it has one, and otherwise as a key."""
     return f"--{name.replace('_', '-')}" if RULES[name].is_flag else name
 
 
@@ -61,13 +61,13 @@ def kind_of(name: str) -> type:
 
 
 def check(values: Mapping[str, Any]) -> None:
-    """Refuse the first name that is no setting, or whose value breaks its rule."""
+    """Refuse the first name that is not a setting, or whose value breaks its rule."""
     for name, value in values.items():
         if name not in RULES:
             similar = difflib.get_close_matches(name.lower(), RULES, n=1)
             advice = f"Did you mean {similar[0]}?" if similar else "Settings are named like the flags of training."
             raise UserError(f"There is no setting {name!r}. {advice}")
-        if _limits.is_nested_too_deeply(value):
+        if not isinstance(value, str | int | float) and _limits.is_nested_too_deeply(value):
             raise UserError(f"{_limits.over(f'The nesting of {name}', _limits.NESTING)} levels. Flatten it.")
         if demand := unmet_demand(kind_of(name), RULES[name], value):
             raise UserError(f"{name} must be {demand}, not {value!r}.")

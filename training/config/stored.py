@@ -1,4 +1,4 @@
-"""The settings that a run keeps in its directory, so that it can be carried on."""
+"""The settings that a run keeps in its directory, so that it can be resumed."""
 
 import contextlib
 import dataclasses
@@ -17,9 +17,9 @@ from stylegan.formats._resolver import is_shared
 from stylegan.formats.published import PUBLISHED
 from stylegan.runs import Run, holds_runs, newest_run, numbered_runs, read_records
 from training.config._constructors import STOCK_LOSS, stock_loss_keywords
-from training.config._matching import Command, digest_of
+from training.config._matching import RunMatcher, digest_of
 from training.config._own_code import CLASS_SETTINGS, needs_objects, storable
-from training.config.data import whole_path_of_table
+from training.config.data import absolute_table_path
 from training.config.sections import Methods
 from training.config.settings import RULES, Settings, spelling
 
@@ -28,12 +28,12 @@ _CIRCUMSTANCES = {name for name, rule in RULES.items() if rule.role == "circumst
 _FIXED = {name for name, rule in RULES.items() if rule.role == "fixed"}
 _CODE = (*CLASS_SETTINGS, "loss_terms")
 _NETWORKS = "G_kwargs", "D_kwargs"
-# How runs went before these were settings.
+# The values that apply to runs from before these settings existed.
 _IF_UNRECORDED = {"bits": 8, "label_rules": 1, "g_optimizer": "adam", **dataclasses.asdict(Methods())}
 
 
 def record_of(asked: Settings, full: Settings, options: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
-    """`asked` is what the command gave, and `full` what became of that."""
+    """The contents of settings.json. `asked` is what the command gave, and `full` has the derived values too."""
     networks = {key: {k: v for k, v in options[key].items() if k != "class_name"} for key in _NETWORKS}
     values = _values(asked)
     data = options["training_set_kwargs"]
@@ -50,8 +50,8 @@ def record_of(asked: Settings, full: Settings, options: dict[str, Any], dataset:
     }
 
 
-def with_whereabouts(record: dict[str, Any], run_dir: Path) -> dict[str, Any]:
-    """`record`, with what finds the data again if it moves together with the run."""
+def with_relative_data_path(record: dict[str, Any], run_dir: Path) -> dict[str, Any]:
+    """`record` with the data's path relative to the run, which finds the data again if both are moved together."""
     if Path(data := record.get("settings", {}).get("data") or "").is_absolute():
         with contextlib.suppress(ValueError):  # On Windows, it may be on another drive.
             return record | {"data_from_run": os.path.relpath(data, run_dir)}
@@ -63,19 +63,21 @@ def _shape(dataset: Dataset) -> dict[str, int]:
 
 
 def _values(settings: Settings) -> dict[str, Any]:
-    """Paths are made whole, so that the run can be carried on from any folder."""
+    """The settings as JSON values. Paths are made absolute, so that the run can be resumed from any folder."""
     values = {name: storable(name, getattr(settings, name)) for name in RULES}
     for name in ("data", "resume"):
         if values[name] and values[name] not in ("demo", *(PUBLISHED if name == "resume" else ())):
             values[name] = absolute(values[name])
-    return values | {"labels": values["labels"] and whole_path_of_table(values["labels"])}
+    return values | {"labels": values["labels"] and absolute_table_path(values["labels"])}
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredRun:
+    """An existing run, and the contents of its settings.json."""
+
     path: Path
     record: dict[str, Any]
-    uses_own_data: bool = True  # Or else `--continue` has known the given data for the run's.
+    uses_own_data: bool = True  # False if `--continue` has recognised the given data as the run's, perhaps moved.
 
     @classmethod
     def find(cls, settings: Settings, carry_on: bool) -> "StoredRun | None":
@@ -84,39 +86,40 @@ class StoredRun:
 
     @classmethod
     def _find(cls, settings: Settings, carry_on: bool, dry_run: bool) -> tuple["StoredRun | None", list[str]]:
-        """With what to say of runs that were passed over."""
+        """Like `find`, but also return notes on the runs that were passed over."""
         if _names_a_run(settings):
             return cls._read(Path(str(settings.resume))), []
         home = Run(Path(settings.resume or "").parent)
         if settings.resume and Path(settings.resume) in home.checkpoints and home.settings_file.exists():
-            raise UserError(f"{settings.resume} is a checkpoint. To carry on with its run, give --resume its folder.")
+            raise UserError(f"{settings.resume} is a checkpoint. To resume its run, give --resume its folder.")
         if not carry_on or not (found := numbered_runs(Path(settings.outdir))):
             return None, []
         runs = (cls._read(run.path) for run in reversed(found) if run.settings_file.exists())
-        run, uses_own_data, notes = Command(settings, _values(settings), dry_run).match(runs)
+        run, uses_own_data, notes = RunMatcher(settings, _values(settings), dry_run).match(runs)
         return run and dataclasses.replace(run, uses_own_data=uses_own_data), list(notes)
 
     @classmethod
     def _read(cls, path: Path) -> "StoredRun":
         if not (file := Run(path).settings_file).exists():
-            raise UserError(f"{path} is no run that can be carried on: it has no {file.name}. {_way_out(path)}")
+            raise UserError(f"{path} is not a run that can be resumed: it has no {file.name}. {_way_out(path)}")
         record = text.read_json(file)
         if not isinstance(record, dict) or not {"version", "asked", "settings", "networks", "data"} <= record.keys():
             raise InputError(f"{file} is damaged. Restore it, or move the run away.")
         if record["version"] > _VERSION or not record["settings"].keys() <= RULES.keys():
-            raise InputError(f"{path} was made by a later release. Upgrade to carry it on.")
+            raise InputError(f"{path} was made by a later release. Upgrade to resume it.")
         return cls(path, record | {"settings": _IF_UNRECORDED | record["settings"]})
 
     def has_only_snapshots(self) -> bool:
-        """Then it cannot be carried on, and starting it again would overwrite them."""
+        """Whether the run has snapshots but no checkpoint. It cannot resume, and a restart would overwrite them."""
         run = Run(self.path)
         return not run.checkpoints and bool(run.snapshots) and len(read_records(run.stats_file)) > 1
 
     def way_out(self) -> str:
+        """A sentence that tells how to start a new run from this one's weights."""
         return _way_out(self.path)
 
     def renewed(self, record: dict[str, Any], asked: Settings) -> dict[str, Any]:
-        """A new `record` of this run, with what it has kept of the command that started it."""
+        """A new `record` of this run, which still remembers the command that first started it."""
         moved = {} if self.uses_own_data else {name: _values(asked)[name] for name in ("data", "labels")}
         device = asked.stated.get("device", self.record["settings"]["device"])
         return record | {
@@ -126,7 +129,7 @@ class StoredRun:
         }
 
     def settings(self, asked: Settings) -> Settings:
-        """The run's own, but for what was stated now."""
+        """The run's stored settings, with the changes that `asked` states and that a resumed run allows."""
         own, stated = self.record["settings"], dict(asked.stated)
         if _names_a_run(asked):
             del stated["resume"]
@@ -156,7 +159,7 @@ class StoredRun:
         for name in (name for name in own if name not in changed and own[name]):
             if (name in _CODE or needs_objects(own[name])) and self._is_given_again(name, own[name], asked):
                 values[name] = getattr(asked, name)
-        if "batch_gpu" not in stated:  # No more at once than is known to fit.
+        if "batch_gpu" not in stated:  # Take no more images at once than are known to fit.
             share = max(values["batch"] // values["gpus"], 1)
             values["batch_gpu"] = share if share <= own["batch_gpu"] else math.gcd(share, own["batch_gpu"])
         if stated.get("aug", own["aug"]) != own["aug"]:
@@ -165,7 +168,7 @@ class StoredRun:
         return Settings(**values, stated=stated)
 
     def _own_data(self) -> str:
-        """Where it was, or else in the same place as seen from the run."""
+        """The path of the run's data: where it was, or else at the same place relative to the run."""
         if not Path(data := self.record["settings"]["data"]).is_absolute() or is_here(data):
             return data
         relative = self.record.get("data_from_run")
@@ -191,7 +194,7 @@ class StoredRun:
         return False
 
     def _unrecorded_loss(self) -> dict[str, Any] | None:
-        """A program can put its own loss straight into a plan's options. Then only those tell of it."""
+        """The keywords of a loss that a program put straight into a plan's options, and so is not in the settings."""
         if self.record["settings"].get("loss_class") or not (file := Run(self.path).options_file).exists():
             return None
         keywords = text.read_json(file).get("loss_kwargs", {})
@@ -237,7 +240,7 @@ def with_newest_run(settings: Settings) -> Settings:
 
 
 def _names_a_run(settings: Settings) -> bool:
-    """A folder of pictures may have the name of a published model."""
+    """Whether `--resume` names a run's folder. A folder that only shares a published model's name does not count."""
     if settings.resume is None or not Path(settings.resume).is_dir() or is_shared(settings.resume):
         return False
     return settings.resume not in PUBLISHED or Run(settings.resume).settings_file.exists()

@@ -1,6 +1,6 @@
-"""Between a `Config` and the reference's dictionary: the keywords of `training_loop`, as in `training_options.json`.
+"""Translating between a `Config` and the keywords of the reference's `training_loop` and `training_options.json`.
 
-A new setting needs no entry here. Those that the reference has no key for travel under `settings`.
+A new setting needs no entry here. Those that the reference has no key for go under the key `settings`.
 """
 
 import dataclasses
@@ -57,7 +57,7 @@ _OTHERWISE_KNOWN = {
 
 
 def _options_of(config: Config) -> dict[str, Any]:
-    """Without `run_dir`, `rank` and `carry_on`."""
+    """The keywords of `training_loop` for `config`, except `run_dir`, `rank` and `carry_on`."""
     values, reporting = config.values(), config.reporting
     unknown = RULES.keys() - _OTHERWISE_KNOWN - {*_RENAMED.values(), *_NONE_FOR_ZERO.values()}
     options = {

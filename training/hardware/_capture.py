@@ -1,4 +1,4 @@
-"""All that CUDA graphs ask of CUDA: a stream, a pool of memory, and the capture itself."""
+"""The CUDA calls that recording a graph needs: a stream, a memory pool, and the capture itself."""
 
 import contextlib
 import warnings
@@ -13,7 +13,7 @@ _ROOM_FOR_GAPS = 1.05  # The graphs start with this many times the memory that t
 
 
 class Unrecordable(Exception):
-    """Says why graphs cannot serve, in words that follow "because"."""
+    """CUDA graphs cannot be used. The message completes a sentence that ends in "because"."""
 
 
 class Recorder:
@@ -22,7 +22,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def on_own_stream(self) -> Iterator[None]:
-        """The default stream cannot be recorded, and cuBLAS has to have met the other before it is."""
+        """Use a side stream. The default one cannot be recorded, and cuBLAS must run on the side stream beforehand."""
         torch.cuda.synchronize()
         torch.cuda.empty_cache()  # One stream cannot use what another has cached.
         try:
@@ -46,9 +46,9 @@ class Recorder:
 
     @contextlib.contextmanager
     def refusing_waits(self) -> Iterator[None]:
-        """A wait would spoil a recording. Here it is only an exception."""
+        """Turn any synchronisation with the host into an exception, since it would break a recording."""
         before = torch.cuda.get_sync_debug_mode()
-        with warnings.catch_warnings(action="ignore"):  # That this mode is a prototype.
+        with warnings.catch_warnings(action="ignore"):  # PyTorch warns that this mode is a prototype.
             torch.cuda.set_sync_debug_mode("error")
         try:
             yield
@@ -73,8 +73,8 @@ class Recorder:
         # The data loader's thread goes on pinning memory meanwhile, and NCCL's goes on watching its events.
         with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
             if pool is None:
-                # The graphs' memory cannot be given back and cut anew. If it starts as one piece, freed neighbours
-                # join, and far less is lost in gaps. The piece is freed at once, and stays with the graphs.
+                # A graph's memory pool cannot be released and split again. If it starts as one block, freed
+                # neighbours merge, and far less is lost in gaps. The block is freed at once, but stays in the pool.
                 torch.empty(int(_ROOM_FOR_GAPS * self.needed_bytes), dtype=torch.uint8, device=self._stream.device)
                 torch.cuda.reset_peak_memory_stats()  # It counts as reserved, and the passes count what they allocate.
             yield graph

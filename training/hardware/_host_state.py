@@ -1,4 +1,4 @@
-"""What networks keep in Python. A CUDA graph neither reads nor updates it, so it has to stay the same."""
+"""The state that networks keep in Python. A CUDA graph neither reads nor updates it, so it has to stay the same."""
 
 import itertools
 import pickle
@@ -14,7 +14,7 @@ from torch_utils._hooks import has_hooks
 
 
 class HostState:
-    """A note of which objects the attributes of `players`, and of their submodules, refer to now.
+    """A record of which objects the attributes of `players`, and of their submodules, refer to now.
 
     It reaches one level into dictionaries and lists, and so covers parameters, buffers, children and hooks.
     """

@@ -23,7 +23,7 @@ def choose_graphs(trainer: "Trainer") -> PhaseGraphs | None:
         return None
     if trainer._objective.supports_cuda_graphs:
         return PhaseGraphs()
-    reason = "CUDA graphs cannot know when a loss of your own changes its course"
+    reason = "CUDA graphs cannot know when a loss of your own changes what it computes"
     remedy = "If it never does, set supports_cuda_graphs = True on the loss and on each term."
     if wanted:
         raise UserError(f"{reason}. Leave them off. {remedy}")
@@ -32,7 +32,7 @@ def choose_graphs(trainer: "Trainer") -> PhaseGraphs | None:
 
 
 def prepare_graphs(trainer: "Trainer", graphs: PhaseGraphs, real_img: Tensor, real_c: Tensor) -> None:
-    """Record them if there are none yet, or if the loss has changed its course."""
+    """Record the graphs if there are none yet, or if the loss now computes something else."""
     objective, phases = trainer._objective, [phase for phase in trainer.phases if phase.is_active]
     if graphs.is_wanted and objective.prepare_replay(trainer.nimg, tuple(phase.name for phase in phases)):
         graphs.clear()
@@ -41,12 +41,12 @@ def prepare_graphs(trainer: "Trainer", graphs: PhaseGraphs, real_img: Tensor, re
             inputs = real_img, real_c, *trainer.draw_inputs(len(real_img))
         owners = [*(player.network for player in trainer.players.values()), trainer.augment_pipe, *objective.owners]
         watched = [owner for owner in owners if hasattr(owner, "__dict__")]
-        graphs.record(phases, inputs, trainer._run_rounds, watched, functools.partial(_rehearsal, trainer))
+        graphs.record(phases, inputs, trainer._run_micro_batches, watched, functools.partial(_rehearsal, trainer))
 
 
 @contextlib.contextmanager
 def _rehearsal(trainer: "Trainer") -> Iterator[list[Tensor]]:
-    """Gives the tensors that a phase may update. After the block, they and the random state are as they were."""
+    """Yield the tensors that a phase may update, and restore them and the random state after the block."""
     state = trainer.own_state()
     random, running = state.pop("random"), [tensor.detach() for tensor in tensors_in(state)]
     before = [tensor.clone() for tensor in running]

@@ -1,8 +1,8 @@
 """Replaying a phase's forward and backward passes as one CUDA graph, which spares the host thousands of launches.
 
 Optimisers, ADA's controller and the exchange between ranks stay outside the graphs, so each rank decides for itself.
-Before a graph is used, it is rehearsed: its first replay has to give what an ordinary pass gives. A rehearsal leaves no
-trace, so a run takes the same course with graphs as without.
+Before a graph is used, it is rehearsed: its first replay has to give what an ordinary pass gives. A rehearsal changes
+no state, so a run gives the same results with graphs as without.
 """
 
 import contextlib
@@ -19,16 +19,16 @@ from stylegan.devices import is_out_of_memory
 from torch_utils import training_stats
 from training.hardware._capture import Recorder, Unrecordable
 from training.hardware._host_state import HostState
-from training.losses._objective import Outcome
+from training.losses._objective import PhaseResult
 from training.phases import Phase
 
 Inputs = tuple[Tensor, ...]
-Accumulate = Callable[[Phase, Inputs], Outcome]
+Accumulate = Callable[[Phase, Inputs], PhaseResult]
 
-_MOST_COMPARED = 2**20  # Of a phase's gradients. They are taken at even steps.
+_MOST_COMPARED = 2**20  # At most this many of a phase's gradient values are compared, evenly spaced.
 # Atomic additions make even two ordinary passes differ. A replay may differ a few times as much, plus this share.
 _NOISE_FACTOR, _TOLERANCE = 4, 0.01
-_MOST_NOISE = 0.05  # If two ordinary passes differ by a larger share, something in them follows no seed.
+_MOST_NOISE = 0.05  # If two ordinary passes differ by a larger share, something in them is random but not seeded.
 
 
 class _Outputs(NamedTuple):
@@ -37,7 +37,7 @@ class _Outputs(NamedTuple):
     gradients: list[Tensor | None]
     flat_gradients: Tensor  # Holds all of the above.
     reports: dict[str, Tensor]
-    outcome: Outcome
+    result: PhaseResult
 
 
 class PhaseGraphs:
@@ -71,7 +71,7 @@ class PhaseGraphs:
         return not self._has_given_up
 
     def needs_recording(self) -> bool:
-        """Ask this before every step. It notices if Python code has changed the networks behind the graphs' back."""
+        """Ask this before every step. It notices if Python code has changed the networks since the recording."""
         if self._host_state and self._host_state.has_changed():
             self._give_up("the networks or the loss were changed between two steps")
         return not (self._recordings or self._has_given_up)
@@ -96,8 +96,8 @@ class PhaseGraphs:
                 raise Unrecordable("a network has hooks, which a replay would not call")
             with self._recorder.on_own_stream():
                 self._inputs = tuple(tensor.clone() for tensor in inputs)
-                stage = _Stage(self._recorder, phases, self._inputs, accumulate, rehearsal)
-                self._recordings = stage.record_all(players)
+                rehearsals = _Rehearsals(self._recorder, phases, self._inputs, accumulate, rehearsal)
+                self._recordings = rehearsals.record_all(players)
             self._host_state = HostState(players)
             return
         except Unrecordable as error:
@@ -109,8 +109,8 @@ class PhaseGraphs:
         untouched.restore()
         self._give_up(reason)
 
-    def run(self, phase: Phase, inputs: Inputs, accumulate: Accumulate) -> Outcome:
-        """As `accumulate(phase, inputs)`, which must do the same on the device every time."""
+    def run(self, phase: Phase, inputs: Inputs, accumulate: Accumulate) -> PhaseResult:
+        """Replay the phase, or else call `accumulate(phase, inputs)`, which must always launch the same kernels."""
         if phase.name not in self._recordings:
             return accumulate(phase, inputs)
         graph, outputs = self._recordings[phase.name]
@@ -121,7 +121,7 @@ class PhaseGraphs:
             parameter.grad = gradient
         for name, values in outputs.reports.items():
             training_stats.report(name, values)
-        return outputs.outcome
+        return outputs.result
 
     def clear(self) -> None:
         """Free the graphs, so that they are recorded again. Call this when shapes or addresses have changed."""
@@ -142,8 +142,8 @@ class PhaseGraphs:
         )
 
 
-class _Stage:
-    """Runs passes that leave no trace: ordinary ones, recordings and replays."""
+class _Rehearsals:
+    """Runs passes that leave the trainer's state unchanged: ordinary ones, recordings and replays."""
 
     def __init__(
         self,
@@ -160,7 +160,7 @@ class _Stage:
         self._most_gradients = max(sum(parameter.numel() for parameter in phase.parameters) for phase in phases)
 
     def record_all(self, players: Sequence[object]) -> dict[str, tuple[Any, _Outputs]]:
-        """All ordinary passes come first. Afterwards, their memory would be needed beside that of the graphs."""
+        """Record and check every phase. The ordinary passes come first, so that the graphs can reuse their memory."""
         first = [self._sample(phase) for phase in self._phases]  # Builds the kernels, and lets cuDNN choose.
         host_state, self._gradients = HostState(players), None
         with self._recorder.refusing_waits(), self._recorder.measuring_memory():
@@ -182,13 +182,15 @@ class _Stage:
             if not all(map(_agrees, got, expected, repeated)):
                 raise Unrecordable(f"a replay of {phase.name} gave other values than an ordinary step")
             recordings[phase.name] = graph, outputs
-        self._phases[0].parameters[0].new_empty(self._needed_for_updates())  # Raises while giving up still helps.
+        self._phases[0].parameters[0].new_empty(
+            self._needed_for_updates()
+        )  # If this does not fit, give up the graphs now.
         return recordings
 
     def _needed_for_updates(self) -> int:
         """How many numbers steps need outside the graphs: the gradients twice, and moments that Adam still lacks."""
-        unborn = {phase.optimizer: phase.parameters for phase in self._phases if not phase.optimizer.state}
-        return 2 * (self._most_gradients + sum(p.numel() for parameters in unborn.values() for p in parameters))
+        stateless = {phase.optimizer: phase.parameters for phase in self._phases if not phase.optimizer.state}
+        return 2 * (self._most_gradients + sum(p.numel() for parameters in stateless.values() for p in parameters))
 
     def _sample(self, phase: Phase) -> list[Tensor]:
         with self._rehearsal() as updated:
@@ -200,7 +202,7 @@ class _Stage:
 
     def _run(self, phase: Phase) -> _Outputs:
         with phase.taking_gradients(), training_stats.withheld() as withheld:
-            outcome = self._accumulate(phase, self._inputs)
+            result = self._accumulate(phase, self._inputs)
             made = [parameter.grad for parameter in phase.parameters]
             in_memory_order = [grad.as_strided((grad.numel(),), (1,)) for grad in made if grad is not None]
             if self._gradients is None:
@@ -212,13 +214,13 @@ class _Stage:
         views = [None if grad is None else flat.as_strided(grad.shape, grad.stride(), next(starts)) for grad in made]
         names = dict.fromkeys(name for name, _ in withheld)
         reports = {name: torch.cat([values for other, values in withheld if other == name]) for name in names}
-        return _Outputs(views, flat, reports, outcome)
+        return _Outputs(views, flat, reports, result)
 
 
 def _sample_of(outputs: _Outputs, updated: list[Tensor]) -> list[Tensor]:
     """Three vectors: some of the gradients, the losses and scores, and `updated`."""
     flat = outputs.flat_gradients
-    groups = [flat[:: len(flat) // _MOST_COMPARED + 1]], outputs.outcome, updated
+    groups = [flat[:: len(flat) // _MOST_COMPARED + 1]], outputs.result, updated
     vectors = (torch.cat([flat.new_zeros(1), *(tensor.flatten() for tensor in group)]) for group in groups)
     return [vector.nan_to_num_(0, 0, 0) for vector in vectors]  # Half precision overflows now and then, in any pass.
 

@@ -15,7 +15,7 @@ from training.config.translation import options_for_shape
 from training.hardware.device import prepared_device
 from training.trainer import OutOfMemory, Trainer
 
-_STEPS = 16  # Holds each lazy regulariser in its true share.
+_STEPS = 16  # In so many steps, each lazy regulariser runs as often as it does on average.
 _GRAPH_SECONDS = 80
 
 
@@ -44,11 +44,11 @@ CONFIGURATIONS = [
         Configuration("stylegan3-r", side, batch),
     )
 ]
-"""Those whose speed NVIDIA published, quickest first. A batch here is one round of StyleGAN3's 32 images."""
+"""The configurations whose speed NVIDIA published, quickest first. `batch` is the part of 32 that is taken at once."""
 
 
 def try_all(device: torch.device, deadline: float) -> Iterator[tuple[Configuration, Outcome | str]]:
-    """Each configuration with its outcome, or with what ran out.
+    """Yield each configuration with its outcome, or with "time" or "memory" if that ran out.
 
     Graphs come last, as a recording that fails may leave the device unusable. Some time is kept for them.
     """
@@ -76,7 +76,7 @@ def try_training(
 def _warmed_up(
     configuration: Configuration, device: torch.device, **more: Any
 ) -> Iterator[tuple[Trainer, Callable[[], None]]]:
-    """A trainer that has run every phase, and so has built its kernels and let cuDNN choose; and its step."""
+    """Yield a trainer that has already run every phase once, and a function that takes one more step."""
     flags: dict[str, Any] = configuration._asdict() | more
     side, preset = flags.pop("resolution"), flags.pop("preset")
     # With the blur gone, as it is for nearly all of a run.

@@ -1,4 +1,4 @@
-"""What a loss of your own, or an extra term, is made of. StyleGAN's own loss is in `training/loss.py`."""
+"""The classes for writing a loss, or an extra loss term, of your own. StyleGAN's own loss is in `training/loss.py`."""
 
 from training.losses._interface import Batch, Loss, LossPhase, LossResult, LossTerm
 

@@ -19,7 +19,7 @@ def is_in_reference_style(loss: Any) -> bool:
 
 
 def accumulate(loss: Any, phase: LossPhase, batch: Batch, gain: float) -> LossResult:
-    """Such a loss only tells of its values through statistics, so the result is pieced together from those."""
+    """Run one phase of the loss, and build its result from the statistics that it reports."""
     values: list[Tensor] = [batch.real_img.new_zeros(1)]
     signs: list[Tensor] = []
     watched = {f"Loss/{phase.player}/loss": values, f"Loss/{phase.player}/reg": values, REAL_SIGNS: signs}

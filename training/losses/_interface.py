@@ -27,7 +27,7 @@ class LossPhase(NamedTuple):
 
     @classmethod
     def named(cls, name: str) -> Self:
-        """The phase that the reference calls so."""
+        """The phase with this name, such as `Gmain`."""
         for suffix, parts in _SUFFIXES.items():
             if name.endswith(suffix):
                 return cls(name, name.removesuffix(suffix), *parts)
@@ -56,7 +56,7 @@ class Batch:
 
 
 class LossResult(NamedTuple):
-    """Something to minimise. If it is not finite, the trainer skips the step."""
+    """A value to minimise. If it is not finite, the trainer skips the step."""
 
     value: Tensor  # One number, or one for each sample. The trainer takes the mean.
     real_scores: Tensor | None = None  # D's logits for real images. Adaptive augmentation steers by their signs.
@@ -67,7 +67,7 @@ class _Pluggable:
     """Define `state_dict` and `load_state_dict`, as PyTorch's modules do, and that state is in every checkpoint."""
 
     supports_cuda_graphs: ClassVar[bool] = False
-    """Set this if `compute` does the same on the device in every step. Subclasses do not inherit the promise."""
+    """Set this if `compute` does the same on the device in every step. Each subclass has to set it again."""
 
     def setup(self, trainer: "Trainer") -> None:
         """Called once, before the first step and before a checkpoint is loaded. It may add players and parts."""
@@ -101,10 +101,10 @@ class Loss(_Pluggable):
 
 
 class LossTerm(_Pluggable):
-    """Something to add to the loss. For a term of G's alone, a plain function of the batch is enough."""
+    """A term to add to the loss. For one that only trains G, a plain function of the batch is enough."""
 
     def compute(self, phase: LossPhase, batch: Batch) -> Tensor | None:
-        """One number, or one for each sample. It is asked in every player's phases, and `None` adds nothing."""
+        """The term's value: one number, or one for each sample. It is called in every phase; `None` adds nothing."""
         raise NotImplementedError(f"{type(self).__name__} does not define compute")
 
 

@@ -19,14 +19,14 @@ from training.losses._interface import Batch, LossPhase, LossResult, results_of
 from training.losses._terms import Term
 
 
-class Outcome(NamedTuple):
-    """What the trainer reads of a phase. Both are vectors on the device, and may be empty."""
+class PhaseResult(NamedTuple):
+    """What the trainer needs from a finished phase. Both are vectors on the device, and may be empty."""
 
     losses: Tensor
     real_scores: Tensor
 
     @classmethod
-    def of(cls, results: list[LossResult], like: Tensor) -> "Outcome":
+    def of(cls, results: list[LossResult], like: Tensor) -> "PhaseResult":
         def joined(tensors: list[Tensor | None]) -> Tensor:
             vectors = [tensor.flatten() for tensor in tensors if tensor is not None]
             return like.new_empty(0) if not vectors else vectors[0] if len(vectors) == 1 else torch.cat(vectors)
@@ -40,7 +40,7 @@ class Objective:
         self.players_of_terms: set[str] = set()  # The loss knows nothing of these, and is not asked in their phases.
         self.shared_fakes: Handover | None = None  # If all players are to use the fakes of G's main phase.
         self.has_shared_fakes = False  # Whether that phase runs at this stage of the run.
-        self._course: list[Hashable] = []
+        self._replay_key: list[Hashable] = []
 
     @property
     def owners(self) -> list[Any]:
@@ -53,14 +53,14 @@ class Objective:
 
     @property
     def supports_cuda_graphs(self) -> bool:
-        promises = ({**vars(type(owner)), **getattr(owner, "__dict__", {})} for owner in self.owners)
-        return all(promise.get("supports_cuda_graphs") for promise in promises)
+        attributes = ({**vars(type(owner)), **getattr(owner, "__dict__", {})} for owner in self.owners)
+        return all(own.get("supports_cuda_graphs") for own in attributes)
 
     def prepare_replay(self, cur_nimg: int, phases: tuple[str, ...]) -> bool:
-        """Returns whether the next step, with these phases, takes another course than the last."""
-        course = [owner.prepare_replay(cur_nimg) for owner in self.owners if hasattr(owner, "prepare_replay")]
-        before, self._course = self._course, [*course, phases]
-        return self._course != before
+        """Returns whether the next step, with these phases, computes something else than the last."""
+        keys = [owner.prepare_replay(cur_nimg) for owner in self.owners if hasattr(owner, "prepare_replay")]
+        before, self._replay_key = self._replay_key, [*keys, phases]
+        return self._replay_key != before
 
     def may_differentiate_twice(self, phase: LossPhase) -> bool:
         return not self.is_stock or self.loss.differentiates_twice(phase.name)
@@ -80,7 +80,7 @@ class Objective:
         made = None  # The fakes that this phase's losses have used.
         done, pending = [], bool(self.terms)
 
-        def descend(*results: LossResult) -> None:
+        def backward(*results: LossResult) -> None:
             if results:
                 first, *others = (result.value.mean() for result in results)
                 (gain * sum(others, first)).backward()
@@ -97,12 +97,12 @@ class Objective:
                     fakes = vars(batch).get("fakes") if result.fakes is None else result.fakes
                     made = fakes if made is None else made
                     joins, pending = pending and fakes is not None, pending and fakes is None
-                    descend(result, *(self._term_results(phase, batch, fakes) if joins else ()))
+                    backward(result, *(self._term_results(phase, batch, fakes) if joins else ()))
                     if fakes is not None and fakes.requires_grad:  # Their graph has been used up.
                         vars(batch).pop("fakes", None)
         if pending:
             made = batch.fakes if shared and made is None else made
-            descend(*self._term_results(phase, batch, made if shared else None))
+            backward(*self._term_results(phase, batch, made if shared else None))
         if phase.main and not done:
             raise UserError(f"Nothing trains {phase.player}: no loss or term gives a value in the phase {phase.name}.")
         if shared and phase.player == "G":

@@ -1,4 +1,4 @@
-"""From the entries of `loss_terms` to terms that the trainer can ask."""
+"""From the entries of `loss_terms` to terms that the trainer can call."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ from training.losses._interface import Batch, LossPhase
 
 
 class Term(NamedTuple):
-    name: str  # In the statistics and in the checkpoint.
+    name: str  # Its name in the statistics and in the checkpoint.
     weight: float
     owner: Any  # The user's function or object. It may have state, and the methods of `LossTerm`.
     compute: Callable[[LossPhase, Batch], Tensor | None]

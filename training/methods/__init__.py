@@ -1,1 +1,1 @@
-"""Ways to learn more from few pictures in little time. Each is a setting; docs/quick-training.md describes them."""
+"""Ways to learn more from few pictures in little time. The settings in `config.sections.Methods` turn them on."""

@@ -23,7 +23,7 @@ PLAYER = "critic"
 
 _HEAD_RATE = 0.002
 _THUMBNAIL_SIDE, _THUMBNAIL_WEIGHT = 8, 0.3
-_EXAMPLES, _LEAST_VIEWS = 800, 400  # For the real moments. With augmentation, a small set is gone through repeatedly.
+_EXAMPLES, _LEAST_VIEWS = 800, 400  # For the real moments. With augmentation, a small set is used repeatedly.
 
 
 class FeatureCritic(LossTerm):
@@ -40,7 +40,7 @@ class FeatureCritic(LossTerm):
             trainer.config.methods,
             load_backbone(trainer.config.methods.critic, trainer.device),
         )
-        self._handover, self._is_aimed = Handover(trainer.config.batch_per_rank), False
+        self._handover, self._has_real_moments = Handover(trainer.config.batch_per_rank), False
         with torch.no_grad():
             maps = self._maps(torch.zeros(1, *trainer.image_shape, device=trainer.device))
         self._matches: Any = nn.ModuleList(MomentMatch(one.shape[1]) for one in maps).to(trainer.device)
@@ -50,8 +50,8 @@ class FeatureCritic(LossTerm):
 
     def before_step(self, trainer: "Trainer") -> None:
         is_generator_learning = trainer.players["G"].phases[0].is_active
-        if is_generator_learning and not self._is_aimed:
-            self._aim(trainer)
+        if is_generator_learning and not self._has_real_moments:
+            self._measure_real_moments(trainer)
         start = self._settings.fit_first + (1 - self._settings.fit_first) * self._settings.critic_warmup
         has_begun = trainer.clock.furthest >= start or not self._settings.moment_weight
         self._phase.is_active = is_generator_learning and has_begun
@@ -62,10 +62,10 @@ class FeatureCritic(LossTerm):
         return self._heads_loss(batch) if phase.player == PLAYER else None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"is_aimed": self._is_aimed, "moments": self._matches.state_dict()}
+        return {"is_aimed": self._has_real_moments, "moments": self._matches.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._is_aimed = state["is_aimed"]
+        self._has_real_moments = state["is_aimed"]
         self._matches.load_state_dict(state["moments"])
 
     def _generator_loss(self, batch: Batch) -> Tensor:
@@ -104,7 +104,7 @@ class FeatureCritic(LossTerm):
         return [*self._backbone(_as_rgb(images)), F.unfold(thumbnail, 3)[..., None]]
 
     @torch.no_grad()
-    def _aim(self, trainer: "Trainer") -> None:
+    def _measure_real_moments(self, trainer: "Trainer") -> None:
         pixels, _ = examples_of(trainer.dataset, _EXAMPLES)
         passes = -(-_LEAST_VIEWS // len(pixels)) if self._settings.critic_augment else 1
         totals: list[list[Any]] = [[0, 0] for _ in self._matches]
@@ -113,8 +113,8 @@ class FeatureCritic(LossTerm):
                 for order, moment in enumerate(moments_of(maps)):
                     total[order] += moment * (len(part) / len(pixels) / passes)
         for match, total in zip(self._matches, totals, strict=True):
-            match.aim_at(*total)
-        self._is_aimed = True
+            match.set_target(*total)
+        self._has_real_moments = True
 
 
 def _as_rgb(images: Tensor) -> Tensor:

@@ -19,21 +19,21 @@ from training.losses import Batch, LossPhase, LossTerm
 from training.methods._examples import examples_of
 from training.methods._placement import place
 from training.phases import Phase, Skips, Stopwatch, set_rate
-from training.players import _Moments
+from training.players import _OptimizerState
 
 if TYPE_CHECKING:
     from training.trainer import Trainer
 
 _MOST_PICTURES, _MOST_DIMENSIONS = 2048, 16
 _MOMENTUM, _WARM_UP_STEPS = 0.9, 20
-_SNAP_LATENTS = 512  # In each step. The mapping network alone is cheap.
+_SNAP_LATENTS = 512  # The latents in each step of snapping. Running the mapping network alone is cheap.
 _BORDER = 0.06  # A latent is near the border of each picture whose cosine with it is within this of its owner's.
 _HEAD_START = 40  # Steps in which D learns alone, since a fresh one would undo the fitting.
 _ANCHOR_SIDE = 8
 
 
 class Fitting(LossTerm):
-    """The opening stage has a phase and an optimiser of its own. As a term, this is the anchor that follows it."""
+    """Adds the reconstruction stage, with its own phase and optimiser. As a loss term, it is the anchor after that."""
 
     supports_cuda_graphs = True
 
@@ -52,7 +52,7 @@ class Fitting(LossTerm):
         optimizer = Muon(parameters, _MOMENTUM, fused=device.type in ("cpu", "cuda"), **adam)
         self._phase = Phase("fitmain", 1, parameters, optimizer, Stopwatch(device), Skips(device), self._fitting_loss)
         trainer.phases.insert(0, self._phase)
-        trainer.add_part("fitting_opt", _Moments(optimizer), is_shared=True)
+        trainer.add_part("fitting_opt", _OptimizerState(optimizer), is_shared=True)
 
     def before_step(self, trainer: "Trainer") -> None:
         share = self._settings.fit_first
@@ -96,15 +96,15 @@ class Fitting(LossTerm):
 
     @torch.no_grad()
     def _fix_styles(self) -> None:
-        everyone = torch.arange(len(self._labels), device=self._labels.device)
-        z = self._drawn_to(everyone, self._styles.new_zeros(len(everyone), self._G.z_dim), jitter=0)
+        indices = torch.arange(len(self._labels), device=self._labels.device)
+        z = self._drawn_to(indices, self._styles.new_zeros(len(indices), self._G.z_dim), jitter=0)
         self._styles.copy_(self._G.mapping(z, self._labels)[:, 0])
 
     def _snapping_loss(self, batch_size: int) -> Tensor:
         """Each picture's w is now fixed, and the mapping network learns to send every latent to one of them.
 
         A latent near a border may go to either side, so the network can draw the borders where it finds that easy. If
-        all latents were that free, it would keep only a few pictures. The synthesis network learns to forgive a miss.
+        all latents were that free, it would keep only a few pictures. The synthesis network learns to tolerate misses.
         """
         z = torch.randn(max(_SNAP_LATENTS, batch_size), self._G.z_dim, device=self._labels.device)
         c = self._labels[torch.randint(len(self._labels), (len(z),), device=z.device)]
@@ -141,7 +141,7 @@ class Fitting(LossTerm):
         return self._pixels[owners] / 127.5 - 1
 
     def state_dict(self) -> dict[str, Any]:
-        """Another machine's rounding could place the pictures otherwise, so their directions are saved."""
+        """The directions are saved, since another machine's rounding could assign different ones."""
         styles = self._styles if self._is_snapping else None
         return {"directions": self._directions, "styles": styles, "ended_at": self._ended_at}
 

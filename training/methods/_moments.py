@@ -24,7 +24,7 @@ def _rows(maps: Tensor) -> Tensor:
 
 
 class MomentMatch(nn.Module):
-    """For one feature map. It keeps the real features' moments, and running ones of the generated features."""
+    """The loss for one feature map. It keeps the moments of the real features, and running ones of the generated."""
 
     center: Tensor
     scale: Tensor
@@ -42,8 +42,8 @@ class MomentMatch(nn.Module):
         for name, value in (real | running).items():
             self.register_buffer(name, value.clone())
 
-    def aim_at(self, mean: Tensor, products: Tensor) -> None:
-        """Take the moments of the real features."""
+    def set_target(self, mean: Tensor, products: Tensor) -> None:
+        """Set the moments of the real features, which the generated ones are to match."""
         mean, products = mean.cpu().double(), products.cpu().double()
         covariance = products - torch.outer(mean, mean)
         variances, axes = torch.linalg.eigh(covariance)
@@ -55,7 +55,7 @@ class MomentMatch(nn.Module):
         self.target.copy_(torch.diag(variances / padded))
 
     def standardized(self, maps: Tensor) -> Tensor:
-        """Each channel by the mean and deviation that it has in real pictures."""
+        """Standardise each channel by the mean and deviation that it has in real pictures."""
         return (maps - self.center[:, None, None]) * self.scale[:, None, None]
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class MomentMatch(nn.Module):
         return mismatch + (pull - pull.detach())
 
     def _remember(self, white: Tensor, share: float) -> None:
-        weight = self.weight + share * (1 - self.weight)  # Of all batches so far, which corrects the first averages.
+        weight = self.weight + share * (1 - self.weight)  # The bias correction of the running averages.
         mean, products = white.mean(0), white.T @ white / len(white)
         is_finite = products.isfinite().all()
         for running, new in ((self.mean, mean), (self.products, products)):

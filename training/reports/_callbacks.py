@@ -20,13 +20,18 @@ class Verdict(enum.IntEnum):
 
 
 class Listener(Protocol):
+    """Receives a run's events on behalf of the callbacks, which may be in another process."""
+
     @property
     def wants_steps(self) -> bool: ...
     def __call__(self, event: Event) -> Verdict: ...
 
 
 class Callbacks:
-    """A callback that raises is not called again. The run saves and stops, and then `reraising` passes the error on."""
+    """Passes each event to the caller's callbacks.
+
+    One that raises is not called again. The run then saves and stops, and `reraising` passes the error on.
+    """
 
     def __init__(self, callbacks: Iterable[Callback] = ()) -> None:
         self._callbacks, self._verdict = list(callbacks), Verdict.CONTINUE

@@ -35,7 +35,7 @@ _CELL, _LARGEST_CELL, _CAPTION = 128, 256, 20  # The heights of a row of samples
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """What `compare` has found. `print` shows its table."""
+    """The result of `compare`. Printing it shows its table."""
 
     runs: dict[str, Run]  # By the letters that stand for them.
     table: dict[str, list[str]]  # A cell for each run, by the row's title.
@@ -75,7 +75,7 @@ def compare(
     class_idx: Label | None = None,
     device: str | torch.device = "cpu",
 ) -> Comparison:
-    """Compare training runs, ours or the reference's, finished or not.
+    """Compare training runs, whether finished or not. Runs of NVIDIA's code work too.
 
     Args:
         runs: Their folders. A folder of runs stands for all that it holds. The samples are those of the newest

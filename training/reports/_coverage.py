@@ -17,7 +17,7 @@ _CLEARLY_NEARER = 0.9
 
 # The augmentations that are plain to see when they leak. Each gives several versions of every picture.
 _LEAKS: dict[str, Callable[[Tensor], list[Tensor]]] = {
-    "turned": lambda x: [x.rot90(turns, (2, 3)) for turns in (1, 2, 3)],
+    "rotated": lambda x: [x.rot90(turns, (2, 3)) for turns in (1, 2, 3)],
     "recoloured": lambda x: [-x, *(x.roll(shift, 1) for shift in (1, 2) if x.shape[1] == 3)],
 }
 
@@ -36,7 +36,7 @@ def thumbnails(images: Tensor) -> Tensor:
 
 
 def groups_of(dataset: Dataset) -> list[Group]:
-    """One for each of the largest classes. No picture is there twice, and those with too few pictures are left out."""
+    """A group for each of the largest classes. No picture is used twice, and classes with too few are left out."""
     candidates = np.random.default_rng(0).choice(len(dataset), min(len(dataset), 4096), replace=False).tolist()
     members = collections.defaultdict(list)
     for index in {dataset.get_details(index).raw_idx: index for index in candidates}.values():

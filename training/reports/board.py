@@ -21,7 +21,7 @@ _SIDE = 1024  # Viewers get a corner of each grid: whole ones would add tens of 
 
 
 class Board:
-    """A viewer that is already open forgets its steps from `purge_step` on."""
+    """Writes one event file. A TensorBoard that is already open forgets its steps from `purge_step` on."""
 
     def __init__(self, run_dir: Path, purge_step: int | None) -> None:
         self._path = Run(run_dir).new_board_file()
@@ -33,7 +33,9 @@ class Board:
         self._add((Summary.Value(tag=name, simple_value=value) for name, value in values.items()), step, seconds)
 
     def add_sheet(self, tag: str, sheet: np.ndarray, step: int, resolution: int) -> None:
-        corner = _corner(sheet, resolution)
+        """Add the top left corner of a grid of images, each of which has the side `resolution`."""
+        side = max(_SIDE, 2 * resolution)
+        corner = sheet[:side, :side]
         height, width, channels = corner.shape
         Image.fromarray(corner[:, :, 0] if channels == 1 else corner).save(png := io.BytesIO(), "PNG")
         image = Summary.Image(height=height, width=width, colorspace=channels, encoded_image_string=png.getvalue())
@@ -48,7 +50,7 @@ class Board:
 
 
 class _TensorBoard:
-    """A callback. `side` is the longer one of an image. If grids will be deleted, each gets a file of its own."""
+    """A callback. `side` is an image's longer side. If grids will be deleted, each gets a file of its own."""
 
     def __init__(self, side: int, will_delete_grids: bool) -> None:
         self._side, self._will_delete_grids, self._seconds = side, will_delete_grids, 0.0
@@ -73,7 +75,3 @@ class _TensorBoard:
                 self._board.add_sheet(
                     "Images/reals" if event.is_real else "Images/fakes", event.pixels, step, self._side
                 )
-
-
-def _corner(grid: np.ndarray, side: int) -> np.ndarray:
-    return grid[: max(_SIDE, 2 * side), : max(_SIDE, 2 * side)]

@@ -23,7 +23,7 @@ Curve = Sequence[tuple[float, float]]
 
 
 class _Curves:
-    """A callback. Ticks of a few seconds share a plot, so that plotting stays a small part of the run."""
+    """A callback. It skips ticks if they are short, so that plotting stays a small part of the run."""
 
     def __init__(self) -> None:
         self._next_plot, self._is_outdated = time.monotonic() + 5, False
@@ -65,10 +65,10 @@ def figure(run_dir: Path) -> Any:
     panels = read_curves(run_dir)
     columns = min(len(panels), 4 if len(panels) == 4 else 3)
     rows = -(-len(panels) // columns)
-    sheet = Figure((4.2 * columns, 3.3 * rows))
-    sheet.subplots_adjust(0.2 / columns, 0.16 / rows, 0.99, 1 - 0.1 / rows, 0.22, 0.4)
+    result = Figure((4.2 * columns, 3.3 * rows))
+    result.subplots_adjust(0.2 / columns, 0.16 / rows, 0.99, 1 - 0.1 / rows, 0.22, 0.4)
     for place, (title, curves) in enumerate(panels.items(), 1):
-        axes = sheet.add_subplot(rows, columns, place, title=title.replace("$", ""), xlabel="kimg")
+        axes = result.add_subplot(rows, columns, place, title=title.replace("$", ""), xlabel="kimg")
         for label, points in curves.items():
             if points:
                 axes.plot(
@@ -77,4 +77,4 @@ def figure(run_dir: Path) -> Any:
         axes.grid(alpha=0.3)
         if len(curves) > 1 and axes.lines:
             axes.legend(frameon=False)
-    return sheet
+    return result

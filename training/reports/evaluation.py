@@ -18,12 +18,12 @@ from training.trainer import Trainer
 
 
 def _judge_among(metrics: Iterable[str], critic: str) -> str | None:
-    """The metric that chooses a run's best snapshot."""
+    """The metric that chooses a run's best snapshot: the first that ranks, and does not use the critic's network."""
     return next((name for name in metrics if look_up(name).better and critic not in look_up(name).detectors), None)
 
 
 class Evaluation:
-    """Every rank has one. The first metric that can rank snapshots, and is not trained against, chooses the best."""
+    """Computes a run's metrics, on every rank. The first that can rank snapshots without bias chooses the best one."""
 
     def __init__(self, trainer: Trainer, reporter: Reporter, is_stopping: Callable[[], bool]) -> None:
         self._trainer, self._reporter, config = trainer, reporter, trainer.config
@@ -58,7 +58,7 @@ class Evaluation:
         return distributed.from_first(lacking, "rank 0's list of metrics")
 
     def _records(self, name: str) -> list[dict[str, Any]]:
-        """This run's own."""
+        """The scores that training itself has recorded, as opposed to a later `stylegan metrics`."""
         records = read_records(self._trainer.config.run.score_file(name))
         return [record for record in records if "kimg" in record]
 
@@ -77,12 +77,14 @@ class Evaluation:
                 raise
             except Exception as error:
                 reason = error if isinstance(error, UserError) else repr(error)
-                self._reporter.say(f"Warning: {name} failed, and will be tried again when the run goes on. {reason}")
+                self._reporter.say(
+                    f"Warning: {name} failed, and will be tried again at the next snapshot or resume. {reason}"
+                )
             else:
                 self._reporter.log_metric(result, is_best=name == self._judge and self._is_best(result))
 
     def _is_best(self, result: dict[str, Any]) -> bool:
-        """Among this run's earlier results that are comparable."""
+        """Whether `result` beats this run's earlier results that were measured in the same way."""
         key, value = next(iter(result["results"].items()))
         facts = "detector", "num_real", "num_gen"
         records = self._records(result["metric"])

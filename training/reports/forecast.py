@@ -52,6 +52,7 @@ class _Forecaster:
         self._marks: collections.deque[_Mark] = collections.deque()  # They are one cycle apart.
         self._first_iteration = 0  # That of the first mark in this stage.
         self._seconds_per_step: float | None = None
+        self._began = time.perf_counter()
         self._announced_end: float | None = None
 
     @property
@@ -78,7 +79,8 @@ class _Forecaster:
         self._measure(_Mark(trainer.iteration, time.perf_counter()), phases)
         if self._announced_end is None and (left := self._left_to_announce()) is not None:
             self._announced_end = time.perf_counter() + left
-            (inform if left < _LONG_SEC else notify)(forecast(left, self._kimg_to_go, describe(trainer.device)))
+            total = self._announced_end - self._began
+            (inform if total < _LONG_SEC else notify)(forecast(total, self._kimg_to_go, describe(trainer.device)))
 
     def after_tick(self) -> None:
         """Correct the forecast if the run now looks set to end at a clearly different time."""

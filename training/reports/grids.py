@@ -1,4 +1,4 @@
-"""The sheets of real and generated images that show how a run is doing."""
+"""The grids of real and generated images that show how a run is doing."""
 
 import collections
 import itertools
@@ -21,9 +21,9 @@ from stylegan.tools.sampling import batch_size, latents
 def setup_snapshot_image_grid(
     training_set: Dataset, random_seed: int = 0, grid_size: Sequence[int] | None = None
 ) -> tuple[tuple[int, int], np.ndarray, np.ndarray]:
-    """(columns, rows), images and labels. With labels, the rows take the classes in turn.
+    """Choose real images for a grid, and return (columns, rows), the images and their labels.
 
-    Where labels also hold numbers, those rise along each row.
+    With labels, the rows take the classes in turn. Where labels also hold numbers, those rise along each row.
     """
     _, height, width = training_set.image_shape
     columns, rows = grid_size or (min(max(7680 // width, 7), 32), min(max(4320 // height, 4), 32))
@@ -39,7 +39,7 @@ def setup_snapshot_image_grid(
 
 
 def _class_places(dataset: Dataset) -> np.ndarray | slice:
-    """The places of a label that are not those of a table's numbers."""
+    """The positions in a label vector that encode classes, as opposed to numbers."""
     if not (attributes := vector_attributes(dataset)) or is_raw(attributes):
         return slice(None)
     return np.flatnonzero(["classes" in one for one in attributes for _ in one.get("classes", [""])])
@@ -57,7 +57,7 @@ def save_image_grid(img: Any, fname: str | os.PathLike[str], drange: Sequence[fl
 
 
 class SampleGrid:
-    """A fixed choice of reals, and fixed latents with their labels, so that a run's sheets can be compared.
+    """A fixed choice of reals, and fixed latents with their labels, so that a run's grids can be compared.
 
     The cells show the seeds from `seed` on, row by row, as `generate` draws them.
     """
@@ -70,7 +70,7 @@ class SampleGrid:
 
     @torch.no_grad()
     def fakes(self, G: Generator, device: torch.device, at_most: int) -> np.ndarray:
-        """The sheet that `G` makes, `at_most` images at a time."""
+        """The grid that `G` makes, `at_most` images at a time."""
         count = min(batch_size(G, device), at_most)
         cross_check(G, count)
         parts = zip(self._z.split(count), self._labels.split(count), strict=True)

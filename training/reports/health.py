@@ -1,4 +1,4 @@
-"""Watching how a run is going: warnings, and the one thing that stops it."""
+"""Health checks during a run. They warn of collapse and leaking augmentation, and stop a run that has diverged."""
 
 import collections
 from collections.abc import Callable
@@ -16,10 +16,10 @@ from training.reports._coverage import coverage, groups_of, leaks, thumbnails
 from training.trainer import Trainer
 
 _LEAKY_P = 0.8  # Karras et al. 2020, section 2.2: below this, augmentations are unlikely to show in the pictures.
-# At 32 px, a collapsed run measured 0.09 to 0.18 from step 750 on. A sound one was as low until step 500, then rose.
+# At 32 px, a collapsed run measured 0.09 to 0.18 from step 750 on. A healthy one was as low until step 500, then rose.
 _COLLAPSED, _WARM_UP_STEPS = 0.2, 750
-# Sound generators cover 0.45 to 0.75 of the data, and those with a few modes 0.1 to 0.2. A leak into half the samples
-# measures 0.3 to 0.5, and sound generators stay below 0.2.
+# Healthy generators cover 0.45 to 0.75 of the data, and those with a few modes 0.1 to 0.2. A leak into half the samples
+# measures 0.3 to 0.5, and healthy generators stay below 0.2.
 _POOR_COVERAGE, _LEAKED = 0.25, 0.2
 _STEPS_BETWEEN_COMPARISONS, _CLASSES_AT_A_TIME = 100, 4
 _PATIENCE = 3
@@ -28,7 +28,7 @@ _MAX_SKIPS_IN_A_ROW = 8
 
 
 class Diverged(UserError):
-    """The state is not worth saving."""
+    """The losses or weights are no longer finite, so the state is not worth saving."""
 
 
 class Alarm:
@@ -50,12 +50,12 @@ def variety(images: Tensor) -> float:
 
 
 class Health:
-    """Every rank has one, and all come to the same verdicts."""
+    """The health checks of a run. Every rank runs them, and all reach the same verdicts."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._leak, self._collapse = trainer, Alarm(), Alarm()
         dataset, random = trainer.dataset, np.random.default_rng(0)
-        # Within one class, or its differences from the others would hide a collapse.
+        # Variety is measured within one class, since the differences between classes would hide a collapse.
         candidates = random.choice(len(dataset), min(len(dataset), 4096), replace=False).tolist()
         self._label = dataset.get_label(candidates[0])
         alike = (i for i in candidates if not dataset.has_onehot_labels or dataset.get_label(i) @ self._label)
@@ -73,8 +73,8 @@ class Health:
             warnings.append(f"Warning: steps were skipped because their loss was not finite: {listed}.")
         if trainer.ada and self._leak.sounds(trainer.augment_p > _LEAKY_P):
             warnings.append(
-                f"Warning: the augmentation's strength has stayed above {_LEAKY_P}, so turned or recoloured pictures "
-                "may appear among the samples. The discriminator knows the data by heart: add pictures, use "
+                f"Warning: the augmentation probability has stayed above {_LEAKY_P}, so rotated or recoloured pictures "
+                "may appear among the samples. The discriminator has memorised the data: add pictures, use "
                 "--mirror=1, raise --gamma or --target, or keep an earlier snapshot."
             )
         if self._real_variety > 0:
@@ -90,7 +90,7 @@ class Health:
         return warnings
 
     def _compare_with_the_data(self) -> list[str]:
-        """Of many classes, a few take their turn each time."""
+        """Warn of poor coverage and of leaks. If there are many classes, each call checks the next few."""
         trainer, warnings, neglected = self._trainer, [], []
         is_settled = trainer.iteration >= _WARM_UP_STEPS
         is_augmented = trainer.augment_p > 0 or trainer.config.augmentation.diffaugment
@@ -110,7 +110,7 @@ class Health:
         if neglected:
             remedy = "--phase-in-labels=1 or --anchor=4" if trainer.dataset.has_labels else "--anchor=4"
             warnings.append(
-                f"Warning: the samples cover only {' and '.join(neglected)}, where a sound generator covers half or "
+                f"Warning: the samples cover only {' and '.join(neglected)}, where a healthy generator covers half or "
                 f"more. It may be repeating a few pictures. If that lasts, start again with {remedy}."
             )
         for kind, shares in leaked.items():
@@ -135,7 +135,7 @@ class Health:
             return torch.cat([shrink(trainer.G_ema(*part, noise_mode="const")) for part in parts])
 
     def is_sound(self, is_last_chance: bool) -> bool:
-        """Whether the state is fit to be saved. Raises if there is no point in going on."""
+        """Whether the state is fit to be saved. Raises `Diverged` if there is no point in continuing."""
         trainer = self._trainer
         tensors = [
             *trainer.G.buffers(),

@@ -1,4 +1,4 @@
-"""The rhythm of reports, and what each says about time and memory."""
+"""Ticks, the intervals at which a run reports, and their measurements of time and memory."""
 
 import time
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from torch_utils import training_stats
 from training.trainer import Trainer
 
 _GIB = 2**30
-_TIMED_TICKS, _TIMED_SNAPSHOTS = 20, 4  # A run with `minutes` has at least so many, evenly spaced.
+_TIMED_TICKS, _TIMED_SNAPSHOTS = 20, 4  # A run with `minutes` has at least this many, evenly spaced.
 # Label, statistic and format. Scripts parse these lines, so they are the reference's.
 _FIELDS = (
     ("kimg", "Progress/kimg", "<8.1f"),
@@ -33,7 +33,7 @@ class Ticks:
     def __init__(self, trainer: Trainer, started: float, saved: Mapping[str, Any] | None = None) -> None:
         self.trainer = trainer
         saved = saved or {"number": 0, "first_nimg": trainer.nimg, "seconds": 0}
-        self.number: int = saved["number"]  # Of the tick that is under way.
+        self.number: int = saved["number"]  # The number of the tick that is under way.
         self._first_nimg: int = saved["first_nimg"]
         self._share_of_time = self._share_before = trainer.clock.share_of_time  # At the ends of the last two ticks.
         self._collector = training_stats.Collector()
@@ -48,7 +48,7 @@ class Ticks:
         }
 
     def begin(self) -> None:
-        """The time until now was maintenance."""
+        """Start timing a tick. The time since the last one ended counts as maintenance."""
         self._began, self._began_nimg = time.perf_counter(), self.trainer.nimg
 
     def is_due(self) -> bool:
@@ -57,7 +57,7 @@ class Ticks:
         return self.number == 0 or is_time or shown >= round(1000 * self.trainer.config.reporting.tick)
 
     def was_multiple_of(self, interval: int | None, or_last: bool) -> bool:
-        """Of the tick that has just ended. `None` and 0 are never."""
+        """Whether something that happens every `interval` ticks is due after this one. `None` and 0 mean never."""
         is_time = int(_TIMED_SNAPSHOTS * self._share_of_time) > int(_TIMED_SNAPSHOTS * self._share_before)
         return bool(interval and (or_last or is_time or (self.number - 1) % interval == 0))
 

@@ -1,6 +1,6 @@
 """Callbacks for Weights & Biases and MLflow. `--log-to` uses them as they are; pass one yourself to set its options.
 
-Both send the settings, every tick's statistics, the scores and the grids. A run that is resumed goes on in the same
+Both send the settings, every tick's statistics, the scores and the grids. A run that is resumed continues in the same
 entry. If a tracker cannot be reached at the start, that is an error. Later it only earns a warning.
 """
 
@@ -40,7 +40,7 @@ class _Tracker(abc.ABC):
         except Exception as error:
             if isinstance(event, Start):
                 raise UserError(
-                    f"Cannot start logging to {self.package}: {first_line(error).rstrip('.')}. Put that right, or "
+                    f"Cannot start logging to {self.package}: {first_line(error).rstrip('.')}. Fix that, or "
                     f"leave {self.package} out of --log-to."
                 ) from error
             notify_once(f"Warning: cannot log to {self.package}: {first_line(error).rstrip('.')}. Training goes on.")
@@ -97,7 +97,7 @@ class WeightsAndBiases(_Tracker):
             "project": os.environ.get("WANDB_PROJECT", _PROJECT),
             "name": os.environ.get("WANDB_NAME", run.path.name),
             "dir": os.environ.get("WANDB_DIR", run.path),
-            "settings": wandb.Settings(console="off"),  # Or it would take over the streams that feed the run's log.
+            "settings": wandb.Settings(console="off"),  # Otherwise it takes over the streams that feed the run's log.
             **({"id": earlier_id, "resume": "allow"} if earlier_id else {}),
         }
         self._run = wandb.run or wandb.init(**defaults | self._options)

@@ -9,7 +9,7 @@ from dnnlib._messages import inform, routed, routing
 from dnnlib.files import discard, remove_leftovers, staged
 from dnnlib.notices import notify
 from stylegan.runs import Run
-from training.runs._whereabouts import Whereabouts
+from training.runs._folder_tracker import FolderTracker
 
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
@@ -20,11 +20,11 @@ class FolderWriter:
     def __init__(self, run: Run) -> None:
         self.unwritten: dict[str, str] = {}  # What failed the last time that it was written, and why.
         self.has_lost_folder = False
-        self._run, self._whereabouts, self._undo = run, Whereabouts(run), contextlib.ExitStack()
-        self._undo.callback(self._whereabouts.close)
+        self._run, self._tracker, self._undo = run, FolderTracker(run), contextlib.ExitStack()
+        self._undo.callback(self._tracker.close)
 
     def write(self, what: str, write: Callable[[], object]) -> bool:
-        """Whether it worked. `write` has to ask the run for its path, as it is called again if the folder moves."""
+        """Call `write` and return whether it worked. It must look up its path, since it is retried after a move."""
         try:
             self._follow_folder()
             try:
@@ -61,15 +61,15 @@ class FolderWriter:
         self._undo.close()
 
     def _follow_folder(self) -> bool:
-        """Whether it has been renamed or deleted."""
-        if self._whereabouts.has_moved():
+        """Adjust to a folder that has been renamed or deleted, and return whether it was."""
+        if self._tracker.has_moved():
             remove_leftovers(self._run.path)
             if routing().log_file:
                 self._undo.enter_context(routed(log_file=self._run.log_file))
             inform(f"Note: the run's folder is now {self._run}.")
-        elif self._whereabouts.was_deleted():
+        elif self._tracker.was_deleted():
             self.has_lost_folder = True
-            notify(f"Warning: {self._run} was deleted, or moved to another disk. The run saves there anew and stops.")
+            notify(f"Warning: {self._run} was deleted, or moved to another disk. The run saves there again and stops.")
         else:
             return False
         return True

@@ -1,4 +1,4 @@
-"""Saving all ranks' state as one file, and taking it up again. Only rank 0 touches the disk."""
+"""Saving all ranks' state as one file, and restoring it. Only rank 0 touches the disk."""
 
 import zlib
 from pathlib import Path
@@ -17,18 +17,18 @@ from training.trainer import Trainer
 
 
 def find(run_dir: Path) -> list[Path]:
-    """Newest first."""
+    """The run's checkpoints, newest first."""
     return Run(run_dir).checkpoints[::-1]
 
 
 def load(run_dir: Path) -> dict[str, Any] | None:
-    """The newest sound checkpoint, on every rank. `None` if the run was stopped before its first."""
-    data, state = _newest_sound(run_dir) if distributed.rank() == 0 else (None, None)
+    """The newest intact checkpoint, on every rank. `None` if the run was stopped before its first."""
+    data, state = _newest_intact(run_dir) if distributed.rank() == 0 else (None, None)
     data = distributed.from_first(data, "the checkpoint")
     return state or (None if data is None else checkpoint_file.decode(data))
 
 
-def _newest_sound(run_dir: Path) -> tuple[bytes | None, dict[str, Any] | None]:
+def _newest_intact(run_dir: Path) -> tuple[bytes | None, dict[str, Any] | None]:
     damaged: list[Path] = []
     for path in find(run_dir):
         try:
@@ -38,7 +38,7 @@ def _newest_sound(run_dir: Path) -> tuple[bytes | None, dict[str, Any] | None]:
             damaged.append(path)
             continue
         inform(f"Resuming from {path.name}.")
-        for path in damaged:  # Or it would pass for the previous one, and a sound one would be deleted.
+        for path in damaged:  # Otherwise it would be kept as the backup, and an intact one deleted.
             path.replace(path.with_suffix(".damaged"))
         return data, state
     if damaged:
@@ -47,13 +47,13 @@ def _newest_sound(run_dir: Path) -> tuple[bytes | None, dict[str, Any] | None]:
 
 
 def collect(trainer: Trainer) -> dict[str, Any]:
-    """Every rank calls this."""
+    """Gather the state of all ranks. Every rank must call this."""
     own = distributed.from_all(checkpoint_file.encode(trainer.own_state()), "the ranks' parts of a checkpoint")
     return {"trainer": trainer.shared_state(), "ranks": list(map(checkpoint_file.decode, own))}
 
 
 def save(run_dir: Path, state: dict[str, Any]) -> None:
-    """Older checkpoints go once this one is safe, but for the last before it."""
+    """Write a checkpoint. Once it is safely on disk, delete all older ones except the most recent."""
     path = Run(run_dir).checkpoint_file(state["trainer"]["nimg"])
     with staged(path, empties_old=True) as partial, atomic_write(partial, durable=True) as file:
         file.write(checkpoint_file.encode(state))
@@ -62,7 +62,7 @@ def save(run_dir: Path, state: dict[str, Any]) -> None:
 
 
 def restore(trainer: Trainer, state: dict[str, Any]) -> None:
-    """With another number of ranks, they share out the old ones' averages, and draw new random numbers."""
+    """Load a checkpoint. If the number of ranks has changed, they divide the old ranks' state and get new seeds."""
     config, ranks = trainer.config, state["ranks"]
     if len(ranks) == config.hardware.gpus:
         own = ranks[config.rank]
@@ -79,7 +79,7 @@ def restore(trainer: Trainer, state: dict[str, Any]) -> None:
 
 
 def check_replicas(trainer: Trainer) -> None:
-    """Ranks only exchange gradients, so nothing would mend weights that had come to differ."""
+    """Raise an error if the ranks' weights differ. They only exchange gradients, so nothing would correct that."""
     if not distributed.is_active():
         return
     sums = {

@@ -39,22 +39,22 @@ from training.trainer import Trainer
 
 
 class Reporter:
-    """Reports nothing, as every rank but the first does."""
+    """The interface through which the loop reports and saves. This base does nothing, and serves all ranks but 0."""
 
-    _verdict = Verdict.CONTINUE  # That of the caller's callbacks.
+    _verdict = Verdict.CONTINUE  # What the caller's callbacks have asked for.
 
     @property
     def _must_stop(self) -> bool:
         return self._verdict == Verdict.STOP
 
     def advance(self) -> None:
-        """A step is done."""
+        """Called after each step."""
 
     def say(self, *lines: str) -> None:
         pass
 
     def log(self, statistics: dict[str, dict[str, float]], warnings: Sequence[str] = ()) -> None:
-        """A tick is over."""
+        """Called at the end of each tick."""
 
     def log_metric(self, result: dict[str, Any], is_best: bool) -> None:
         pass
@@ -63,19 +63,19 @@ class Reporter:
         pass
 
     def save_showcase(self) -> None:
-        """The run has finished."""
+        """Write the enlarged samples and the animation of a finished run."""
 
     def save_networks(self) -> None:
         pass
 
     def save_unsaved_networks(self) -> None:
-        """The run is stopping, and its model should be there to use."""
+        """Write a snapshot of a run that is stopping between two regular ones."""
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         pass
 
     def check_saved(self) -> None:
-        """The run is about to end. Raises if its last snapshot or checkpoint could not be written."""
+        """Raise an error if the run's last snapshot or checkpoint could not be written."""
 
     def __enter__(self) -> Self:
         return self
@@ -87,7 +87,7 @@ class Reporter:
 class RunDirectory(Reporter):
     """Writes grids, snapshots, scores and checkpoints, and sends events. A failed write earns a warning.
 
-    `saved` is what the checkpoint that the run is resumed from has of it. `listener` stands for the caller's callbacks.
+    `saved` is the checkpoint that the run resumes from, if any. `listener` stands for the caller's callbacks.
     """
 
     def __init__(self, trainer: Trainer, saved: dict[str, Any] | None, listener: Listener | None = None) -> None:
@@ -101,7 +101,7 @@ class RunDirectory(Reporter):
         self._writer, self._first_nimg = FolderWriter(self.run), trainer.nimg
         self._snapshot_nimg: int | None = None
         self._forecaster = _Forecaster(trainer)
-        self._callbacks: dict[str, events.Callback] = {  # By what they write.
+        self._callbacks: dict[str, events.Callback] = {  # The keys name what they write, for warnings.
             "the log": tell_ticks_and_scores,
             "statistics": _append_statistics,
             "TensorBoard's file": _TensorBoard(max(trainer.image_shape.size), bool(config.reporting.keep)),
@@ -175,7 +175,7 @@ class RunDirectory(Reporter):
             self._send(events.Snapshot(*self._now, self.path / name))
 
     def save_unsaved_networks(self) -> None:
-        """A snapshot of the same name that has scores stays as it was scored. The checkpoint then serves as model."""
+        """A snapshot that has scores is never replaced. In that case the checkpoint serves as the newest model."""
         name = self.run.snapshot_file(self.trainer.nimg).name
         is_scored = any(record.get("snapshot_pkl") == name for _, record in self.run.dated_scores())
         if self.trainer.nimg not in (self._first_nimg, self._snapshot_nimg) and not is_scored:
@@ -184,7 +184,7 @@ class RunDirectory(Reporter):
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         if "the snapshot" in self._writer.unwritten and self.trainer.is_done:
-            return  # Or the run would count as finished, and never write it.
+            return  # Otherwise the run would count as finished, and never write it.
         model = _checkpoint_models.description(self.trainer.snapshot(), self._snapshot_nimg != self.trainer.nimg)
         state = state | {"model": model}
         self._writer.write(

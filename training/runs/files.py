@@ -1,4 +1,4 @@
-"""Keeping a run's directory whole: one writer, no repeats after a restart, and no harm from a full disk."""
+"""Keeping a run's folder consistent: it has one writer, and its records have no repeats after a restart."""
 
 import contextlib
 import json
@@ -26,7 +26,7 @@ def sole_writer(run_dir: Path) -> Iterator[None]:
 
 
 def lengths(run_dir: Path) -> dict[str, int]:
-    """Of the files that only grow."""
+    """The lengths of the files that a run appends to, by name."""
     run = Run(run_dir)
     return {
         path.name: path.stat().st_size for path in (run.log_file, run.stats_file, *run.board_files()) if path.exists()
@@ -34,9 +34,9 @@ def lengths(run_dir: Path) -> dict[str, int]:
 
 
 def rewind(run_dir: Path, earlier: Mapping[str, int], kimg: float) -> None:
-    """Forget the ticks since `lengths` gave `earlier`, at `kimg`.
+    """Remove the ticks and scores after the checkpoint at `kimg`, when the files had the lengths `earlier`.
 
-    The log keeps its other lines, which may say what went wrong. Scores that `calc_metrics.py` added have no kimg.
+    The log keeps its other lines, which may say what went wrong. Scores that were added after training stay too.
     """
     run = Run(run_dir)
     for path in run.score_files():

@@ -1,4 +1,4 @@
-"""Reasons to save between ticks: the clock, and being told to stop."""
+"""The reasons to save between ticks: a checkpoint is due, or a signal asks the run to stop."""
 
 import contextlib
 import enum
@@ -14,12 +14,14 @@ from torch_utils import distributed
 
 
 class Interrupted(UserError):
-    """The run was told to stop, and has."""
+    """The run has stopped because it was asked to."""
 
     exit_code = 128 + signal.SIGTERM
 
 
 class Request(enum.IntEnum):
+    """What should happen after a step, in order of urgency."""
+
     NONE = 0
     SAVE = 1
     STOP = 2
@@ -37,9 +39,9 @@ def on_signals(react: Callable[[], None]) -> contextlib.AbstractContextManager[N
 
 
 def leave_signals_to_the_trainer(is_dismissed: Any, _worker: int) -> None:
-    """For loader processes, which get the signals of the whole group, and whose death would end the run unsaved.
+    """Make a loader process ignore signals. It gets those of the whole group, and its death would end the run unsaved.
 
-    Once the shared `is_dismissed.value` is set they obey again, since their parent cannot exit until they do.
+    Once the shared `is_dismissed.value` is set it obeys them again, since its parent cannot exit until it does.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for number in TERMINATING:
@@ -47,6 +49,8 @@ def leave_signals_to_the_trainer(is_dismissed: Any, _worker: int) -> None:
 
 
 class Requests:
+    """Keeps track of whether a checkpoint is due after `minutes`, and of whether the run has been asked to stop."""
+
     def __init__(self, minutes: float) -> None:
         self._seconds, self._saved, self._stop = 60 * minutes, time.monotonic(), False
 
@@ -54,14 +58,14 @@ class Requests:
         self._stop = True
 
     def is_stopping(self) -> bool:
-        """On this rank."""
+        """Whether this rank has been asked to stop."""
         return self._stop
 
     def saved(self) -> None:
         self._saved = time.monotonic()
 
     def poll(self) -> Request:
-        """The most urgent on any rank, so that all act after the same step."""
+        """The most urgent request on any rank, so that all act after the same step."""
         is_due = time.monotonic() - self._saved >= self._seconds
         own = Request.STOP if self._stop else Request.SAVE if is_due else Request.NONE
         return Request(distributed.largest(own, "the end of a step"))

@@ -59,7 +59,7 @@ def check_fit(source: nn.Module | Generator, target: nn.Module | Generator, key:
 
 
 def learning_parameters(G: Generator, freeze_mapping: bool, freeze_layers: int) -> list[nn.Parameter]:
-    """All of G's but the frozen ones. What feeds or hangs on frozen convolutions alone is frozen with them."""
+    """G's parameters that are not frozen. Layers that only serve frozen convolutions are frozen with them."""
     frozen = [G.mapping] if freeze_mapping else []
     if freeze_layers:
         stages = _stages(G)
@@ -71,7 +71,7 @@ def learning_parameters(G: Generator, freeze_mapping: bool, freeze_layers: int) 
 
 
 def _stages(G: Generator) -> list[nn.Module]:
-    """A module for each convolution. StyleGAN2's second in a block stands for the whole block."""
+    """A module for each convolution. In StyleGAN2, a block's second convolution stands for the whole block."""
     parts = list(G.synthesis.children())
     if can_move(G):
         return [nn.ModuleList(parts[:2]), *parts[2:-1]]

@@ -1,4 +1,4 @@
-"""The import hook, which decides for each module whether it is the fork's, ours, or mended after it has loaded."""
+"""The import hook, which decides for each module whether it is the fork's, ours, or patched after it has loaded."""
 
 import functools
 import importlib.util
@@ -10,8 +10,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from stylegan_cli._revival import KEPT_VARIABLE, OPERATORS, ROOT, mending, private_copy
-from stylegan_cli._revival.operators import Replacement
+from stylegan_cli._forks import KEPT_VARIABLE, OPERATORS, ROOT, patches, private_copy
+from stylegan_cli._forks.operators import Replacement
 
 # Some forks keep `torch_utils` inside a package of their own.
 _REPLACED = re.compile(rf"(?:.+\.)?(torch_utils\.(?:custom_ops|ops\.(?:{'|'.join(OPERATORS)})))")
@@ -20,7 +20,7 @@ _INSTALLED_NAMES = {"dnnlib", "legacy", "metrics", "projector", "torch_utils", "
 
 
 class Finder:
-    """Stands first in `sys.meta_path`."""
+    """The import hook. It is the first entry of `sys.meta_path`."""
 
     def __init__(self) -> None:
         self._kept = os.environ.get(KEPT_VARIABLE, "").split(",")
@@ -33,11 +33,11 @@ class Finder:
         if name in self._shared_names:
             return _forks_own(name)
         if name == "torch.optim":
-            return _followed_by(mending.mend_adam, PathFinder.find_spec(name, path))
+            return _followed_by(patches.patch_adam, PathFinder.find_spec(name, path))
         if name == "torch.utils.data":
-            return _followed_by(mending.mend_base_sampler, PathFinder.find_spec(name, path))
+            return _followed_by(patches.patch_base_sampler, PathFinder.find_spec(name, path))
         if _MISC.fullmatch(name) and "sampler" not in self._kept:
-            return _followed_by(mending.replace_sampler, _unless_ours(PathFinder.find_spec(name, path)))
+            return _followed_by(patches.replace_sampler, _unless_ours(PathFinder.find_spec(name, path)))
         match = _REPLACED.fullmatch(name)
         if not match or name.rpartition(".")[2] in self._kept:
             return None
@@ -52,7 +52,7 @@ def _unless_ours(spec: ModuleSpec | None) -> ModuleSpec | None:
 
 
 def _forks_own(name: str) -> ModuleSpec | None:
-    """Python would prefer our module to one in a folder that the script appends to the path, or with no __init__.py."""
+    """Find the fork's module. Python would prefer ours if the fork's comes later on the path or has no __init__.py."""
     spec = PathFinder.find_spec(name, [entry for entry in sys.path if Path(entry).resolve() != ROOT])
     if spec and spec.origin is None:
         spec.submodule_search_locations = folders = list(spec.submodule_search_locations or ())
@@ -61,14 +61,14 @@ def _forks_own(name: str) -> ModuleSpec | None:
     return spec
 
 
-def _followed_by(mend: Callable[[ModuleType], None], spec: ModuleSpec | None) -> ModuleSpec | None:
+def _followed_by(patch: Callable[[ModuleType], None], spec: ModuleSpec | None) -> ModuleSpec | None:
     if spec and isinstance(spec.loader, SourceFileLoader):
         load = spec.loader.exec_module
 
         @functools.wraps(load)
-        def load_and_mend(module: ModuleType) -> None:
+        def load_and_patch(module: ModuleType) -> None:
             load(module)
-            mend(module)
+            patch(module)
 
-        spec.loader.exec_module = load_and_mend  # type: ignore[method-assign]
+        spec.loader.exec_module = load_and_patch  # type: ignore[method-assign]
     return spec

@@ -1,4 +1,4 @@
-"""The data of a run that is carried on: finding it again, keeping the numbers of its classes, and what has changed."""
+"""Opening the data of a resumed run, keeping the numbers of its classes, and reporting what has changed."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ def reopen_data(stored: StoredRun, settings: Settings, dry_run: bool) -> Trainin
             try:
                 order = class_order(old_names, before, Fingerprint.of(data.dataset), names)
             except UserError as error:
-                raise UserError(f"Cannot carry on {run}. {error} Or: {stored.way_out()}") from error
+                raise UserError(f"Cannot resume {run}. {error} Or: {stored.way_out()}") from error
         data = open_data(settings, dry_run, class_order=None if order == names else order)
         pairs = enumerate(zip(old_names, order, strict=True))
         changes += [f"class {number}, {old}, is now {new}" for number, (old, new) in pairs if old != new]
@@ -38,12 +38,12 @@ def reopen_data(stored: StoredRun, settings: Settings, dry_run: bool) -> Trainin
     elif is_elsewhere:
         data.notes.append(f"Warning: the run's data was at {old_path}. Whether {new_path} is the same was not checked.")
     if changes:
-        data.notes.append(f"Warning: the run carries on with changed data: {'; '.join(changes)}.")
+        data.notes.append(f"Warning: the run resumes with changed data: {'; '.join(changes)}.")
     return data
 
 
 def _names_in_snapshot(run: Run) -> list[str]:
-    """For a run that has no fingerprint."""
+    """The class names in the newest readable snapshot, for a run that has no fingerprint of its data."""
     for path in reversed(run.snapshots):
         with contextlib.suppress(UserError):
             return list(getattr(read_snapshot(path, needs_discriminator=False)["G_ema"], "class_names", ()))

@@ -20,8 +20,8 @@ from training.trainer import Trainer
 SPARE = 0.15
 """The share of memory that is left for sampling, for other programs, and for what a trial does not show."""
 
-_ALWAYS_FITS = 4096  # Images times their side. A CPU or MPS takes this many without a trial.
-_COPIES_OF_THE_WEIGHTS = 4  # That a trial lacks: Adam's two moments, and the gradients flattened twice.
+_ALWAYS_FITS = 4096  # A CPU or MPS needs no trial if the number of images times their side is at most this.
+_COPIES_OF_THE_WEIGHTS = 4  # A trial lacks Adam's two moments, and two flattened copies of the gradients.
 
 
 def fit_micro_batch(config: Config, dataset: Dataset, device: torch.device) -> int:
@@ -93,7 +93,7 @@ def _run_phases(trainer: Trainer, size: int, after_each: Callable[[], None] = la
     trainer.micro_batch = size
     for phase in trainer.phases:
         with phase.taking_gradients(), training_stats.withheld():
-            trainer._run_rounds(phase, inputs)
+            trainer._run_micro_batches(phase, inputs)
         after_each()
 
 

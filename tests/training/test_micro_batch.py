@@ -14,7 +14,7 @@ from training.config.derived import complete
 from training.config.plan import plan_run
 from training.config.presets import load_settings
 from training.config.translation import options_for_shape
-from training.hardware import _fitting
+from training.hardware import _micro_batch
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_trials_grow_as_far_as_the_smaller_ones_promise(room, expected, trials):
         tried.append(size)
         return 2 + size + 999 * (room == 200 and size == 32)  # The last case has a surprise.
 
-    assert _fitting.largest_that_fits([4, 8, 16, 32], room, need) == expected
+    assert _micro_batch.largest_that_fits([4, 8, 16, 32], room, need) == expected
     assert tried == trials
 
 
@@ -60,7 +60,7 @@ def test_a_run_keeps_the_number_that_it_fitted_until_told_otherwise(tmp_path, mo
         output = succeed("train", *flags(tmp_path / name, batch=16, mbstd_group=4, tick=0.016), "--continue", *more)
         return last_state(only_run(tmp_path / name))["ranks"][0]["micro_batch"], output
 
-    monkeypatch.setattr(_fitting, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr(_micro_batch, "_ALWAYS_FITS", 0)
     assert train("roomy", 2**40, "--kimg=0.016")[0] == 16
     at_once, output = train("unbroken", 1, "--kimg=0.064")
     assert at_once == 4  # A whole group, although not even that seems to fit.

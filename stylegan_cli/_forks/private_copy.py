@@ -5,7 +5,7 @@ import importlib
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 
-from stylegan_cli._revival import ROOT
+from stylegan_cli._forks import ROOT
 
 PACKAGE = "_stylegan_evergreen"
 _RENAMED = ("dnnlib", "torch_utils")

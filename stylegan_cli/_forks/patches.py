@@ -1,4 +1,4 @@
-"""Changes to modules that have just been imported: PyTorch takes what it used to take, and the sampler is ours."""
+"""Patches for freshly imported modules: PyTorch accepts the arguments that it used to, and the sampler is ours."""
 
 import functools
 import inspect
@@ -6,11 +6,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from stylegan_cli._revival import say
-from stylegan_cli._revival.private_copy import ours
+from stylegan_cli._forks import say
+from stylegan_cli._forks.private_copy import ours
 
 
-def mend_adam(optim: ModuleType) -> None:
+def patch_adam(optim: ModuleType) -> None:
     for optimiser in (optim.Adam, optim.AdamW):
         optimiser.__init__ = _with_float_betas(optimiser.__init__)
     say("Adam takes whole numbers among its betas")
@@ -30,8 +30,8 @@ def _with_float_betas(constructor: Callable[..., None]) -> Callable[..., None]:
     return construct
 
 
-def mend_base_sampler(data: ModuleType) -> None:
-    """For the samplers that stay the fork's."""
+def patch_base_sampler(data: ModuleType) -> None:
+    """Let a fork's own samplers pass a dataset to `Sampler.__init__`, as older releases of PyTorch allowed."""
 
     def construct(self: Any, data_source: object = None) -> None:
         super(data.Sampler, self).__init__()

@@ -1,4 +1,4 @@
-"""Building the networks and looking at the loss while a run is planned, so that a mistake costs no training."""
+"""Building the networks and checking the loss while a run is planned, so that mistakes show before training starts."""
 
 import copy
 import inspect
@@ -20,7 +20,7 @@ from training.runs.transfer import learning_parameters
 
 
 def try_networks(config: Config, dataset: Dataset) -> tuple[Generator, nn.Module]:
-    """G and D. If both are ours, they are on the meta device."""
+    """Build and return G and D. If both are ours, they are on the meta device."""
     classes = (config.constructors.G_kwargs["class_name"], config.constructors.D_kwargs["class_name"])
     is_ours = all(name_of(code).startswith("training.networks") for code in classes)
     try:
@@ -44,7 +44,7 @@ def try_networks(config: Config, dataset: Dataset) -> tuple[Generator, nn.Module
     if not is_ours:
         try:
             pickle.dumps(copy.deepcopy(G.requires_grad_(False)))
-        except Exception as error:  # Found now, it costs no training.
+        except Exception as error:  # Better to fail now than at the first snapshot.
             raise UserError(f"The generator cannot be saved in a snapshot: {error}. Change its class.") from error
     learning_parameters(G, config.generator.freezem, config.generator.freezeg)
     return G, D

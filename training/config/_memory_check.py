@@ -11,12 +11,12 @@ from stylegan import _limits
 from stylegan._footprint import feature_map_bytes
 from training.config._config import Config
 
-_KEPT_FOR_LEARNING = 3  # Of each weight that learns: its gradient, and Adam's two moments.
+_KEPT_FOR_LEARNING = 3  # Each trainable weight also has a gradient and Adam's two moments.
 _BATCHES_PER_WORKER = 2  # The loader's `prefetch_factor`.
 
 
-def check_room(config: Config, image_shape: list[int], G: nn.Module, D: nn.Module) -> None:
-    """The networks may be on the meta device."""
+def check_memory(config: Config, image_shape: list[int], G: nn.Module, D: nn.Module) -> None:
+    """Raise an error if the networks, the batches or the grid cannot fit. The networks may be on the meta device."""
     is_on_cpu = config.hardware.device.startswith("cpu")
     weights = [*G.parameters(), *D.parameters()]
     need = sum(weight.nbytes for weight in weights)  # They are made on the CPU, wherever they then go.

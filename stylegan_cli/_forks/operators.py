@@ -12,14 +12,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from stylegan_cli._revival import say
-from stylegan_cli._revival.private_copy import ours
+from stylegan_cli._forks import say
+from stylegan_cli._forks.private_copy import ours
 
 
 class Replacement(importlib.abc.Loader):
     """Loads our module called `our_name` where `theirs` was asked for.
 
-    It is our module itself and no copy of its names, since scripts assign to `conv2d_gradfix.enabled` and the like.
+    It is our module itself rather than a copy, since scripts assign to `conv2d_gradfix.enabled` and the like.
     """
 
     def __init__(self, theirs: ModuleSpec, our_name: str) -> None:
@@ -54,7 +54,7 @@ class Replacement(importlib.abc.Loader):
                     )
 
     def _addition(self, name: str) -> Any:
-        """A name that only the fork's module has. That is run only now, since it may be what fails to import."""
+        """Look up a name that only the fork's module has. That module is run only now, since it may fail to import."""
         if name not in self._names or name.startswith("__"):
             raise AttributeError(f"module {self._spec.name!r} has no attribute {name!r}")
         try:
@@ -62,7 +62,7 @@ class Replacement(importlib.abc.Loader):
         except Exception as error:
             raise ImportError(
                 f"The script needs {name} from {self._file}, which stylegan run has no replacement for, and that file "
-                f"cannot be imported: {error!r}. Mend the file, or move {name} to a module of its own."
+                f"cannot be imported: {error!r}. Fix the file, or move {name} to a module of its own."
             ) from error
         say(f"kept the fork's {self._spec.name}.{name}, which we do not have")
         return getattr(theirs, name)

@@ -13,7 +13,7 @@ _FOLDER = Path(__file__).resolve().parent
 
 if os.environ.get("STYLEGAN_RUN_PREFIX") == sys.prefix:
     sys.path.insert(0, str(_FOLDER.parents[2]))
-    from stylegan_cli._revival.finder import Finder
+    from stylegan_cli._forks.finder import Finder
 
     del sys.path[0]
     sys.meta_path.insert(0, Finder())

@@ -26,18 +26,23 @@ PARTS = (*OPERATORS, "custom_ops", "sampler")
 
 PREFIX_VARIABLE = "STYLEGAN_RUN_PREFIX"
 KEPT_VARIABLE = "STYLEGAN_RUN_KEPT"
-_SAID_VARIABLE = "STYLEGAN_RUN_SAID"
+_PRINTED_VARIABLE = "STYLEGAN_RUN_SAID"
 
 
 def environment(kept: tuple[str, ...]) -> dict[str, str]:
     """The variables for a Python process that is to have the hooks."""
     search_path = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
-    ours = {"PYTHONPATH": search_path, PREFIX_VARIABLE: sys.prefix, KEPT_VARIABLE: ",".join(kept), _SAID_VARIABLE: ""}
+    ours = {
+        "PYTHONPATH": search_path,
+        PREFIX_VARIABLE: sys.prefix,
+        KEPT_VARIABLE: ",".join(kept),
+        _PRINTED_VARIABLE: "",
+    }
     return {**os.environ, **ours}
 
 
 def say(message: str) -> None:
-    """Processes that this one starts later inherit the list of what has been said, and do not repeat it."""
-    if message not in (said := os.environ.get(_SAID_VARIABLE, "")).splitlines():
-        os.environ[_SAID_VARIABLE] = f"{said}{message}\n"
+    """Print a message once. Child processes inherit the list of printed messages, and do not repeat them."""
+    if message not in (said := os.environ.get(_PRINTED_VARIABLE, "")).splitlines():
+        os.environ[_PRINTED_VARIABLE] = f"{said}{message}\n"
         print(f"stylegan run: {message}", file=sys.stderr, flush=True)
