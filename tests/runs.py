@@ -3,12 +3,15 @@
 import contextlib
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import psutil
+import pytest
 import torch
 from helpers import ROOT
 
@@ -28,6 +31,13 @@ def flags(folder, **changes):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "small.json").write_text(json.dumps(SMALL | changes))
     return f"--config={folder / 'small.json'}", f"--outdir={folder / 'runs'}"
+
+
+def run_script(name, *arguments):
+    """Run one of the checkout's scripts as `__main__`, but in this process, which saves importing PyTorch again."""
+    with mock.patch.object(sys, "argv", [name, *map(str, arguments)]), pytest.raises(SystemExit) as ended:
+        runpy.run_path(str(ROOT / name), run_name="__main__")
+    assert ended.value.code == 0
 
 
 def only_run(folder):
@@ -61,7 +71,7 @@ def wait_until(condition, *processes, seconds=300):
     while not (result := condition()):
         assert time.monotonic() < deadline
         assert all(process.poll() is None for process in processes), [process.output() for process in processes]
-        time.sleep(0.001)
+        time.sleep(0.01)
     return result
 
 

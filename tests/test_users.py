@@ -6,13 +6,19 @@ import numpy as np
 import pytest
 import torch
 from conformance import read
-from helpers import ROOT, fail, npy, photographs, pixels_of, python, succeed, write_files
-from runs import only_run, statistics
+from helpers import ROOT, fail, npy, photographs, pixels_of, succeed, write_files
+from runs import only_run, run_script, statistics
 
 from stylegan.data import DEMO
 from stylegan.formats.snapshot import read_snapshot
 
 SMALL = "--cbase=256", "--cmax=8", "--device=cpu"
+
+
+def small_grid(folder):
+    """The default grid has 1,024 cells, which take longer to draw than these runs train."""
+    (folder / "grid.toml").write_text("grid = 2")
+    return f"--config={folder / 'grid.toml'}"
 
 
 def sample(run, folder):
@@ -22,13 +28,12 @@ def sample(run, folder):
     return first
 
 
-def test_the_references_stylegan3_command(tmp_path):
-    python(
-        ROOT / "dataset_tool.py", f"--source={DEMO}", "--dest=datasets/faces.zip", "--resolution=16x16", cwd=tmp_path
-    )
+def test_the_references_stylegan3_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_script("dataset_tool.py", f"--source={DEMO}", "--dest=datasets/faces.zip", "--resolution=16x16")
     command = "--outdir=runs --cfg=stylegan3-t --data=datasets/faces.zip --gpus=1 --batch=32 --gamma=8.2 --mirror=1"
-    (tmp_path / "a.toml").write_text("grid = 2")
-    python(ROOT / "train.py", *command.split(), *SMALL, "-c", "a.toml", "--kimg=0.064", "--metrics=none", cwd=tmp_path)
+    (tmp_path / "a.toml").write_text("grid = 2\ng_layers = 3")
+    run_script("train.py", *command.split(), *SMALL, "-c", "a.toml", "--kimg=0.032", "--metrics=none")
     run = only_run(tmp_path)
     assert run.name == "00000-stylegan3-t-faces-gpus1-batch32-gamma8.2"
     options = json.loads((run / "training_options.json").read_text())
@@ -80,7 +85,7 @@ def test_a_batchnorm_discriminator_on_two_ranks(tmp_path, monkeypatch):
 def test_diffaugment_from_a_url(server, tmp_path):
     server.files = {"100-shot-faces.zip": DEMO.read_bytes()}
     flags = f"--outdir={tmp_path / 'runs'}", f"--data={server.root}/100-shot-faces.zip", "--gpus=1", "--cfg=low_shot"
-    succeed("train", *flags, *SMALL, "--resolution=16", "--kimg=0.016", "--metrics=none")
+    succeed("train", *flags, *SMALL, small_grid(tmp_path), "--resolution=16", "--kimg=0.008", "--metrics=none")
     run = only_run(tmp_path)
     options = json.loads((run / "training_options.json").read_text())
     assert options["loss_kwargs"]["diffaugment"] == "color,translation,cutout"
@@ -91,8 +96,10 @@ def test_diffaugment_from_a_url(server, tmp_path):
 def test_npy_files_named_by_a_json_file(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (1, 3, 16, 16), np.uint8)
     write_files(tmp_path / "maps", {"a.npy": npy(pixels)})
-    (tmp_path / "maps.json").write_text(json.dumps({"pathDB": "maps", "config": {"miniBatchSize": 2}}))
-    flags = f"--outdir={tmp_path / 'runs'}", "--kimg=0.002", "--metrics=none"
+    (tmp_path / "maps.json").write_text(
+        json.dumps({"pathDB": "maps", "config": {"miniBatchSize": 2, "dimLatentVector": 8}})
+    )
+    flags = f"--outdir={tmp_path / 'runs'}", "--kimg=0.002", "--cfg=tiny", "--resolution=16", "--mirror=0"
     succeed("train", "-c", tmp_path / "maps.json", *SMALL, *flags)
     run = only_run(tmp_path)
     assert np.array_equal(pixels_of(run / "reals.png")[:16, :16], pixels[0].transpose(1, 2, 0))

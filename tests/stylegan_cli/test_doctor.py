@@ -95,6 +95,7 @@ def small_trial(monkeypatch):
     monkeypatch.setattr(kernel_trial, "DTYPES", [torch.float32])
     monkeypatch.setattr(kernel_trial, "_MIN_SECONDS", 0)
     monkeypatch.setattr(kernel_trial, "measure_bandwidth", small)
+    monkeypatch.setattr(trial, "_STEPS", 2)
     monkeypatch.setattr(trial, "CONFIGURATIONS", [trial.Configuration("stylegan2", 8, 4, cbase=32)])
 
 
@@ -113,7 +114,7 @@ def test_the_trial_fails_on_a_wrong_kernel(small_trial, monkeypatch, capsys):
     assert "bias_act kernel failed its self-check" in capsys.readouterr().out
 
 
-def test_the_trial_halves_a_batch_that_does_not_fit_and_keeps_its_deadline(monkeypatch):
+def test_the_trial_halves_a_batch_that_does_not_fit_and_keeps_its_deadline(small_trial, monkeypatch):
     accumulate, room = StyleGAN2Loss.accumulate_gradients, 2
 
     def cramped(loss, **arguments):

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 from conformance import SNAPSHOTS, read, snapshot, tensors
-from helpers import ROOT, fail, pixels_of, python, succeed
+from helpers import fail, pixels_of, succeed
+from runs import run_script
 
 import stylegan
 
@@ -34,8 +35,9 @@ def test_seeds_give_the_references_pictures(name, command, network, tmp_path):
 
 
 @pytest.mark.parametrize("script", ["generate.py", "gen_images.py"])
-def test_scripts_run_from_any_folder_and_make_a_grid(script, network, tmp_path):
-    python(ROOT / script, *network("sg2_rgb"), "--seeds=4,0-1", "--grid", "--batch=2", cwd=tmp_path)
+def test_scripts_make_a_grid(script, network, tmp_path):
+    """test_console.py runs generate.py in a process of its own, from another folder."""
+    run_script(script, *network("sg2_rgb"), "--seeds=4,0-1", "--grid", "--batch=2")
     a, b, c = (pixels_of(tmp_path / f"out/seed{seed:04d}.png") for seed in (4, 0, 1))
     assert np.array_equal(pixels_of(tmp_path / "out/grid.png"), np.vstack([np.hstack([a, b]), np.hstack([c, 0 * c])]))
 

@@ -7,7 +7,8 @@ import PIL.Image
 import pytest
 import torch
 from conformance import table
-from helpers import fail, model_file, pixels_of, succeed, write_dataset
+from generators import generator, generator_file
+from helpers import fail, pixels_of, succeed, write_dataset
 
 import stylegan
 from dnnlib.errors import UserError
@@ -20,11 +21,12 @@ TINY = {"cbase": 32, "cmax": 4, "z_dim": 8, "w_dim": 8, "batch": 2, "kimg": 0.00
 @pytest.fixture
 def G(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return stylegan.load(model_file(tmp_path, "sg2_rgb").rename("a.pkl"), "cpu")
+    generator_file(tmp_path, "sg2_rgb").rename("a.safetensors")
+    return generator("sg2_rgb")
 
 
 def generate(*flags):
-    return "generate", "--network=a.pkl", "--outdir=out", "--device=cpu", *flags
+    return "generate", "--network=a.safetensors", "--outdir=out", "--device=cpu", *flags
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,7 @@ def test_a_direction_from_a_file_and_a_video_through_points(G):
     succeed(*generate("--seeds=1", "--edit=to 2.npy:4"))
     assert np.abs(pixels_of("out/seed0001.png").astype(int) - next(stylegan.generate(G, [2]))).max() <= 1
     for name, flag in (("a.gif", "--projected-w=both.npy"), ("b.gif", "--seeds=1,2")):
-        succeed("video", "--network=a.pkl", flag, "--w-frames=2", f"--output={name}", "--device=cpu")
+        succeed("video", "--network=a.safetensors", flag, "--w-frames=2", f"--output={name}", "--device=cpu")
     with PIL.Image.open("a.gif") as through_points, PIL.Image.open("b.gif") as through_seeds:
         assert through_points.n_frames == 4
         for film in (through_points, through_seeds):
@@ -76,14 +78,14 @@ def test_a_direction_from_a_file_and_a_video_through_points(G):
 def test_every_flag_reads_a_path_alike(written, G, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     write_dataset(tmp_path / "my things/data")
-    (tmp_path / "a.pkl").rename(tmp_path / "my things/a.pkl")
+    (tmp_path / "a.safetensors").rename(tmp_path / "my things/a.safetensors")
     np.save("my things/w.npy", np.zeros(32))
-    network, w, out, data, archive = map(written.format, ("a.pkl", "w.npy", "out", "data", "b.zip"))
+    network, w, out, data, archive = map(written.format, ("a.safetensors", "w.npy", "out", "data", "b.zip"))
     succeed("generate", f"--network={network}", f"--projected-w={w}", f"--outdir={out}")
     succeed("dataset", f"--source={data}", f"--dest={archive}", "--max_images=4")
     succeed("export", f"--network={network}", f"--dest={written.format('shared/')}", "--no-page")
     found = {path.name for path in (tmp_path / "my things").iterdir()}
-    assert found == {"a.pkl", "w.npy", "out", "data", "b.zip", "shared"}
+    assert found == {"a.safetensors", "w.npy", "out", "data", "b.zip", "shared"}
     assert [path.name for path in tmp_path.iterdir()] == ["my things"]
 
 
@@ -91,11 +93,14 @@ def test_a_folder_whose_name_has_a_backslash_is_used_and_a_url_is_no_folder(G, t
     (tmp_path / "a\\b").mkdir()
     succeed(*generate("--seeds=0", "--outdir=a\\b/out"))
     assert (tmp_path / "a\\b/out/seed0000.png").exists()
-    assert "--push=OWNER/NAME" in fail("export", "--network=a.pkl", "--dest=hf://me/model/")
+    assert "--push=OWNER/NAME" in fail("export", "--network=a.safetensors", "--dest=hf://me/model/")
 
 
 def options_of(*flags):
-    output = succeed("train", "--dry-run", *flags)
+    return options_in(succeed("train", "--dry-run", *flags))
+
+
+def options_in(output):
     return json.JSONDecoder().raw_decode(output, output.index("{"))[0] | {"run_dir": None}
 
 
@@ -109,18 +114,25 @@ def test_flags_of_forks_pass_if_idle_and_otherwise_name_our_way(tmp_path):
         load_settings(nkimg=40)
 
 
+@pytest.fixture(scope="module")
+def workplace(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("datasets")
+    for name, sizes in REFERENCE[0]["datasets"].items():
+        write_dataset(folder / name, **sizes)
+    return folder
+
+
 @pytest.mark.parametrize("case", [case for edition in REFERENCE for case in edition["cases"][1::2]])
-def test_the_references_training_options_give_the_same_run(case, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    name = case["training_options"]["training_set_kwargs"]["path"]
-    write_dataset(tmp_path / name, **REFERENCE[0]["datasets"][name])
-    (tmp_path / "old.json").write_text(json.dumps(case["training_options"]))
-    expected, got = options_of(*case["args"], "--device=cuda"), options_of("--config=old.json", "--device=cuda")
+def test_the_references_training_options_give_the_same_run(case, workplace, monkeypatch):
+    monkeypatch.chdir(workplace)
+    (workplace / "old.json").write_text(json.dumps(case["training_options"]))
+    output = succeed("train", "-n", "--config=old.json", "--device=cuda")
+    expected, got = options_of(*case["args"], "--device=cuda"), options_in(output)
     for options in (expected, got):
         options["loss_kwargs"] = {key: value for key, value in options["loss_kwargs"].items() if value}
         options.pop("fit_batch_gpu", None)
     assert got == expected
-    assert "no counterpart" not in succeed("train", "-n", "--config=old.json", "--device=cuda")
+    assert "no counterpart" not in output
 
 
 def test_options_that_a_fork_has_added_are_named(tmp_path):

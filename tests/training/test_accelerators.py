@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 
 import pytest
 import torch
@@ -49,25 +50,29 @@ class StrictDevice(TorchDispatchMode):
         return result
 
 
+@functools.cache
+def warm_trainer(preset, path):
+    """A trainer that has taken a step on the kernels `path`, and so has sent its constants to the device."""
+    if preset == "stylegan2":  # Augmentation is the same code in all families, so one tries all of it.
+        flags = {"augpipe": "bgcfnc", "diffaugment": "color,translation,cutout"}
+    else:
+        flags = {"augpipe": "blit", "g_layers": 5}
+    trainer, batch = meta_trainer(preset, 32, aug="ada", **flags)
+    trainer.step(*batch)
+    trainer.options = dataclasses.replace(trainer.options, ada_interval=1)
+    return trainer, batch
+
+
 @pytest.mark.parametrize("preset", ["stylegan2", "stylegan3-t", pytest.param("stylegan3-r", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("precision", "path"), [*((name, "native") for name in ("fp32", "tf32", "fp16", "bf16")), ("auto", "portable")]
 )
 def test_all_phases_run_with_no_mix_up_and_no_wait(preset, precision, path, monkeypatch):
     monkeypatch.setenv("STYLEGAN_KERNELS", path)
-    trainer, batch = meta_trainer(
-        preset,
-        32,
-        augpipe="bgcfnc",
-        aug="ada",
-        diffaugment="color,translation,cutout",
-        **({} if preset == "stylegan2" else {"g_layers": 5}),
-    )
-    with use_precision(precision):
-        trainer.step(*batch)  # Sends the constants to the device, once.
-        trainer.iteration, trainer.options = 0, dataclasses.replace(trainer.options, ada_interval=1)
-        with StrictDevice() as device:
-            trainer.step(*batch)
+    trainer, batch = warm_trainer(preset, path)
+    trainer.iteration = 0
+    with use_precision(precision), StrictDevice() as device:
+        trainer.step(*batch)
     assert device.uploads == 0  # From ordinary memory, a copy waits too.
     half = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision, torch.float32)
     assert {dtype for name, dtype in device.seen if name == "aten::convolution"} == {half, torch.float32}

@@ -63,7 +63,7 @@ def test_a_run_of_the_reference_without_snapshots_is_compared_by_its_options(run
 def test_mistakes(runs, tmp_path):
     assert "neither a training run" in fail("compare", tmp_path)
     assert "has no best snapshot" in succeed("compare", f"{runs[1]}:best", f"--outdir={tmp_path}")
-    assert "class is ignored for A" in str(stylegan.compare(runs, seeds=[0], class_idx=1))
+    assert "class is ignored for A" in str(stylegan.compare(runs[:1], seeds=[0], class_idx=1))
     assert "curves would be overwritten" in fail("compare", runs[0], f"--outdir={runs[0]}")
 
 

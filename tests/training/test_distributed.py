@@ -69,7 +69,7 @@ def test_two_ranks_get_the_gradient_of_one_and_notice_drift(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_carries_on_at_other_world_sizes(tmp_path):
+def test_a_run_resumes_at_other_world_sizes(tmp_path):
     command = "train", *flags(tmp_path, cond=True, data=str(write_dataset(tmp_path / "a", 8, classes=3))), "--continue"
     for ranks, kimg in ((1, 0.02), (2, 0.05), (1, 0.07)):
         succeed(*command, f"--gpus={ranks}", f"--kimg={kimg}")

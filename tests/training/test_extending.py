@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from helpers import ROOT, fail, succeed
 from runs import SMALL, assert_same_state, flags, last_state, only_run
 from test_faults import BATCH, small_trainer
-from test_graphs import Graph, assert_same_course, stand_in  # noqa: F401
+from test_graphs import PLAIN, Graph, assert_same_course, stand_in  # noqa: F401
 
 import stylegan
 from dnnlib.errors import UserError
@@ -204,7 +204,7 @@ def test_mistakes_are_named(own, message, tmp_path):
 
 
 def test_a_second_critic_is_replayed_as_a_graph(stand_in, capsys):  # noqa: F811
-    assert_same_course("stylegan2", steps=2, loss_terms=[CRITIC])
+    assert_same_course("stylegan2", steps=2, loss_terms=[CRITIC], **PLAIN)
     assert (Graph.replays, "Note" in capsys.readouterr().err) == (5 + 8, False)
     with pytest.raises(UserError, match="supports_cuda_graphs"):
         small_trainer(loss_terms=[brightness], cuda_graphs=True)

@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 import torch
 from conformance import read, snapshot
+from generators import generator_file
 from helpers import encode, fail, succeed, write_dataset, write_files
 
 import stylegan
+from stylegan.formats import reading
 from stylegan.formats.snapshot import read_snapshot
+
+ONE_STEP = "--batch=2", "--kimg=0.002", "--aug=noaug"
 
 
 @pytest.fixture
@@ -63,7 +67,7 @@ def test_mmgenerations_model_learns_from_photographs_with_path_length(tune, tmp_
 def test_the_file_alone_shapes_the_networks(name, tune, tmp_path):
     source = snapshot(name)["G"]
     data = write_dataset(tmp_path / "a", source.img_resolution, source.img_channels, classes=source.c_dim)
-    output = succeed(*tune(f"{name}.pkl", data), f"--cond={source.c_dim > 0}", "--glr=0")
+    output = succeed(*tune(f"{name}.pkl", data), f"--cond={source.c_dim > 0}", "--glr=0", *ONE_STEP)
     assert ("pl_weight" in options_in(output)["loss_kwargs"]) == name.startswith("sg2")
     assert "adapted" not in output
     z, c, tuned = torch.randn(2, source.z_dim), torch.eye(2, source.c_dim), result(tmp_path)["G"]
@@ -84,15 +88,23 @@ def test_the_file_alone_shapes_the_networks(name, tune, tmp_path):
 def test_everything_can_change_at_once(name, shape, told, tune, tmp_path, monkeypatch):
     monkeypatch.setattr("stylegan.adaptation.imitation._STEPS", 2)
     data = write_dataset(tmp_path / "a", *shape[:2], classes=shape[2])
-    assert told in succeed(*tune(f"{name}.pkl", data), f"--cond={shape[2] > 0}")
+    assert told in succeed(*tune(f"{name}.pkl", data), f"--cond={shape[2] > 0}", *ONE_STEP)
     G = result(tmp_path)["G_ema"]
     assert (G.img_resolution, G.img_channels, G.c_dim) == shape
+
+
+def test_the_file_is_read_once(tune, tmp_path, monkeypatch):
+    names, real = [], reading.read
+    monkeypatch.setattr(reading, "read", lambda data, name, *more: names.append(name) or real(data, name, *more))
+    succeed(*tune("sg2_rgb.pkl"), "--glr=0", *ONE_STEP)
+    assert names == [str(tmp_path / "sg2_rgb.pkl")]
+    assert torch.equal(result(tmp_path)["G"].synthesis.b4.const, snapshot("sg2_rgb")["G"].synthesis.b4.const)
 
 
 def test_a_lone_generator_gets_a_fresh_discriminator(tune, tmp_path):
     stylegan.export(tmp_path / "g.safetensors", snapshot("sg2_rgb")["G_ema"])
     assert "would freeze layers that are new" in fail(*tune(tmp_path / "g.safetensors"), "--freezed=2")
-    assert "has no discriminator" in succeed(*tune(tmp_path / "g.safetensors"), "--cfg=finetune")
+    assert "has no discriminator" in succeed(*tune(tmp_path / "g.safetensors"), "--cfg=finetune", *ONE_STEP)
     assert result(tmp_path)["D"].img_resolution == 32
 
 
@@ -111,7 +123,7 @@ def test_a_lone_generator_gets_a_fresh_discriminator(tune, tmp_path):
     ],
 )
 def test_contradictions_are_refused_with_the_files_value(name, flags, message, tune, tmp_path):
-    assert message in fail(*tune(f"{name}.pkl", write_dataset(tmp_path / "a", 32, classes=2)), *flags)
+    assert message in fail(*tune(generator_file(tmp_path, name), write_dataset(tmp_path / "a", 32, classes=2)), *flags)
     assert not (tmp_path / "runs").exists()
 
 

@@ -22,6 +22,11 @@ from training.config.translation import options_for_shape
 from training.hardware import graphs
 from training.trainer import Trainer
 
+PLAIN = {
+    "aug": "noaug",
+    "batch_gpu": 4,
+}  # A quarter of the operators, for tests that are not about ADA or accumulation.
+
 
 def tensors(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
@@ -193,14 +198,14 @@ def test_a_replay_that_differs_is_never_used(stand_in, lost, monkeypatch, capsys
         replay(graph)
 
     monkeypatch.setattr(Graph, "replay", lossy)
-    assert_same_course("stylegan2", steps=2)
+    assert_same_course("stylegan2", steps=2, **PLAIN)
     assert capsys.readouterr().err.count("gave other values than an ordinary step") == 1
 
 
 def test_steps_that_follow_no_seed_are_not_recorded(stand_in, monkeypatch, capsys):
     hidden, forward = random.Random(0), Discriminator.forward
     monkeypatch.setattr(Discriminator, "forward", lambda D, *inputs, **named: forward(D, *inputs) * hidden.random())
-    train("stylegan2", steps=2, cuda_graphs=True)
+    train("stylegan2", steps=2, cuda_graphs=True, **PLAIN)
     assert capsys.readouterr().err.count("two ordinary steps from the same state differ") == 1
     assert Graph.replays == 0
 

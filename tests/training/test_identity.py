@@ -50,7 +50,7 @@ def remarks(folder, *more, **data):
     return "\n".join(line for line in output.splitlines() if line.startswith(("Output", "Note", "Warning")))
 
 
-def test_a_moved_project_carries_on_and_then_knows_its_new_place(project):
+def test_a_moved_project_resumes_and_then_knows_its_new_place(project):
     assert f"is now at {project / 'photos'}" in succeed(*command(project, "--kimg=0.012"))
     assert last_state(only_run(project))["trainer"]["nimg"] == 12
     assert remarks(project).split() == ["Output", "directory:", str(only_run(project))]

@@ -20,7 +20,17 @@ def gradient_errors(got, expected):
     return torch.stack(list(misses.values())).norm() / overall, worst
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    ("kernel_path", "dtype"),
+    [
+        ("native", torch.float32),
+        ("native", torch.float64),
+        ("portable", torch.float32),
+        pytest.param("portable", torch.float64, marks=pytest.mark.slow),  # PyTorch's float64 convolutions are slow.
+    ],
+    indirect=["kernel_path"],
+    ids=str,
+)
 @pytest.mark.parametrize(("name", "case"), CASES)
 def test_phase_matches_the_reference(name, case, dtype, kernel_path, monkeypatch):
     data, contents = tensors(f"training/{name}.phases.safetensors"), snapshot(name)
@@ -60,7 +70,7 @@ def test_phase_matches_the_reference(name, case, dtype, kernel_path, monkeypatch
 @pytest.mark.parametrize("letter", "GD")
 def test_joint_phase_is_the_sum_of_its_parts(letter, monkeypatch):
     data = tensors("training/sg3t_rgb.phases.safetensors")
-    monkeypatch.setattr(torch, "randn_like", lambda like: data["pl_noise"])
+    monkeypatch.setattr(torch, "randn_like", lambda like: data["pl_noise"][: len(like)])
 
     def gradient(*phases):
         contents = snapshot("sg3t_rgb")
@@ -69,12 +79,12 @@ def test_joint_phase_is_the_sum_of_its_parts(letter, monkeypatch):
             StyleGAN2Loss("cpu", contents["G"], contents["D"], pl_weight=2),
         )
         for phase in phases:
-            loss.accumulate_gradients(
-                letter + phase, from_pixels(data["real_img"]), None, data["gen_z"], data["gen_c"], 1, 0
-            )
+            z, c = data["gen_z"][:2], data["gen_c"][:2]
+            loss.accumulate_gradients(letter + phase, from_pixels(data["real_img"][:2]), None, z, c, 1, 0)
         return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
 
-    assert error(gradient("both"), gradient("main", "reg")) < 1e-5 < error(gradient("both"), gradient("main"))
+    both = gradient("both")
+    assert error(both, gradient("main", "reg")) < 1e-5 < error(both, gradient("main"))
 
 
 def test_style_mixing_cuts_the_whole_batch_at_one_uniform_place():
@@ -86,8 +96,9 @@ def test_style_mixing_cuts_the_whole_batch_at_one_uniform_place():
         G.mapping.w_avg.clone(),
     )
     cuts = collections.Counter()
+    unmixed = G.mapping(z, None)
     for _ in range(1000):
-        kept = (loss.run_G(z, None)[1] == G.mapping(z, None)).all(2)
+        kept = (loss.run_G(z, None)[1] == unmixed).all(2)
         cut = int(kept[0].sum())
         assert kept.tolist() == [[row < cut for row in range(G.num_ws)]] * 3
         cuts[cut] += 1

@@ -25,7 +25,7 @@ from stylegan.networks.discriminator import Discriminator
 from stylegan.tools import sampling
 from torch_utils.kernels.layout import is_channels_last
 from training.config.translation import _as_config, options_for_shape
-from training.hardware._fitting import SPARE, fit_micro_batch
+from training.hardware._micro_batch import SPARE, fit_micro_batch
 from training.hardware.device import prepared_device
 from training.reports.ticks import Ticks
 from training.runs import checkpoint
@@ -231,7 +231,10 @@ def test_bfloat16_on_a_card_without_it_earns_one_warning():
 
 @pytest.mark.parametrize(
     ("card", "advice"),
-    [(Card(driver=12020), "the driver stops at 12.2"), (Card(capability=61, unsupported=True), "is too old")],
+    [
+        (Card(driver=12020), "the driver stops at 12.2"),
+        pytest.param(Card(capability=61, unsupported=True), "is too old", marks=pytest.mark.slow),
+    ],
 )
 def test_a_card_that_cannot_be_used_stops_training_with_advice(card, advice, tmp_path):
     status, output = run("train.py", "--cfg=demo", f"--outdir={tmp_path}", card=card)
@@ -251,7 +254,7 @@ def test_the_cpu_stays_open_beside_a_card_that_cannot_be_used(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("preset", "cards"), [("stylegan2", 2), ("stylegan3-t", 1), ("stylegan3-r", 2)])
-def test_a_whole_run_stops_and_carries_on(preset, cards, tmp_path):
+def test_a_whole_run_stops_and_resumes(preset, cards, tmp_path):
     data, outdir, report = photographs(tmp_path / "photos", 24), tmp_path / "runs", tmp_path / "report"
     flags = [f"--data={data}", f"--cfg={preset}", f"--outdir={outdir}", f"--gpus={cards}", "--batch=16", "--gamma=1"]
     flags += ["--resolution=32", "--cbase=512", "--cmax=16", "--tick=0.5", "--snap=2", "--workers=1", "--continue"]

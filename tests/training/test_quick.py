@@ -97,8 +97,17 @@ def test_a_run_that_only_fits_says_that_it_has_no_use_for_a_critic():
 
 
 def test_quick_goes_on_without_a_backbone_but_a_stated_critic_is_needed(tmp_path):
+    (tmp_path / "a.toml").write_text("showcase = false")
     missing = f"--detector=resnet18={tmp_path / 'gone.safetensors'}"
-    command = "train", "--cfg=quick", f"--data={photographs(tmp_path / 'photos', 8)}", "--resolution=8", missing
+    command = (
+        "train",
+        "--cfg=quick",
+        f"--data={photographs(tmp_path / 'photos', 8)}",
+        "--resolution=8",
+        missing,
+        "-c",
+        tmp_path / "a.toml",
+    )
     command += "--kimg=0.016", "--device=cpu", f"--outdir={tmp_path / 'runs'}"
     assert "Cannot get the resnet18 detector" in fail(*command, "--critic=resnet18")
     assert not (tmp_path / "runs").exists()

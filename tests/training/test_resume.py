@@ -58,7 +58,7 @@ def unbroken(tmp_path_factory):
 @pytest.mark.parametrize(
     ("nimg", "minutes"), [(0, 15), (48, 15), (36, 1e-9)], ids=["unsaved", "at a snapshot", "mid-tick"]
 )
-def test_a_run_carries_on_exactly_and_its_records_have_no_repeats(nimg, minutes, unbroken, tmp_path, monkeypatch):
+def test_a_run_resumes_exactly_and_its_records_have_no_repeats(nimg, minutes, unbroken, tmp_path, monkeypatch):
     command = *flags(tmp_path), f"--checkpoint-minutes={minutes}", "--continue"
     crash_at(nimg, command, monkeypatch)
     assert saved_nimg(tmp_path) == {0: 0, 48: 28, 36: 36}[nimg]
@@ -125,11 +125,13 @@ def test_continue_tells_runs_apart_by_what_they_learn(unbroken, tmp_path):
     assert "00008-auto" in succeed("train", "-n", *flags(tmp_path), "--continue", "--gamma=2")
 
 
-def test_a_fine_tuning_run_carries_on_without_its_source(unbroken, tmp_path, monkeypatch):
+def test_a_fine_tuning_run_resumes_without_its_source(unbroken, tmp_path, monkeypatch):
     source = shutil.copy(unbroken / "network-snapshot-000000.pkl", tmp_path)
-    commands = [(*flags(tmp_path / name), f"--resume={source}", "--continue") for name in ("whole", "broken")]
+    commands = [
+        (*flags(tmp_path / name, kimg=0.016), f"--resume={source}", "--continue") for name in ("whole", "broken")
+    ]
     succeed("train", *commands[0])
-    crash_at(32, commands[1], monkeypatch)
+    crash_at(8, commands[1], monkeypatch)
     os.remove(source)  # noqa: PTH107
     succeed("train", *commands[1])
     assert_same_state(only_run(tmp_path / "broken"), only_run(tmp_path / "whole"))

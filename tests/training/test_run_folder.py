@@ -45,7 +45,7 @@ def unbroken(tmp_path_factory):
 
 
 @on_posix
-def test_a_renamed_folder_is_followed_even_if_another_takes_its_name(unbroken, tmp_path, monkeypatch):
+def test_a_renamed_folder_is_followed_even_if_another_takes_its_name(unbroken, plots, tmp_path, monkeypatch):
     def rename(trainer):
         (old := trainer.config.run.path).rename(tmp_path / "good-one")
         old.mkdir()
@@ -61,7 +61,7 @@ def test_a_renamed_folder_is_followed_even_if_another_takes_its_name(unbroken, t
 
 
 @on_posix
-def test_a_run_whose_folder_is_deleted_saves_and_stops(unbroken, tmp_path, monkeypatch):
+def test_a_run_whose_folder_is_deleted_saves_and_stops(unbroken, plots, tmp_path, monkeypatch):
     before_step(8, lambda trainer: shutil.rmtree(trainer.config.run.path), monkeypatch)
     assert "Stopped and saved at 0.02 kimg" in fail(*small(tmp_path))
     succeed(*small(tmp_path))
@@ -116,7 +116,7 @@ def test_a_disk_that_was_full_before_the_first_checkpoint_is_no_dead_end(refused
     assert (last_state(found[-1])["trainer"]["nimg"], len(statistics(found[-1]))) == (32, 4)
 
 
-def test_keep_bounds_what_grows_and_nothing_large_goes_to_the_trash(tmp_path, monkeypatch):
+def test_keep_bounds_what_grows_and_nothing_large_goes_to_the_trash(plots, tmp_path, monkeypatch):
     trash, unlink, replace = {}, Path.unlink, Path.replace
 
     def note(path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, encode, fail, pixels_of, python, succeed, write_dataset, write_files
+from runs import statistics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stylegan.formats.snapshot import read_snapshot
@@ -33,16 +34,12 @@ def last_snapshot(tmp_path):
     return max(newest(tmp_path).glob("*.pkl"))
 
 
-def statistics(run):
-    return [json.loads(line) for line in (run / "stats.jsonl").read_text().splitlines()]
-
-
-def test_a_run_writes_the_references_directory(tiny, tmp_path):
+def test_a_run_writes_the_references_directory(tiny, plots, tmp_path):
     (tmp_path / "runs/00041-earlier").mkdir(parents=True)
-    data = write_dataset(tmp_path / "shapes.zip")
-    output = python(ROOT / "train.py", *tiny, f"--data={data}", "--batch=100", "--kimg=1.1", "--tick=0.45", "--snap=5")
+    data = write_dataset(tmp_path / "shapes.zip", 8)
+    output = succeed("train", *tiny, f"--data={data}", "--batch=100", "--kimg=1.1", "--tick=0.45", "--snap=5")
     run = newest(tmp_path)
-    assert run.name == "00042-auto-shapes-gpus1-batch100-gamma0.0016"
+    assert run.name == "00042-auto-shapes-gpus1-batch100-gamma0.0004"
     assert sorted(path.name for path in run.iterdir() if "tfevents" not in path.name and path.name[0] != ".") == [
         *("checkpoint-0000000100.safetensors", "checkpoint-0000001100.safetensors"),
         *("curves.png", "data-fingerprint.npz", "fakes000000.png", "fakes000001.png", "fakes_init.png", "log.txt"),
@@ -72,15 +69,15 @@ def test_a_run_writes_the_references_directory(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("preset", "channels", "flags"),
     [
-        ("stylegan2", 4, ["--batch=10", "--augpipe=bgcfnc", "--resolution=32", "--workers=1"]),
-        ("stylegan3-t", 1, ["--batch=6", "--batch-gpu=3", "--cond=1", "--freezed=2"]),
-        ("stylegan3-r", 3, ["--batch=1", "--aug=fixed", "--precision=bf16"]),
+        ("stylegan2", 4, ["--batch=5", "--augpipe=bgcfnc", "--resolution=32", "--workers=1"]),
+        ("stylegan3-t", 1, ["--batch=4", "--batch-gpu=2", "--cond=1", "--freezed=2"]),
+        ("stylegan3-r", 3, ["--batch=1", "--kimg=0.002", "--aug=fixed", "--precision=bf16"]),
         ("cifar", 3, ["--batch=5", "--aug=noaug", "--cond=1"]),
     ],
 )
 def test_train_then_generate(preset, channels, flags, tiny, tmp_path):
     data = write_dataset(tmp_path / "shapes", channels=channels, classes=2)
-    succeed("train", *tiny, f"--data={data}", f"--cfg={preset}", "--kimg=0.012", *flags)
+    succeed("train", *tiny, f"--data={data}", f"--cfg={preset}", "--kimg=0.006", *flags)
     run = newest(tmp_path)
     assert all(np.isfinite(entry["mean"]) for name, entry in statistics(run)[-1].items() if name != "timestamp")
     assert not np.array_equal(pixels_of(run / "fakes_init.png"), pixels_of(run / "fakes000000.png"))
@@ -92,9 +89,9 @@ def test_train_then_generate(preset, channels, flags, tiny, tmp_path):
 def test_fine_tuning_starts_from_the_snapshot_and_leaves_frozen_layers(tiny, tmp_path):
     flags = *tiny, f"--data={write_dataset(tmp_path / 'shapes.zip')}", "--batch=4", "--kimg=0.008"
     succeed("train", *flags)
-    source, sheet = last_snapshot(tmp_path), pixels_of(newest(tmp_path) / "fakes000000.png")
+    source, grid = last_snapshot(tmp_path), pixels_of(newest(tmp_path) / "fakes000000.png")
     succeed("train", *flags, f"--resume={source}", "--freezed=2")
-    assert np.array_equal(pixels_of(newest(tmp_path) / "fakes_init.png"), sheet)
+    assert np.array_equal(pixels_of(newest(tmp_path) / "fakes_init.png"), grid)
     before, after = (read_snapshot(path)["D"].b16 for path in (source, last_snapshot(tmp_path)))
     assert torch.equal(after.conv0.weight, before.conv0.weight)
     assert not torch.equal(after.conv1.weight, before.conv1.weight)
@@ -130,7 +127,7 @@ def test_data_can_come_from_a_url(tiny, server, cache, tmp_path):
 
 def test_a_seed_fixes_the_run_whatever_is_reported(tiny, tmp_path):
     def weights(*flags):
-        succeed("train", *tiny, "--data=demo", "--resolution=8", "--batch=4", "--kimg=0.02", *flags)
+        succeed("train", *tiny, "--data=demo", "--resolution=8", "--batch=4", "--kimg=0.012", *flags)
         return read_snapshot(last_snapshot(tmp_path))["G"].synthesis.b4.const
 
     assert torch.equal(first := weights(), weights("--tick=0.004", "--snap=1", "--workers=1"))
