@@ -95,7 +95,7 @@ def test_other_types_and_activations_compile_without_spills(compiler):
 @pytest.mark.slow
 def test_the_fused_kernel_compiles_without_spills_for_channels_last(compiler):
     def stage(up, down, taps, separable=True):
-        return tiling.Stage(*[tiling.Run(up, down, taps, 0)] * 2, separable)
+        return tiling.Stage(*[tiling.AxisConstants(up, down, taps, 0)] * 2, separable)
 
     chains = [
         (stage(4, 1, 24), stage(1, 2, 12, False), "kRecord"),

@@ -15,7 +15,7 @@ constexpr int kCount = 16 / sizeof(T);
 using Group = Packet<T, kCount>;
 
 struct Point {
-    Real value, slope, bend;
+    Real value, slope, curvature;
 };
 
 __device__ __forceinline__ Real logistic(Real v) { return 1 / (1 + exp(-v)); }
@@ -43,7 +43,7 @@ __device__ __forceinline__ Real evaluate(Real v, Real dy, Real alpha, Real gain,
     const Point point = curve(v, alpha);
     if (MODE == kValue) return clipped(gain * point.value, clamp);
     if (clamp == 0 || fabs(gain * point.value) > clamp) return 0;
-    return dy * gain * (MODE == kFirstDerivative ? point.slope : point.bend);
+    return dy * gain * (MODE == kFirstDerivative ? point.slope : point.curvature);
 }
 
 // The tensors start on 16-byte boundaries, so only their last few elements are moved one by one.

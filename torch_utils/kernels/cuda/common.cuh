@@ -7,7 +7,7 @@ struct Half {
     unsigned short bits;
 };
 
-struct Brain {
+struct BFloat16 {
     unsigned short bits;
 };
 
@@ -25,7 +25,7 @@ __device__ __forceinline__ unsigned short float_to_half(float value) {
 }
 #endif
 
-__device__ __forceinline__ unsigned short float_to_brain(float value) {
+__device__ __forceinline__ unsigned short float_to_bfloat16(float value) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     unsigned short bits;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
@@ -39,10 +39,10 @@ __device__ __forceinline__ unsigned short float_to_brain(float value) {
 // Tensors are stored in one of four types. Arithmetic is in `Real`: double for double, and otherwise float.
 __device__ __forceinline__ Real widen(Real value) { return value; }
 __device__ __forceinline__ Real widen(Half value) { return half_to_float(value.bits); }
-__device__ __forceinline__ Real widen(Brain value) { return __uint_as_float(unsigned(value.bits) << 16); }
+__device__ __forceinline__ Real widen(BFloat16 value) { return __uint_as_float(unsigned(value.bits) << 16); }
 __device__ __forceinline__ void store(Real& target, Real value) { target = value; }
 __device__ __forceinline__ void store(Half& target, Real value) { target.bits = float_to_half(value); }
-__device__ __forceinline__ void store(Brain& target, Real value) { target.bits = float_to_brain(value); }
+__device__ __forceinline__ void store(BFloat16& target, Real value) { target.bits = float_to_bfloat16(value); }
 
 // Neighbouring elements that move in one instruction.
 template <class T, int kCount>
@@ -55,7 +55,7 @@ __device__ __forceinline__ Real clipped(Real value, Real limit) {
     return fabs(value) > limit ? copysign(limit, value) : value;
 }
 
-// dy times the slope of the clipped leaky ReLU that gave y. The output tells which that was as long as slope >= 0.
+// The gradient of the clamped leaky ReLU that gave y. If slope >= 0, the output alone tells which branch was taken.
 __device__ __forceinline__ Real leaky_gradient(Real dy, Real y, Real slope, Real gain, Real clamp) {
     return fabs(y) >= clamp ? 0 : dy * gain * ((gain < 0 ? -y : y) > 0 ? 1 : slope);
 }

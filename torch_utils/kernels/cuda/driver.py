@@ -103,7 +103,7 @@ def _primary_context(index: int) -> int:
 
 
 def _call_on(index: int, function: str, *arguments: Any) -> None:
-    """A thread may have another device's context current or, like autograd's before its first kernel, none."""
+    """Call the driver in device `index`'s context. A thread may have another context, or none as autograd's do."""
     call("cuCtxPushCurrent_v2", _primary_context(index))
     try:
         call(function, *arguments)
@@ -129,18 +129,18 @@ class Arguments:
 
 
 class Kernel:
-    """A kernel of a cubin or PTX text, loaded on one device for good."""
+    """A kernel from a cubin or PTX, loaded on one device for the life of the process."""
 
     def __init__(self, index: int, image: bytes, name: str) -> None:
         module, self._function, self._index = c_void_p(), c_void_p(), index
         _call_on(index, "cuModuleLoadData", module, image)
         _call_on(index, "cuModuleGetFunction", self._function, module, name.encode())
         self._context = _primary_context(index)
-        # Copies without `argtypes`, whose conversions would take longer than the driver does.
+        # These copies have no `argtypes`, because ctypes' conversions would take longer than the launch.
         self._get_context, self._launch = library()["cuCtxGetCurrent"], library()["cuLaunchKernel"]
 
     def launch(self, blocks: int, threads: int, stream: int, arguments: Arguments, addresses: Sequence[int]) -> None:
-        with arguments.lock:  # The driver has copied them by the time it returns.
+        with arguments.lock:  # The driver has copied the arguments by the time it returns.
             arguments.addresses.pack_into(arguments.buffer, arguments.start, *addresses)
             arguments.stream.value = stream
             given = self._function, blocks, 1, 1, threads, 1, 1, 0, arguments.stream, arguments.buffer, None

@@ -1,11 +1,11 @@
-// y = styles * down(activation(up(x * gains + bias))). A block makes one tile of kLanes image planes, in three steps:
+// y = styles * down(activation(up(x * gains + bias))). A block computes one tile of kLanes image planes in three steps:
 //
-//   1. A thread per column filters the input upwards in height, from global into shared memory.
-//   2. A thread per high-rate row filters it upwards in width, activates it, and filters it down again, in registers.
-//   3. A thread per column filters down in height, from shared into global memory.
+//   1. One thread per column upsamples the input vertically, from global into shared memory.
+//   2. One thread per upsampled row upsamples it horizontally, activates it, and downsamples it again, in registers.
+//   3. One thread per column downsamples vertically, from shared into global memory.
 //
-// So with separable filters the high-rate image exists in no memory at all. A 2-D filter does all its work in step 2 on
-// the way up, or step 3 on the way down, and the other step only copies.
+// With separable filters, the upsampled ("high-rate") image is therefore never stored in memory. A 2-D filter does all
+// its upsampling in step 2, or all its downsampling in step 3, and the other step only copies.
 //
 // Sample (row, column) of lane l is tile[row * kPitch + column * kLanes + l]. Steps 1 and 3 run along that memory, as
 // they do along the tensors: planar ones have 1 lane, channels-last ones several. Step 2 runs across it, and kPitch is
@@ -19,8 +19,8 @@
 // DOWN_X and DOWN_Y.
 
 enum Mode {
-    kForget,
-    kRecord,
+    kForget,    // The forward pass, when no gradient is needed.
+    kRecord,    // The forward pass, which also writes the activation's record.
     kReplay,    // Takes the activation's choices from the record. Clamped samples become +-clamp, so 0 makes it linear.
     kGradient,  // The linear replay, with the sums for gains, bias and styles that torch_utils/ops/_fused.py derives.
 };
@@ -35,7 +35,7 @@ constexpr int kInRows = UpY::inputs<kHighRows>, kInColumns = UpX::inputs<kHighCo
 constexpr int kUpTaps = (kUpSeparable ? 1 : UpY::taps) * UpX::taps;
 constexpr int kDownTaps = (kDownSeparable ? 1 : DownY::taps) * DownX::taps;
 constexpr int kWords = (kHighColumns + 15) / 16;
-// Holds a thread to 128 registers. With 24 taps beside its row that spills on sm_90 and sm_120, so it gets 168.
+// Limits a thread to 128 registers. With more than 24 taps that would spill on sm_90 and sm_120, so it then gets 168.
 constexpr int kBlocksPerSm = kThreads == 128 && UpX::taps + DownX::taps > 24 ? 3 : 512 / kThreads;
 
 static_assert(kHighRows * kLanes <= kThreads, "step 2 has one row per thread");
@@ -71,8 +71,8 @@ __device__ __forceinline__ int by_phase(int j) {
 }
 
 // Step 1. (top, left) is the first input that the tile reads.
-__device__ __forceinline__ void raise_columns(Real* tile, const T* x, Real scale, Real offset, const Real* taps,
-                                              Planes planes, unsigned plane, Size size, int top, int left) {
+__device__ __forceinline__ void upsample_columns(Real* tile, const T* x, Real scale, Real offset, const Real* taps,
+                                                 Planes planes, unsigned plane, Size size, int top, int left) {
     constexpr int kFilled = kUpSeparable ? kHighRows : kInRows, kAcross = kInColumns * kLanes;
     const Index row_stride = size.width * planes.column_stride();
 #pragma unroll 1
@@ -101,8 +101,8 @@ __device__ __forceinline__ void raise_columns(Real* tile, const T* x, Real scale
 }
 
 // The first part of step 2: this thread's high-rate row.
-__device__ __forceinline__ void raise_row(Real (&samples)[kHighColumns], const Real* lane, const Real* taps, Real gain,
-                                          int row) {
+__device__ __forceinline__ void upsample_row(Real (&samples)[kHighColumns], const Real* lane, const Real* taps,
+                                             Real gain, int row) {
     const auto add_line = [&](int line, int tap_row) {
         Real weights[UpX::taps];
 #pragma unroll
@@ -135,9 +135,9 @@ __device__ __forceinline__ void activate(Real (&samples)[kHighColumns], unsigned
     }
 }
 
-// The record of kHighColumns samples from `left`, which a padded gradient puts anywhere within a word. Outside the
-// image, the samples are zero or unused, so any bits will do.
-__device__ __forceinline__ void recall(unsigned (&words)[kWords], const unsigned* row, Size high, int left) {
+// Reads the record of kHighColumns samples from column `left`, which in a padded gradient need not start a word.
+// Outside the image the samples are zero or unused, so their bits do not matter.
+__device__ __forceinline__ void read_record(unsigned (&words)[kWords], const unsigned* row, Size high, int left) {
     const auto word = [&](int w) { return within(w, (high.width + 15) / 16) ? row[Index(w) * high.height] : 0; };
     unsigned low = word(left >> 4);
 #pragma unroll
@@ -165,7 +165,7 @@ __device__ __forceinline__ Real sum_at_limits(const Real (&samples)[kHighColumns
 }
 
 // The last part of step 2.
-__device__ __forceinline__ void lower_row(Real* line, const Real (&samples)[kHighColumns], const Real* taps) {
+__device__ __forceinline__ void downsample_row(Real* line, const Real (&samples)[kHighColumns], const Real* taps) {
     if constexpr (kDownSeparable) {
         Real weights[DownX::taps], sums[kColumns] = {};
         fetch(weights, taps);
@@ -179,8 +179,8 @@ __device__ __forceinline__ void lower_row(Real* line, const Real (&samples)[kHig
 }
 
 // Step 3. (top, left) is the tile's first output. Returns the sum of this thread's outputs, before their gain.
-__device__ __forceinline__ Real lower_columns(T* y, const Real* tile, const Real* taps, Real gain, Planes planes,
-                                              unsigned plane, Size size, int top, int left) {
+__device__ __forceinline__ Real downsample_columns(T* y, const Real* tile, const Real* taps, Real gain, Planes planes,
+                                                   unsigned plane, Size size, int top, int left) {
     const Index row_stride = size.width * planes.column_stride();
     const int rows = size.height - top < kRows ? size.height - top : kRows;
     Real total = 0;
@@ -278,22 +278,22 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     const auto style = [&] { return style_at(styles, nearest_plane, least_style); };
     __syncthreads();  // The taps are in place.
 
-    raise_columns(tile, x, MODE == kGradient ? style() : gain(), MODE == kGradient ? 0 : offset(), up_taps, planes,
-                  plane, {in_height, in_width}, UpY::first_input(high_top, up_pad_top),
-                  UpX::first_input(high_left, up_pad_left));
+    upsample_columns(tile, x, MODE == kGradient ? style() : gain(), MODE == kGradient ? 0 : offset(), up_taps, planes,
+                     plane, {in_height, in_width}, UpY::first_input(high_top, up_pad_top),
+                     UpX::first_input(high_left, up_pad_left));
     __syncthreads();  // From columns to rows.
 
     const int rows_to_go = (out_height - top - 1) * DownY::down + DownY::taps;
     const bool has_row = row < kHighRows && row < rows_to_go && plane < planes.count;
     Real samples[kHighColumns] = {}, at_limits = 0;
-    if (has_row) raise_row(samples, tile + lane, up_taps, up_gain, row);
+    if (has_row) upsample_row(samples, tile + lane, up_taps, up_gain, row);
     if (!kUpSeparable) __syncthreads();  // A 2-D filter has read other threads' rows, which are about to be replaced.
     if (has_row) {
         const int words_across = (high_width + 15) / 16;
         const Index first_word = Index(plane) * words_across * high_height + high_top + row;
         unsigned words[kWords] = {};
         if ((MODE == kReplay || MODE == kGradient) && within(high_top + row, high_height))
-            recall(words, record + first_word, high, high_left);
+            read_record(words, record + first_word, high, high_left);
         // Tiles overlap by the second filter's halo. It belongs to the later tile, if there is one.
         const bool owns_row = row < kRows * DownY::down || top + kRows >= out_height;
         const bool owns_halo = left + kColumns >= out_width;
@@ -308,12 +308,13 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
                 if (owned && word < words_across) record[first_word + word * high_height] = words[w];
             }
         }
-        lower_row(tile + row * kPitch + lane, samples, down_taps);
+        downsample_row(tile + row * kPitch + lane, samples, down_taps);
     }
     __syncthreads();  // From rows to columns.
 
     const Real last_gain = down_gain * (MODE == kGradient ? gain() : style());
-    const Real total = lower_columns(y, tile, down_taps, last_gain, planes, plane, {out_height, out_width}, top, left);
+    const Real total =
+        downsample_columns(y, tile, down_taps, last_gain, planes, plane, {out_height, out_width}, top, left);
     if constexpr (MODE == kGradient) {
         const Real for_bias = down_gain * total;
         const Real products = sum_of_products(x, output, planes, nearest_plane, {in_height, in_width},

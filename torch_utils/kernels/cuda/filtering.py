@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_utils.kernels.cuda import tiling
 from torch_utils.kernels.cuda.launcher import Launch, check_lengths
 from torch_utils.kernels.cuda.operands import PACKET_BYTES, arranged, divide_up
-from torch_utils.kernels.cuda.tiling import Run, Stage, Tiling
+from torch_utils.kernels.cuda.tiling import AxisConstants, Stage, Tiling
 from torch_utils.kernels.cuda.variant import Variant
 from torch_utils.kernels.layout import empty_images, is_channels_last, least_style, packed, packet_channels, real
 from torch_utils.kernels.plans import Blank, per_shape
@@ -29,8 +29,8 @@ def upfirdn2d(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
     return _resample(_resample(x, taps, across, real(x.dtype)), taps, down, x.dtype)
 
 
-def _run_of(axis: Axis, shift: int = 0) -> Run:
-    return Run(axis.up, axis.down, axis.taps, (axis.before + shift) % axis.up)
+def _constants_of(axis: Axis, shift: int = 0) -> AxisConstants:
+    return AxisConstants(axis.up, axis.down, axis.taps, (axis.before + shift) % axis.up)
 
 
 def _dense(x: Tensor) -> Blank:
@@ -38,22 +38,24 @@ def _dense(x: Tensor) -> Blank:
 
 
 def _resampler(
-    x: Run, y: Run, source: torch.dtype, target: torch.dtype, channels: int
+    x: AxisConstants, y: AxisConstants, source: torch.dtype, target: torch.dtype, channels: int
 ) -> tuple[Variant, int, int, int]:
-    """The variant, and the rows, columns and channels that a thread makes. `channels` is `packet_channels`."""
+    """Return the variant, and the rows, columns and channels that a thread computes. See `packet_channels`."""
     if x.taps * y.taps > _MAX_TILED_TAPS or max(x.up, x.down, y.up, y.down) > _MAX_TILED_FACTOR:
         return Variant.of("upfirdn2d_general", real(source), _THREADS, In=source, Out=target), 1, 1, 1
     count = max(min(channels, PACKET_BYTES // max(source.itemsize, target.itemsize)), 1)
     # A planar tile is 4 bytes wide where it can be, so that a warp covers one cache line. Others hold about 32 sums.
     rows, columns = (8, max(4 // source.itemsize, 1)) if channels == 0 else (4, 2) if count < 8 else (2, 2)
-    rows, columns = (math.lcm(size, run.up // math.gcd(run.up, run.down)) for size, run in ((rows, y), (columns, x)))
+    rows, columns = (
+        math.lcm(size, axis.up // math.gcd(axis.up, axis.down)) for size, axis in ((rows, y), (columns, x))
+    )
     shape = {"count": count, "planar": channels == 0, "rows": rows, "columns": columns}
     axes = {"axis_x": str(x), "axis_y": str(y)}
     return Variant.of("upfirdn2d", real(source), _THREADS, In=source, Out=target, **shape, **axes), rows, columns, count
 
 
 def _resample(x: Tensor, taps: Tensor | None, plan: Resampling, dtype: torch.dtype) -> Tensor:
-    """One pass with a 2-D filter."""
+    """Resample in one pass, with a 2-D filter."""
     launch, source, target = _plan_resampling(x, plan, dtype)
     y = target.empty(x)
     launch(arranged(x, source), taps, y)
@@ -63,7 +65,9 @@ def _resample(x: Tensor, taps: Tensor | None, plan: Resampling, dtype: torch.dty
 @per_shape
 def _plan_resampling(x: Tensor, plan: Resampling, dtype: torch.dtype) -> tuple[Launch, Blank, Blank]:
     y = empty_images(x, plan.output_size(x.shape), dtype)
-    variant, rows, columns, count = _resampler(_run_of(plan.x), _run_of(plan.y), x.dtype, dtype, packet_channels(x))
+    variant, rows, columns, count = _resampler(
+        _constants_of(plan.x), _constants_of(plan.y), x.dtype, dtype, packet_channels(x)
+    )
     images, depth = (len(x), x.shape[1] // count) if is_channels_last(x) else (len(x) * x.shape[1], 1)
     # A thread steps over all channels of its tile's inputs, of which a row has fewer than 64.
     check_lengths(variant, *_upsampled(x, plan), depth * min(max(x.shape[3], y.shape[3]), 64))
@@ -98,7 +102,7 @@ def _sizes(x: Tensor, y: Tensor) -> dict[str, int]:
 
 
 def empty_record(x: Tensor, size: tuple[int, int]) -> Tensor:
-    """Room for two bits per sample of `x` at this height and width."""
+    """Allocate the activation's record, which has two bits for each sample of `x` at this height and width."""
     return x.new_empty((x.shape[0] * x.shape[1], (size[1] + 15) // 16, size[0]), dtype=torch.int32)
 
 
@@ -163,10 +167,10 @@ def _are_separable(filters: tuple[Tensor | None, Tensor | None]) -> tuple[bool, 
 def _plan_chain(
     x: Tensor, mode: str, separable: tuple[bool, bool], plans: tuple[Resampling, Resampling], slope: float, clamp: float
 ) -> tuple[Launch, Blank, Blank, Blank]:
-    """The launch, its input, its output and its sums."""
+    """Return the launch, and the layouts of its input, its output and its partial sums."""
     first, second = plans
-    up = Stage(_run_of(first.x, second.x.before), _run_of(first.y, second.y.before), separable[0])
-    down = Stage(_run_of(second.x), _run_of(second.y), separable[1])
+    up = Stage(_constants_of(first.x, second.x.before), _constants_of(first.y, second.y.before), separable[0])
+    down = Stage(_constants_of(second.x), _constants_of(second.y), separable[1])
     variant, tiles = fused_variant(up, down, x.dtype, is_channels_last(x), mode)
 
     check_lengths(variant, *_upsampled(x, first))

@@ -1,4 +1,4 @@
-"""Takes a variant from source to a launch: compiled once per kind of card, and loaded once per device."""
+"""Compiles a kernel variant once per GPU architecture, loads it once per device, and launches it."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ _STREAMS_HAVE_HANDLES = hasattr(torch, "accelerator") and hasattr(torch.Stream, 
 
 
 class Compiler(Protocol):
-    """Its `str` names it and its version."""
+    """A CUDA compiler. Its `str` is its name and version."""
 
     def compile(self, source: str, capability: int) -> bytes: ...
 
@@ -63,7 +63,7 @@ def _kernel(variant: Variant, index: int) -> driver.Kernel:
 
 
 def current_stream(index: int) -> int:
-    """The driver's handle. The first way takes a fifth of the time, but older releases of PyTorch lack it."""
+    """Return the handle of the current stream. The first method is five times faster, but old releases lack it."""
     if _STREAMS_HAVE_HANDLES:
         return torch.accelerator.current_stream(index).native_handle  # type: ignore[attr-defined]
     return torch.cuda.current_stream(index).cuda_stream
@@ -79,7 +79,7 @@ def check_lengths(variant: Variant, *lengths: float) -> None:
 
 
 class Launch:
-    """A kernel with its device, its grid and its numbers, named as in its source. Only the tensors are missing."""
+    """A prepared launch: a kernel with its device, grid size and scalar arguments. Call it with the tensors."""
 
     def __init__(self, variant: Variant, device: torch.device, blocks: int, **numbers: float) -> None:
         if blocks > _MAX_BLOCKS:

@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     const int channel = (blockIdx.x / chunks % groups * kColumns + threadIdx.x % kColumns) * kChannels;
     const Index image = blockIdx.x / chunks / groups;
     const bool is_active = channel < channels;
-    const Real loudness = strength ? *strength : 1;
+    const Real noise_strength = strength ? *strength : 1;
 
     Real totals[kKinds][kChannels] = {}, scales[kChannels], offsets[kChannels], next_styles[kChannels];
     if (is_active) {
@@ -72,9 +72,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
             for (int i = 0; i < kCount; ++i) {
                 const int c = i % kChannels;
                 const Real input = widen(inputs.item[i]), style = next_styles[c];
-                const Real grain = noise ? noise[image * noise_stride + pixel + i % kPixels] : 0;
+                const Real noise_value = noise ? noise[image * noise_stride + pixel + i % kPixels] : 0;
                 if (MODE == kValue) {
-                    const Real v = input * scales[c] + (grain * loudness + offsets[c]);
+                    const Real v = input * scales[c] + (noise_value * noise_strength + offsets[c]);
                     store(results.item[i], style * clipped(gain * (v > 0 ? v : v * slope), clamp));
                     continue;
                 }
@@ -88,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
                     totals[0][c] += fabs(output) >= limit ? 0 : given * output;
                     totals[kKinds - 1][c] += given * output;
                 }
-                totals[1][c] += d * grain, totals[2][c] += d;
+                totals[1][c] += d * noise_value, totals[2][c] += d;
                 store(results.item[i], d * scales[c]);
             }
             *reinterpret_cast<Group*>(out + at) = results;
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 #pragma unroll
         for (int c = 0; c < kChannels; ++c) {
             if (MODE == kGradientFromOutput) {
-                totals[0][c] = (totals[0][c] - loudness * totals[1][c] - offsets[c] * totals[2][c]) / scales[c];
+                totals[0][c] = (totals[0][c] - noise_strength * totals[1][c] - offsets[c] * totals[2][c]) / scales[c];
                 totals[kKinds - 1][c] /= next_styles[c];
             }
 #pragma unroll

@@ -67,7 +67,7 @@ def _has_noise_per_image(noise: Tensor | None) -> bool:
 def _plan(
     x: Tensor, mode: str, has_noise_per_image: bool, slope: float, gain: float, clamp: float
 ) -> tuple[Launch, Blank, Blank]:
-    """The launch, its images and its sums."""
+    """Return the launch, and the layouts of its images and of its partial sums."""
     images, channels, pixels = *x.shape[:2], x.shape[2] * x.shape[3]
     channels_last = is_channels_last(x)
     count = math.gcd(channels if channels_last else pixels, PACKET_BYTES // x.itemsize)

@@ -1,22 +1,22 @@
-"""What the kernels ask of their tensors."""
+"""Giving tensors the layout and the alignment that the kernels require."""
 
 from torch import Tensor
 
 from torch_utils.kernels.plans import Blank
 
 PACKET_BYTES = 16
-"""The widest load."""
+"""The size of the widest load instruction."""
 
 
 def arranged(x: Tensor, blank: Blank) -> Tensor:
-    """`x` with the strides and the type of `blank`, starting at a whole packet. It is copied only if need be."""
+    """Return `x` with the strides and dtype of `blank`, aligned to `PACKET_BYTES`. It is copied only if necessary."""
     if x.stride() == blank.strides and x.dtype == blank.dtype and not x.data_ptr() % PACKET_BYTES:
         return x
     return blank.empty(x).copy_(x)
 
 
 def aligned(x: Tensor | None) -> Tensor | None:
-    """The dense `x`, copied if it is a slice that starts within a packet."""
+    """Return the dense tensor `x`, or a copy if it is not aligned to `PACKET_BYTES`."""
     return x.clone() if x is not None and x.data_ptr() % PACKET_BYTES else x
 
 

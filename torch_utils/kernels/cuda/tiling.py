@@ -1,4 +1,4 @@
-"""How `filtered_lrelu.cu` cuts up its work. The limits follow from the hardware's sizes, and are not tuned on a GPU."""
+"""How `filtered_lrelu.cu` divides its work. The limits follow from the hardware's sizes, and are not tuned on a GPU."""
 
 import itertools
 import math
@@ -13,11 +13,11 @@ SHARED_BYTES = 48 * 1024
 _BANKS = 32
 _ROW_BYTES = 400  # A thread may hold its high-rate row in 100 registers.
 _CROWDED_ROW_BYTES = 288  # With 256 threads and more than 24 taps, a longer row spills on sm_120.
-_MAX_TAPS, _MAX_STRIP = 32, 48  # Both live in registers too.
+_MAX_TAPS, _MAX_STRIP = 32, 48  # Filter taps and strips are kept in registers too.
 
 
-class Run(NamedTuple):
-    """`Axis` in common.cuh."""
+class AxisConstants(NamedTuple):
+    """The template arguments of `Axis` in common.cuh."""
 
     up: int
     down: int
@@ -32,8 +32,8 @@ class Run(NamedTuple):
 
 
 class Stage(NamedTuple):
-    x: Run
-    y: Run
+    x: AxisConstants
+    y: AxisConstants
     separable: bool
 
     @property
@@ -44,7 +44,7 @@ class Stage(NamedTuple):
 class Tiling(NamedTuple):
     threads: int
     lanes: int  # Image planes per block.
-    rows: int  # Of outputs.
+    rows: int  # The tile's size, in outputs.
     columns: int
     up_strip: int  # Rows that a thread makes in step 1.
     up_span: int  # Threads from one such strip to the next.
@@ -54,13 +54,13 @@ class Tiling(NamedTuple):
     pitch: int
 
     def halo_waste(self, down: Stage) -> float:
-        """High-rate samples computed, over those that a tile without overlap would need."""
+        """Return the ratio of the high-rate samples computed to those that tiles without overlap would need."""
         computed = down.y.inputs(self.rows) * down.x.inputs(self.columns)
         return computed / (self.rows * down.y.down * self.columns * down.x.down)
 
 
 def plan(up: Stage, down: Stage, channels_last: bool, itemsize: int) -> Tiling:
-    """The tile that gives each thread the most outputs for its row, and fits. `itemsize` is that of `Real`."""
+    """Choose the tile that fits and gives each thread the most outputs. `itemsize` is that of `Real`."""
     lanes, threads = (4, 256) if channels_last else (1, 128)
     room = SHARED_BYTES // itemsize - up.stored_taps - down.stored_taps - 8  # The compiler may align the three arrays.
     least = 3 * threads  # The gradient adds up three sums for each thread in the tile.
@@ -99,8 +99,8 @@ def _arrangements(
         options = []
         for length in range(multiple, max(longest, multiple) + 1, multiple):
             span = width + (length * stride - width) % _BANKS
-            rounds = math.ceil(math.ceil(height / length) * span / threads)
-            options.append((rounds * (length + overhead), length, span))
+            passes = math.ceil(math.ceil(height / length) * span / threads)
+            options.append((passes * (length + overhead), length, span))
         return min(options)
 
     for pitch in range(least * lanes, (least + 8) * lanes, 2 * lanes):

@@ -10,12 +10,12 @@ import torch
 
 FOLDER = Path(__file__).parent
 
-_STORAGE = {torch.float32: "float", torch.float64: "double", torch.float16: "Half", torch.bfloat16: "Brain"}
+_STORAGE = {torch.float32: "float", torch.float64: "double", torch.float16: "Half", torch.bfloat16: "BFloat16"}
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """`name` is that of the kernel and of its `.cu` file, whose head lists the constants that it needs.
+    """`name` is that of the kernel and of its `.cu` file, whose opening comment lists the constants that it needs.
 
     `of` makes each variant once, so they compare by identity, which is quick.
     """
