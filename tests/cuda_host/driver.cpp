@@ -7,6 +7,7 @@
 
 #include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "traffic.h"
@@ -43,45 +44,58 @@ namespace {
 
 constexpr size_t kStackBytes = 256 << 10;
 
+// Fibers switch with the compiler's own setjmp and longjmp, because swapcontext makes a system call every time.
+using Jump = void* [5];
+
 struct Fiber {
-    ucontext_t context;
+    Jump start = {}, barrier;
     std::vector<char> stack = std::vector<char>(kStackBytes);
-    bool finished;
+    bool started, finished;
 };
 
 bool initialised = false;
 CUctx_st contexts[2] = {{0}, {1}};
 thread_local std::vector<CUcontext> context_stack;
 std::vector<Fiber> fibers(256);
-ucontext_t scheduler;
+Jump scheduler;
 const Entry* running;
 void** arguments;
 
 CUcontext current() { return context_stack.empty() ? nullptr : context_stack.back(); }
 
+[[gnu::noinline]] void jump(Jump target) { __builtin_longjmp(target, 1); }
+
+// Never returns, so that `start` stays valid for every later block.
 void fiber_main() {
+    __builtin_setjmp(fibers[threadIdx.x].start);
     running->run(arguments);
     fibers[threadIdx.x].finished = true;
+    jump(scheduler);
+}
+
+// Runs the fiber until its next barrier, or its end.
+[[gnu::noinline]] void advance(Fiber& fiber) {
+    if (__builtin_setjmp(scheduler)) return;
+    if (std::exchange(fiber.started, true)) jump(fiber.barrier);
+    if (fiber.start[0]) jump(fiber.start);
+    ucontext_t context;  // Only its first use needs a context, to get onto its own stack.
+    getcontext(&context);
+    context.uc_stack = {fiber.stack.data(), 0, kStackBytes};
+    makecontext(&context, fiber_main, 0);
+    setcontext(&context);
 }
 
 // Whether all threads met at every barrier.
 bool run_block(unsigned threads) {
     // All ones is NaN in every format. A plain loop, because memset would object to a sanitiser's red zones.
     for (volatile char* byte = running->shared; byte < running->shared_end; ++byte) *byte = -1;
-    for (unsigned i = 0; i < threads; ++i) {
-        Fiber& fiber = fibers[i];
-        fiber.finished = false;
-        getcontext(&fiber.context);
-        fiber.context.uc_stack = {fiber.stack.data(), 0, kStackBytes};
-        fiber.context.uc_link = &scheduler;
-        makecontext(&fiber.context, fiber_main, 0);
-    }
+    for (unsigned i = 0; i < threads; ++i) fibers[i].started = fibers[i].finished = false;
     for (unsigned finished = 0; finished < threads;) {
         for (unsigned i = 0; i < threads; ++i) {
             threadIdx.x = reverse_order ? threads - 1 - i : i;
             Fiber& fiber = fibers[threadIdx.x];
             traffic::resume(threadIdx.x, fiber.stack.data(), kStackBytes);
-            swapcontext(&scheduler, &fiber.context);
+            advance(fiber);
             finished += fiber.finished;
         }
         traffic::settle(running->shared, running->shared_end);
@@ -96,7 +110,9 @@ CUresult checked(CUdevice device) {
 
 }  // namespace
 
-extern "C" void __syncthreads() { swapcontext(&fibers[threadIdx.x].context, &scheduler); }
+extern "C" void __syncthreads() {
+    if (!__builtin_setjmp(fibers[threadIdx.x].barrier)) jump(scheduler);
+}
 
 CUresult cuInit(unsigned) { return initialised = true, CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return *version = cuda_version, CUDA_SUCCESS; }

@@ -86,15 +86,14 @@ def test_tiles_join_without_seams(host, name):
 
 def fused_layer(name):
     up_taps, down_taps, up, padding = LAYERS[name]
-    return fused_filter(
-        up_taps, down_taps, up, 2, padding, 41.337
-    )  # Many samples pass this clamp, and none lands on it.
+    clamp = 41.337  # Many samples exceed it, and none equals it.
+    return fused_filter(up_taps, down_taps, up, 2, padding, clamp)
 
 
 @quick
 @pytest.mark.parametrize(("name", "layout"), [("t", "contiguous"), ("t", "channels_last"), ("r-up", "channels_last")])
 def test_fused_sums_count_every_sample_once(host, name, layout):
-    inputs = fused_operands((1, 2, 70, 45) if "up" in name else (1, 2, 125, 70))
+    inputs = fused_operands((1, 2, 40, 33) if "up" in name else (1, 2, 125, 70))
     host.reverse_order = layout == "contiguous"
     assert_same(fused_layer(name), inputs, torch.float32, layout, layout)
 
@@ -184,16 +183,18 @@ def test_every_barrier_is_needed(monkeypatch, barrier):
 
 
 @quick
-@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-def test_modulation_sums_over_many_blocks(host, layout):
-    def op(x, factors, strength, b, **impl):
-        return modulate(x, factors, Finish(eighths((2, 1, 96, 100), 7), strength, b, "lrelu", 2, 1.13), **impl)
+@pytest.mark.parametrize(("layout", "shape"), [("contiguous", (2, 3, 96, 100)), ("channels_last", (2, 36, 24, 25))])
+def test_modulation_sums_over_many_blocks(host, layout, shape):
+    """A block takes 8192 pixels of one channel or, channels-last, 256 pixels of 32 channels."""
+    noise_map = eighths((2, 1, *shape[2:]), 7)
 
-    inputs = [eighths((2, 36, 96, 100)), eighths((2, 36), 4), torch.tensor(0.5), eighths(36, 5)]
+    def op(x, factors, strength, b, **impl):
+        return modulate(x, factors, Finish(noise_map, strength, b, "lrelu", 2, 1.13), **impl)
+
+    inputs = [eighths(shape), eighths(shape[:2], 4), torch.tensor(0.5), eighths(shape[1], 5)]
     for host.reverse_order in (0, 1):
         assert_same(op, inputs, torch.float32, layout, layout)
-    inputs = [*fused_operands((2, 36, 96, 100)), torch.tensor(0.5)]
-    assert_same(fused_finish(eighths((2, 1, 96, 100), 7)), inputs, torch.float32, layout, layout)
+    assert_same(fused_finish(noise_map), [*fused_operands(shape), torch.tensor(0.5)], torch.float32, layout, layout)
 
 
 @quick
