@@ -12,7 +12,7 @@ import psutil
 import pytest
 import torch
 from browser import Page, chromium, chromium_path, explorer
-from generators import generator
+from generators import generator, generator_file
 from helpers import ROOT, encode, fail, fine_tuned, model_file, pixels_of
 from runs import wait_until
 
@@ -29,8 +29,9 @@ import gradio as gr
 
 from stylegan_cli.explorer import _actions
 from stylegan_cli.explorer._jobs import Job
-from stylegan_cli.explorer._settings import CONTROLS, carried_over, remembered
+from stylegan_cli.explorer._settings import carried_over, remembered
 from stylegan_cli.explorer._tabs import BrowserTabs, ProjectionTask, Settings
+from stylegan_cli.explorer._updates import PageUpdater
 from stylegan_cli.explorer._views import Scene
 from stylegan_cli.explorer.layout import lay_out
 from stylegan_cli.explorer.models import ModelStore
@@ -38,6 +39,10 @@ from stylegan_cli.explorer.models import ModelStore
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 STYLEGAN2, STYLEGAN3 = "00001-run/network-snapshot-000004.pkl", f"00000-{MARKUP}/g.pkl"
 ATTRIBUTES, RECTANGLE, TUNED = "00000-scans/g.pkl", "00000-wide/g.safetensors", "00001-run/network-best.pkl"
+# The label that each kind of model should have after class 3 was chosen for StyleGAN3, and an order that goes on from
+# there through every ordered pair of kinds.
+LABELS = {STYLEGAN2: None, STYLEGAN3: 3, ATTRIBUTES: "sex=f,age=38.8", RECTANGLE: None}
+EVERY_PAIR = [list(LABELS)[index] for index in (2, 3, 0, 1, 3, 2, 0, 2, 1, 0, 3, 1)]
 
 
 @pytest.fixture(scope="module")
@@ -176,24 +181,20 @@ class TestInABrowser:
         page.wait_until(lambda: page.message().startswith("Label: "))
         assert "--" not in page.message()
 
+    @pytest.mark.slow
     def test_every_kind_of_model_follows_every_other_and_keeps_what_applies(self, page, runs):
-        kinds = {STYLEGAN2: None, STYLEGAN3: 3, ATTRIBUTES: "sex=f,age=38.8", RECTANGLE: None}
         page.pixels()
+        page.type("Seed", 7)
         page.choose("Model", STYLEGAN3)
         page.wait_until(lambda: STYLEGAN3 in page.text("recipe"))
-        page.type("Seed", 7)
         page.choose("Class", "3")
         page.wait_until(lambda: "class 3" in page.text("recipe"))
-        a, b, c, d = kinds
-        models = {name: stylegan.load(runs / name) for name in kinds}
-        for step, name in enumerate((c, d, a, b, d, c, a, c, b, a, d, b)):  # Every ordered pair.
-            if step == 2:  # The gallery has now shown every kind, and is slow to redraw.
-                page.open_tab("Noise")
+        models = {name: stylegan.load(runs / name) for name in LABELS}
+        for name in EVERY_PAIR:
             page.choose("Model", name)
-            G = models[name]
-            shows(page, stylegan.generate(G, [7], class_idx=kinds[name]))
+            shows(page, stylegan.generate(models[name], [7], class_idx=LABELS[name]))
             assert page.text("recipe").startswith(f"{name}\nSeed 7")
-            assert page.number("Styles truncated").get_attribute("max") == str(G.num_ws)
+            assert page.number("Styles truncated").get_attribute("max") == str(models[name].num_ws)
             assert page.message() == ""
 
     @pytest.mark.slow
@@ -381,14 +382,33 @@ def test_a_duplicated_tab_cannot_stop_the_originals_work(tmp_path):
     assert not job.is_running
 
 
-def test_a_morph_synthesises_only_its_frames(tmp_path):
-    models = ModelStore([model_file(tmp_path, "sg2_rgb")], torch.device("cpu"))
-    model, synthesised = models.open(*models.labels()), []
-    model.G.synthesis.register_forward_pre_hook(lambda _, arguments: synthesised.append(len(arguments[0])))
+def laid_out(models):
+    """The components of a page that no browser shows, and their initial values."""
     with gr.Blocks():
         components = vars(lay_out(models.labels()))
-    values = {name: components[name].value for name in CONTROLS} | {"cutoff": model.G.num_ws, "seconds": 0.2}
-    values |= {"mix_styles": [], "edit_styles": []}
+    values = {name: getattr(component, "value", None) for name, component in components.items()}
+    return components, values | {"mix_styles": [], "edit_styles": []}
+
+
+def test_the_updates_for_every_kind_of_model_after_every_other_keep_what_applies(runs, tmp_path):
+    components, values = laid_out(models := ModelStore([runs], torch.device("cpu")))
+    updater, tab = PageUpdater(models, components, tabs := BrowserTabs(tmp_path)), tabs.get("a")
+    tab.panels["tools"] = "Mix"
+    list(updater.update(tab, values | {"model": STYLEGAN3, "seed": 7, "class_idx": "3"}))
+    for name in EVERY_PAIR:
+        (updates,), G = updater.update(tab, tab.settings.values | {"model": name}), models.open(name).G
+        (expected,) = stylegan.generate(G, [7], class_idx=LABELS[name])
+        assert np.abs(pixels_of(updates["picture"]).astype(int) - expected).max() <= 1
+        assert updates["recipe"].startswith(f"{name}\nSeed 7")
+        assert (updates["cutoff"]["maximum"], updates["message"]) == (G.num_ws, "")
+
+
+def test_a_morph_synthesises_only_its_frames(tmp_path):
+    models = ModelStore([generator_file(tmp_path, "sg2_rgb")], torch.device("cpu"))
+    model, synthesised = models.open(*models.labels()), []
+    model.G.synthesis.register_forward_pre_hook(lambda _, arguments: synthesised.append(len(arguments[0])))
+    components, values = laid_out(models)
+    values |= {"cutoff": model.G.num_ws, "seconds": 0.2}
     _actions.play_morph(Scene(models, components, tab := BrowserTabs(tmp_path).get("a"), values, model, None))
     wait_until(lambda: not tab.film.job.is_running)
     assert sum(synthesised) == tab.film.job.done == 4 * 5
