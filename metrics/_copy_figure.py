@@ -34,7 +34,7 @@ def draw_figure(samples: CopyResults, baseline: CopyResults, preview_of: Callabl
     draw = PIL.ImageDraw.Draw(figure)
     title = "The samples most like copies, each followed by its nearest training pictures."
     draw.text((_GAP, _GAP), title, "black", font)
-    shares = f"Copies: {samples.share:.1%} of the samples, and {baseline.share:.1%} of real pictures judged alike."
+    shares = f"Copies: {samples.share:.1%} of the samples, and {baseline.share:.1%} of the real baseline pictures."
     draw.text((_GAP, _GAP + _LINE), f"{shares} This check proves no privacy.", "black", font)
 
     def caption(start: str, name: str) -> str:

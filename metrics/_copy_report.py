@@ -104,7 +104,7 @@ def save(picture: str | os.PathLike[str], figure: np.ndarray, samples: CopyResul
 def summary(record: Mapping[str, Any], picture: str | os.PathLike[str] | None) -> str:
     """Format a record of `memorisation` for the console."""
     results, names = record["results"], list(record["copied_files"])
-    reals = "held-out pictures" if record["held_out"] else "training pictures, each judged against the others"
+    reals = "held-out pictures" if record["held_out"] else "training pictures, each compared with the others"
     rows = {
         "Copies": f"{results['memorisation']:.1%} of {record['num_gen']:,} samples",
         "Baseline": f"{results['memorisation_baseline']:.1%} of {record['num_baseline']:,} {reals}",
@@ -116,5 +116,7 @@ def summary(record: Mapping[str, Any], picture: str | os.PathLike[str] | None) -
         rows["Details"] = f"{picture} shows the closest samples, and {list_file(picture).name} lists every copy"
     notes = [CAVEAT]
     if results["memorisation_baseline"] >= _HIGH_BASELINE:
-        notes.insert(0, "The real pictures repeat one another, so only a share well above the baseline shows copying.")
+        notes.insert(
+            0, "The real pictures have near-duplicates, so only a share well above the baseline shows copying."
+        )
     return table(rows, notes)

@@ -140,7 +140,7 @@ class Search:
     def match(self, place: int) -> Match:
         """Return the result for image number `place`, after the whole training set has been added."""
         keys = [key for key in self._keys[:, place].unique().tolist() if key >= 0]
-        if not keys:  # It is the set's only picture.
+        if not keys:  # It is the set's only image.
             return Match(1, None, [])
         candidates = torch.stack([self._neighbours[key][1] for key in keys])
         distances, is_mirrored = self._aligned_distances(self._thumbnails[place], candidates)
@@ -152,7 +152,8 @@ class Search:
 
         count = min(REPORTED_NEIGHBOURS, len(keys))
         both = by_pixels._replace(feature_ratio=_ratio(self._distances[1, place, :count], _MIN_FEATURE_REFERENCE))
-        if by_pixels.score < 1 or both.score == by_pixels.score:  # Pixels tell better which picture was copied.
+        # Pixels are better at identifying which image was copied.
+        if by_pixels.score < 1 or both.score == by_pixels.score:
             return both
         nearest = zip(self._keys[1, place, :count].tolist(), self._is_mirrored[1, place].tolist(), strict=False)
         return both._replace(neighbours=[(self._neighbours[key][0], mirrored) for key, mirrored in nearest])
@@ -163,7 +164,7 @@ class Search:
         blurred = self._blurring @ candidates[:, None].float() @ self._blurring.mT
         variants = _normalised(torch.stack([blurred, blurred.flip(-1)], 1))  # [candidates, orientations, blurs, D]
         correlations, orientations = (variants @ _normalised(shifted).flatten(0, 1).T).amax((2, 3)).max(1)
-        # A blank picture correlates with nothing, and so is far from everything.
+        # A blank image correlates with nothing, and so is far from everything.
         return (2 - 2 * correlations).clamp(min=0).sqrt(), orientations == 1
 
 

@@ -43,14 +43,14 @@ class Subjects:
 
     options: dict[str, Any]
     run: Run | None = None
-    is_other_data: bool = False  # Whether the user has named other pictures than the model's own.
+    is_other_data: bool = False  # Whether the real images are not the model's own training set.
 
     def with_labels(self, table: str | os.PathLike[str] | None) -> "Subjects":
         """Return a copy in which the real images take their labels from this table, if one is given."""
         if table is None:
             return self
         if not (keywords := self.options["dataset_kwargs"]):
-            raise UserError("--labels are those of the real pictures. Give these too, with --data.")
+            raise UserError("--labels applies to the real pictures, and none were given. Add --data.")
         return replace(self, options=self.options | {"dataset_kwargs": keywords | {"labels": os.fspath(table)}})
 
     def is_on_own_data(self, result: Mapping[str, Any]) -> bool:
@@ -172,7 +172,7 @@ def _matches_fingerprint(run: Run | None, keywords: Mapping[str, Any]) -> bool |
         with np.load(run.fingerprint_file) as file:
             before = file["hashes"]
     except Exception as error:  # A damaged archive can fail in any way.
-        raise InputError(f"{run.fingerprint_file} is damaged. Delete it, and the data's path will count.") from error
+        raise InputError(f"{run.fingerprint_file} is damaged. Delete it to identify the data by its path.") from error
     with MetricOptions.opened(keywords) as dataset:
         now = np.frombuffer(dataset.findings.hashes, "<u8").reshape(-1, 2)
     both_ways = (before, now), (now, before)

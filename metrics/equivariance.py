@@ -30,7 +30,7 @@ def equivariance(opts: MetricOptions, count: int, motion: str) -> float:
     """Return the PSNR in dB under a `motion`: `whole` or `fractional` pixel shifts, or `rotation`."""
     G = opts.G
     if not can_move(G):
-        raise NotAliasFree("Only StyleGAN3 can move its pictures, so only it has equivariance. Choose another metric.")
+        raise NotAliasFree("Only StyleGAN3 can translate and rotate, as this metric requires. Choose another metric.")
 
     size = image_size(G)
 

@@ -44,7 +44,7 @@ def get_feature_detector(
 @functools.cache
 def _load_custom_detector(url: str, device: torch.device) -> Any:
     if not trust.is_trusted():
-        raise UserError(f"The detector {url} is a program. If you trust whoever made it, set {trust.VARIABLE}=1.")
+        raise UserError(f"The detector {url} would run code. If you trust whoever made it, set {trust.VARIABLE}=1.")
     with open_url(url) as file:
         return (torch.jit.load(file, "cpu") if url.endswith(".pt") else pickle.load(file)).eval().to(device)
 

@@ -59,7 +59,7 @@ def check_for_copies(opts: MetricOptions, count: int) -> dict[str, float]:
             check.compare(some)
         sharding.on_first(opts, check.save)
 
-    features = f"features of {check.detector.identity}" if check.detector else "NO features, as the detector is missing"
+    features = f"features of {check.detector.identity}" if check.detector else "no features (the detector is missing)"
     opts.facts |= {
         "detector": f"pixels at {SIDE} px and {features}",
         "num_real": len(training),

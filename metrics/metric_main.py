@@ -50,7 +50,7 @@ def check_metrics(names: Iterable[str], can_move: bool) -> None:
     """Raise `UserError` for unknown metrics, and for those that need StyleGAN3 unless the generator `can_move`."""
     for name in names:
         if look_up(name).needs_stylegan3 and not can_move:
-            raise UserError(f"{name} measures how pictures move, which only StyleGAN3's do. Leave it out.")
+            raise UserError(f"{name} measures equivariance, which needs a StyleGAN3 generator. Leave it out.")
 
 
 def fetch_detectors(metric: str, opts: MetricOptions) -> None:

@@ -36,7 +36,7 @@ def path_length(opts: MetricOptions, count: int, space: str, anywhere: bool, cro
             height, width = images.shape[2:]
             images = images[:, :, 3 * height // 8 : 7 * height // 8, 2 * width // 8 : 6 * width // 8]
         images = F.avg_pool2d(images, max(min(image_size(G)) // 256, 1))
-        if (shorter := min(images.shape[2:])) < 16:  # VGG halves a picture four times.
+        if (shorter := min(images.shape[2:])) < 16:  # VGG halves an image four times.
             images = F.interpolate(images, [16 * length // shorter for length in images.shape[2:]], mode="bilinear")
         before, after = vgg(as_rgb((images + 1) * 127.5), resize_images=False, return_lpips=True).chunk(2)
         return ((before - after).square().sum(1) / _STEP**2).cpu().numpy()

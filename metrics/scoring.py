@@ -1,4 +1,4 @@
-"""Scoring a model file or generated pictures, as `calc_metrics.py` does."""
+"""Scoring a model file or a set of generated images, as `stylegan metrics` does."""
 
 import json
 import os

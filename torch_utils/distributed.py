@@ -94,7 +94,7 @@ def _announce_stalls(seconds: float, finished: threading.Event) -> None:
     """Report a stall shortly before NCCL's timeout, which ends the process without an exception that we could catch."""
     while not finished.wait(seconds / 20):
         if _job.awaited and time.monotonic() - _job.since > seconds:
-            notify(f"Rank {rank()} has not moved for {format_time(seconds)}. It last waited for {_job.awaited}.")
+            notify(f"Rank {rank()} has made no progress for {format_time(seconds)}. It last waited for {_job.awaited}.")
             _job.awaited = None
 
 

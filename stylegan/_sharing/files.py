@@ -24,7 +24,7 @@ def export_file(
     suffix, G = check_suffix(path), contents["G_ema"]
     if onnx_inputs is not None and G is not None:
         if suffix != ".onnx":
-            raise UserError(f"Only an .onnx file has a choice of inputs, and {path} is none. Leave them out.")
+            raise UserError(f"Only an .onnx file has a choice of inputs, and {path} is not one. Leave them out.")
         error = onnx_file.write_onnx(path, G, truncation_psi, onnx_inputs)
         notify(f"Under ONNX Runtime, its pictures are within {error:.1g} of PyTorch's.")
         return

@@ -43,8 +43,8 @@ def check_free(folder: Path) -> None:
     present = [name for name in FILES if (folder / name).exists() and not (name == CONFIG and config)]
     if others := [name for name in present if _digest(folder / name) != written.get(name)]:
         raise UserError(
-            f"{folder} has {some_of(others, 8)}, edited or not from an export, which would be lost. Move "
-            f"{'it' if len(others) == 1 else 'them'} away, or choose another folder."
+            f"{folder} has {some_of(others, 8)}, edited since the last export or not written by one. To lose nothing, "
+            f"move {'it' if len(others) == 1 else 'them'} away, or choose another folder."
         )
 
 

@@ -39,7 +39,7 @@ def blend(A: Generator, B: Generator, *, from_resolution: int | None = None, sha
     if from_resolution is None:
         _check_shapes(first, second, "mapping.", "Blend from a resolution on, which keeps the first mapping network.")
     if not are_related(A, B):
-        notify("Warning: these models' weights have nothing in common, so their blend will probably draw nonsense.")
+        notify("Warning: these models' weights have nothing in common, so their blend will probably not work.")
     taken = list(first) if from_resolution is None else _tensors_from(A, from_resolution)
     result: Any = copy.deepcopy(A).requires_grad_(False).eval()
     result.load_state_dict(first | {name: _interpolated(first[name], second[name], share) for name in taken})

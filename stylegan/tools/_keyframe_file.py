@@ -47,7 +47,7 @@ def read_keyframes(G: Generator, path: str | os.PathLike[str], first: Keyframe =
         dnnlib.errors.InputError: The file has a mistake. The message names the keyframe.
     """
     file = Path(path).expanduser()
-    contents = text.parse(file.read_bytes(), "JSON" if file.suffix.lower() == ".json" else "TOML", file)
+    contents = text.parse(file.read_bytes(), "JSON" if _is_json(file) else "TOML", file)
     if isinstance(contents, dict) and len(contents) == 1:
         contents = contents.get("keyframe", contents.get("keyframes"))
     if not (contents and isinstance(contents, list) and all(isinstance(entry, dict) for entry in contents)):
@@ -58,7 +58,7 @@ def read_keyframes(G: Generator, path: str | os.PathLike[str], first: Keyframe =
     keyframes = [first]
     for number, entry in enumerate(contents, 1):
         try:
-            keyframes.append(dataclasses.replace(keyframes[-1], **_fields(G, entry, file.parent)))
+            keyframes.append(dataclasses.replace(keyframes[-1], **_fields(G, entry, file)))
             if "class" in entry and not isinstance(keyframes[-1].source, int):
                 raise ValueError("a class needs a seed, and this keyframe shows a w. Give it a seed, or no class.")
         except (ValueError, UserError) as error:
@@ -66,11 +66,16 @@ def read_keyframes(G: Generator, path: str | os.PathLike[str], first: Keyframe =
     return keyframes[1:]
 
 
-def _fields(G: Generator, entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _is_json(file: Path) -> bool:
+    return file.suffix.lower() == ".json"
+
+
+def _fields(G: Generator, entry: dict[str, Any], file: Path) -> dict[str, Any]:
     """Convert one keyframe of the file to the fields of `Keyframe` that it sets."""
     if {"seed", "w"} <= entry.keys():
-        raise ValueError("w is a whole picture, which has no seed. Give only one of them.")
+        raise ValueError("a keyframe with a w has no seed. Give only one of them.")
     fields: dict[str, Any] = {"hold": 0}
+    folder = file.parent
     for key, value in entry.items():
         match key, value:
             case "seed", int() if not isinstance(value, bool) and 0 <= value <= _limits.SEED:
@@ -84,7 +89,8 @@ def _fields(G: Generator, entry: dict[str, Any], folder: Path) -> dict[str, Any]
             case "edit", str() | list():
                 fields["edits"] = [_edit(G, str(one), folder) for one in ([value] if isinstance(value, str) else value)]
             case _ if key in _EXAMPLES:
-                raise ValueError(f"{key} cannot be {value!r:.60}. Write it as in {key} = {_EXAMPLES[key]}.")
+                example = f'"{key}": {_EXAMPLES[key]}' if _is_json(file) else f"{key} = {_EXAMPLES[key]}"
+                raise ValueError(f"{key} cannot be {value!r:.60}. Write it as in {example}.")
             case _:
                 raise ValueError(f"there is no key {key!r}. The keys are {', '.join(_EXAMPLES)}.")
     return fields

@@ -94,7 +94,7 @@ def _point(G: Generator, keyframe: Keyframe, directions: dict[str, Tensor]) -> n
     if not (
         0.001 <= keyframe.seconds <= _MAX_SECONDS and (keyframe.hold == 0 or 0.001 <= keyframe.hold <= _MAX_SECONDS)
     ):
-        raise UserError(f"seconds must be from 0.001 to {_MAX_SECONDS:,}, and so must hold, unless it is 0.")
+        raise UserError(f"seconds must be from 0.001 to {_MAX_SECONDS:,}, and hold must be 0 or in that range.")
     if isinstance(keyframe.source, int | np.integer):
         w = map_seeds(G, [int(keyframe.source)], keyframe.truncation_psi, keyframe.class_idx)[0].cpu()
     else:

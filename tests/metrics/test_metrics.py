@@ -116,7 +116,7 @@ def test_real_statistics_are_cached_by_content(cache, tmp_path):
     ("more", "message"),
     [
         (["--metrics=fid50k_ful"], "Did you mean fid50k_full?"),
-        (["--metrics=eqr50k"], "only StyleGAN3's do"),
+        (["--metrics=eqr50k"], "needs a StyleGAN3 generator"),
         (["--metrics=memorisation"], "Give them with --data"),
         (["--metrics=memorisation", "--metric-samples=3"], "at least 10"),
         (["--generated=demo"], "Give one thing to score"),

@@ -122,7 +122,7 @@ def test_a_keyframe_file_carries_values_forward(G, tmp_path, encoding):
     [
         ([], "must hold keyframes"),
         ([{"seed": 1}, {"sead": 2}], "Keyframe 2 of .* there is no key 'sead'"),
-        ([{"seed": "1"}], "Write it as in seed = 7"),
+        ([{"seed": "1"}], 'Write it as in "seed": 7'),
         ([{"seed": True}], "seed cannot be True"),
         ([{"trunc": float("nan")}], "trunc cannot be nan"),
         ([{"seed": 1, "w": "a.npz"}], "has no seed"),
@@ -137,6 +137,12 @@ def test_a_mistake_names_its_keyframe(G, tmp_path, keyframes, message):
     (tmp_path / "a.json").write_text(json.dumps(keyframes))
     with pytest.raises(UserError, match=message):
         stylegan.animate(G, stylegan.read_keyframes(G, tmp_path / "a.json"))
+
+
+def test_a_mistake_in_toml_gets_an_example_in_toml(G, tmp_path):
+    (tmp_path / "a.toml").write_text('[[keyframe]]\nseed = "1"')
+    with pytest.raises(UserError, match="Write it as in seed = 7"):
+        stylegan.read_keyframes(G, tmp_path / "a.toml")
 
 
 @pytest.mark.parametrize("has_keyframes", [False, True])
