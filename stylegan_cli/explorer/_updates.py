@@ -27,7 +27,7 @@ class PageUpdater:
         self._models, self._components, self._tabs = models, components, tabs
 
     def update(self, tab: BrowserTab, values: Values, action: Action | None = None) -> Iterator[Values]:
-        """Run `action`, and yield updates: first for the controls and the picture, then for each further view."""
+        """Run `action`, and yield updates: first for the controls and the picture, then for each slow view."""
         if action or values != tab.settings.values:
             tab.notice = ""
         updates: Values = {}
@@ -138,9 +138,11 @@ class PageUpdater:
                 else:
                     updates |= view.empty
                     tab.sent[name] = None
-        if not outdated:
-            yield updates | {"message": next(iter(errors), tab.notice)}
-        for name in outdated:
+        for index, name in enumerate(outdated):
+            # Gradio processes every component for each update that is sent, so quick views share one.
+            if index and VIEWS[name].is_slow:
+                yield updates | {"message": next(iter(errors), tab.notice)}
+                updates = {}
             try:
                 updates |= VIEWS[name].render(scene, tab.new_folder(name))
                 tab.sent[name] = outdated[name]
@@ -148,8 +150,7 @@ class PageUpdater:
                 errors.append(message_for(error))
                 updates |= VIEWS[name].empty
                 tab.sent[name] = None
-            yield updates | {"message": next(iter(errors), tab.notice)}
-            updates = {}
+        yield updates | {"message": next(iter(errors), tab.notice)}
 
     def load(self, key: str, arrival: str, values: Values) -> Iterator[Values]:
         """Restore a page that has loaded. `arrival` is the browser's navigation type and the tab's earlier key."""

@@ -76,6 +76,7 @@ class View(NamedTuple):
     empty: Values  # What its components hold when it has nothing to show.
     key: Callable[[Scene], object]  # Its inputs. The view is redrawn when they change.
     render: Callable[[Scene, Path], Values]  # Returns the components' values, and writes their files to the folder.
+    is_slow: bool = True  # Whether the updates before it are sent first, instead of waiting for it.
 
 
 def _save(pixels: np.ndarray, path: Path) -> str:
@@ -261,12 +262,14 @@ VIEWS = {
         {"picture": None, "image_file": _download_button(None), "w_file": _download_button(None), "recipe": ""},
         lambda scene: scene.picture_key,
         _picture,
+        is_slow=False,
     ),
     "projection": View(
         "Project",
         {"target": None, "so_far": None, "status": ""},
         lambda scene: (scene.model.key, _job_key(scene.tab.projection)),
         _projection,
+        is_slow=False,
     ),
     "layers": View(
         "Layers",
@@ -282,6 +285,7 @@ VIEWS = {
         {"film": None, "film_status": "", "film_file": _download_button(None), "film_w_file": _download_button(None)},
         lambda scene: (scene.model.key, _job_key(scene.tab.film)),
         _film,
+        is_slow=False,
     ),
     "picks": View("Film", {"picks": None}, lambda scene: (scene.model.key, list(map(id, scene.tab.picks))), _picks),
     "curves": View("Curves", {"curves": None, "curves_note": gr.update(visible=False)}, _curves_key, _curves),
