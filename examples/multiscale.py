@@ -1,6 +1,6 @@
-"""A discriminator of your own: one critic for each of several scales, with batch and spectral normalisation.
+"""A discriminator of your own: one network for each of several scales, with batch and spectral normalisation.
 
-    python train.py --config=examples/multiscale.toml --gpus=2
+    stylegan train --config=examples/multiscale.toml --gpus=2
 
 Both normalisations change their buffers in every forward pass. `DistributedDataParallel` then fails with "modified by
 an inplace operation"; this project only averages gradients, so nothing special is needed.
@@ -21,7 +21,7 @@ class Discriminator(nn.Module):
         self.critics = nn.ModuleList(_critic(side, img_channels, width, 1 + c_dim) for side in sides)
 
     def forward(self, img: Tensor, c: Tensor) -> Tensor:
-        """Logits [N, 1]: the critics' mean score for any picture, plus that for one of this class."""
+        """Logits [N, 1]: an unconditional score plus the score for the class, both averaged over the scales."""
         scores = torch.stack([critic(F.avg_pool2d(img, 2**scale)) for scale, critic in enumerate(self.critics)]).mean(0)
         return scores[:, :1] + (scores[:, 1:] * c).sum(1, keepdim=True)
 

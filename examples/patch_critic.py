@@ -1,6 +1,6 @@
-"""A second critic, which judges small patches while the discriminator judges whole images.
+"""A second discriminator, which judges small patches while the main one judges whole images.
 
-    python train.py --config=examples/patch_critic.toml
+    stylegan train --config=examples/patch_critic.toml
 
 It has its own optimiser. The trainer averages its gradients over all processes, and keeps it in the checkpoints.
 """
@@ -13,7 +13,7 @@ from training.trainer import Trainer
 
 
 class PatchCritic(LossTerm):
-    supports_cuda_graphs = True  # Every step does the same.
+    supports_cuda_graphs = True  # Every step performs the same operations.
 
     def __init__(self, width: int = 16) -> None:
         self.width = width

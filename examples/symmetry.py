@@ -1,6 +1,6 @@
 """A loss term of your own, which asks for images that look the same in a mirror.
 
-python train.py --config=examples/symmetry.toml
+stylegan train --config=examples/symmetry.toml
 """
 
 from torch import Tensor
