@@ -1,12 +1,13 @@
 # Every target sets up .venv first. PYTHON names the interpreter to make it from: 3.11 or newer.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow lint benchmark matrix
+.PHONY: demo test test-slow lint docs benchmark matrix
 
 demo: .venv/.base
-	$(BIN)/python train.py --cfg=demo --outdir=training-runs/demo
-	$(BIN)/python generate.py --seeds=0-63 --grid --outdir=out/demo --network=training-runs/demo
+	@$(BIN)/python train.py --cfg=demo --outdir=training-runs/demo
+	@$(BIN)/python generate.py --seeds=0-63 --grid --outdir=out/demo --network=training-runs/demo
 
 # Most tests are too small to fill two cores, so they run side by side. Idle threads must then sleep, not spin.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist=worksteal
@@ -24,6 +25,10 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/python .ci/released.py tests/released/interface-1.json
 
+# The manual as a site, in site/. A broken link or anchor fails the build.
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
+
 benchmark: .venv/.base
 	$(BIN)/python -m benchmarks
 
@@ -31,20 +36,22 @@ matrix:
 	.ci/matrix
 
 $(BIN)/pip:
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e .
-	touch $@
+	@echo "Installing into .venv. The first time, this downloads PyTorch and takes a few minutes."
+	@$(INSTALL) -e .
+	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[dev]'
-	touch $@ .venv/.base
+	@echo "Installing the extras and the development tools into .venv. The first time, this takes a few minutes."
+	@$(INSTALL) -e '.[dev]'
+	@touch $@ .venv/.base
 
 # Compilers and headers that only tests use. They stay apart, where they cannot shadow those of PyTorch.
 .venv/.cuda-tools: | $(BIN)/pip
 ifeq ($(shell uname -s),Linux)
-	$(BIN)/pip install --upgrade --target .venv/cuda-tools nvidia-cuda-nvrtc-cu12 'nvidia-cuda-runtime==13.0.*' \
+	$(INSTALL) --upgrade --target .venv/cuda-tools nvidia-cuda-nvrtc-cu12 'nvidia-cuda-runtime==13.0.*' \
 		'nvidia-cuda-nvcc==13.0.*' 'nvidia-nvvm==13.0.*' 'nvidia-cuda-crt==13.0.*'
 endif
 	touch $@
