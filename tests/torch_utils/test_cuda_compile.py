@@ -14,6 +14,7 @@ from helpers import meta_trainer
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stylegan.networks.precision import use_precision
+from torch_utils import training_stats
 from torch_utils.kernels import cuda, registry
 from torch_utils.kernels.cuda import activation, driver, filtering, launcher, nvrtc, tiling
 from torch_utils.kernels.errors import BuildError
@@ -40,7 +41,8 @@ def variants_of(preset, resolution, precision="fp16", **flags):
     """All that one training step launches, regularisers and augmentation included."""
     found = set()
     trainer, batch = meta_trainer(preset, resolution, **flags)
-    with pytest.MonkeyPatch.context() as patch, use_precision(precision), Launching():
+    # Statistics on the meta device cannot be read, and would fail a later test's training run.
+    with pytest.MonkeyPatch.context() as patch, use_precision(precision), Launching(), training_stats.withheld():
         patch.setattr(launcher.Launch, "__call__", lambda launch, *_: found.add(launch.variant))
         trainer.step(*batch)
     return frozenset(found)
