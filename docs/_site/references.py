@@ -54,14 +54,14 @@ class _MarkdownFormatter(click.HelpFormatter):
     def __init__(self, level: int) -> None:
         super().__init__()
         self.level = level
+        self.heading = ""
         self.blocks: list[str] = []
 
     def write_usage(self, prog: str, args: str = "", prefix: str | None = None) -> None:
         self.blocks.append(f"```text\n{prog} {args}\n```")
 
     def write_heading(self, heading: str) -> None:
-        if heading not in ("Options", "Commands"):
-            self.blocks.append(f"{'#' * (self.level + 1)} {heading}")
+        self.heading = heading  # It is written with its options, unless there are none to show.
 
     def write_text(self, text: str) -> None:
         for paragraph in text.split("\n\n"):
@@ -75,6 +75,8 @@ class _MarkdownFormatter(click.HelpFormatter):
             if usage.startswith("-") and "--help" not in usage  # Subcommands get sections of their own.
         ]
         if options:
+            if self.heading != "Options":
+                self.blocks.append(f"{'#' * (self.level + 1)} {self.heading}")
             self.blocks.append(_table(["Option", "Meaning"], options))
 
 
