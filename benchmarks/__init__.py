@@ -1,1 +1,1 @@
-"""Speed, as ratios measured in one run. `python -m benchmarks` prints the table in docs/performance.md."""
+"""Speed, as ratios measured in one run. `python -m benchmarks` prints the tables in docs/performance.md."""

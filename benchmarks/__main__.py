@@ -1,4 +1,4 @@
-"""Measures the CPU's speed and memory against their targets. Name some parts to run only those."""
+"""Measures speed and memory on the CPU, and fails if a target is missed. Name some parts to run only those."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -7,12 +7,13 @@ import click
 import torch
 
 from benchmarks import filtering, overhead, scaling
-from benchmarks.measure import Figure, collect, dense_rate, in_fresh_process, measure
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.measure import Figure, check_targets, collect, in_fresh_process
+from benchmarks.turns import RELEASED, ROOT, checkout_of, full_hash, take_turns
+from benchmarks.workloads import WORKLOADS, seconds_per_image
 
 FURTHER: dict[str, Callable[[], Iterator[Figure]]] = {
     "filtering": filtering.figures,
-    "batches": scaling.batch_figures,
+    "live": scaling.live_figures,
     "1024": scaling.size_figures,
     "bfloat16": scaling.bfloat16_figures,
     "overhead": overhead.figures,
@@ -21,40 +22,62 @@ FURTHER: dict[str, Callable[[], Iterator[Figure]]] = {
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice([*WORKLOADS, *FURTHER]))
-@click.option("--repeats", type=click.IntRange(min=2), default=5, show_default=True, help="The best of these counts.")
-def main(parts: tuple[str, ...], repeats: int) -> None:
+@click.option("--against", metavar="COMMIT", help="Run the workloads in turns with this commit, and print the ratios.")
+@click.option("--repeats", type=click.IntRange(min=1), default=7, show_default=True, help="The best of these counts.")
+def main(parts: tuple[str, ...], against: str | None, repeats: int) -> None:
     kernels = os.environ.setdefault("STYLEGAN_KERNELS", "native")
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads, {kernels} kernels")
-    workloads = [workload for name, workload in WORKLOADS.items() if name in parts or not parts]
-    figures = _report_workloads(workloads, repeats) if workloads else []
-    if further := [name for name in FURTHER if name in parts or not parts]:
+    chosen = parts or ([*WORKLOADS] if against else [*WORKLOADS, *FURTHER])
+    figures: list[Figure] = []
+    if workloads := [name for name in chosen if name in WORKLOADS]:
+        if against:
+            figures += _compare(workloads, against, repeats)
+        else:
+            _report(workloads, repeats)
+    if further := [name for name in chosen if name in FURTHER]:
         print("\n| What | Measured | Target |\n|---|---|---|")
     for name in further:
         for figure in in_fresh_process(collect, FURTHER[name]):
             print(f"| {figure.name} | {figure.text} | {figure.target} |", flush=True)
             figures.append(figure)
-    if missed := [f"{figure.name}: {figure.text}, not {figure.target}" for figure in figures if figure.is_missed]:
-        raise click.ClickException("\n".join(["Targets missed:", *missed]))
+    check_targets(figures)
 
 
-def _report_workloads(workloads: list[Workload], repeats: int) -> list[Figure]:
-    rates, results, figures = [], [], []
-    for workload in workloads:
-        rates.append(in_fresh_process(dense_rate))
-        results.append(in_fresh_process(measure, workload, repeats))
-    print(f"The dense convolution runs at {max(rates):.0f} GFLOP/s.\n")
-    print("| Workload | Seconds per image | Share | Target | Reference | Peak MB | Target | Reference |")
-    print("|---" * 8 + "|")
-    for workload, (seconds, peak) in zip(workloads, results, strict=True):
-        (share_before, mb_before), (share_wanted, mb_wanted) = workload.reference, workload.target
-        share = Figure(
-            f"Share of {workload.name}", workload.gflop / seconds / max(rates), "{:.0%}", at_least=share_wanted
-        )
-        memory = Figure(f"Peak MB of {workload.name}", peak, "{:,.0f}", at_most=mb_wanted)
-        cells = share.text, share.target, f"{share_before:.1%}", memory.text, memory.target, f"{mb_before:,.0f}"
-        print(f"| {workload.name} | {seconds:.3f} | {' | '.join(cells)} |", flush=True)
-        figures += [share, memory]
-    return figures
+def _report(workloads: list[str], repeats: int) -> None:
+    print("\n| Workload | Seconds per image | Peak MB |\n|---|---|---|")
+    for name in workloads:
+        (turns,) = take_turns("benchmarks.workloads", [(ROOT, {"name": name})], repeats)
+        print(f"| {name} | {seconds_per_image(turns):.3f} | {turns[-1]['mb']:,.0f} |", flush=True)
+
+
+def _compare(workloads: list[str], commit: str, repeats: int) -> Iterator[Figure]:
+    """The targets apply only against the released commit."""
+    with checkout_of(commit) as older:
+        has_targets = full_hash(commit) == full_hash(RELEASED)
+        print(f"\n| Workload | Seconds per image | At {commit} | Times as fast | Target | Peak MB | At {commit} |")
+        print("|---" * 7 + "|")
+        for name in workloads:
+            runs = [(folder, {"name": name}) for folder in (ROOT, older)]
+            new, old = take_turns("benchmarks.workloads", runs, repeats)
+            seconds, seconds_before, mb, mb_before = (
+                seconds_per_image(new),
+                seconds_per_image(old),
+                new[-1]["mb"],
+                old[-1]["mb"],
+            )
+            least, most = (WORKLOADS[name].target, mb_before) if has_targets else (None, None)
+            speed = Figure(f"Speed of {name}", seconds_before / seconds, "{:.2f}x", at_least=least)
+            memory = Figure(f"Peak MB of {name}", mb, "{:,.0f}", at_most=most)
+            cells = (
+                f"{seconds:.3f}",
+                f"{seconds_before:.3f}",
+                speed.text,
+                speed.target,
+                memory.text,
+                f"{mb_before:,.0f}",
+            )
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            yield from (speed, memory)
 
 
 if __name__ == "__main__":

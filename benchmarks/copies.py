@@ -1,4 +1,4 @@
-"""Plants copies of real pictures, and counts how many `memorisation` finds, and how many held-out pictures it accuses.
+"""Plants copies of real pictures, and counts how many `memorisation` finds, and how many held-out pictures it flags.
 
 Each of SOURCES is split at random into five parts. Each part is held out in turn, and the rest is the training set.
 """

@@ -1,4 +1,4 @@
-"""Times the preparation of photographs and the loader, and weighs the memory that a large set takes."""
+"""Times the preparation of photographs and the loader, and measures the memory that a large set takes."""
 
 import io
 import os
@@ -88,7 +88,7 @@ def _prepare_afresh(folder: Path) -> None:
 
 
 def _training_rate(side: int, flags: dict[str, Any]) -> float:
-    """Of the main phases alone, which flatters it."""
+    """Only the main phases count, so the real rate is a little lower."""
     options = options_for_shape(side, **flags)
     trainer = Trainer(options, ImageFolderDataset("demo", side, resize=True), _CPU)
     trainer.iteration, count = 1, options.batch_size

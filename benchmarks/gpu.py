@@ -1,4 +1,4 @@
-"""Everything worth knowing about this code on an NVIDIA card, in under 8 minutes. It downloads nothing.
+"""Checks and measures this code on an NVIDIA card, in under 8 minutes. It downloads nothing.
 
 The parts are: checks of the kernels and of CUDA graphs; a short real training; speed and memory beside NVIDIA's
 published figures; each optimisation switched off in turn; and a profile by kernel. Name some to run only those.

@@ -1,4 +1,4 @@
-"""Times the start on a folder of many files: at first, again, and with one more. Weighs the memory that each takes."""
+"""Times the start on a folder of many files: at first, again, and with one more. Measures the memory of each."""
 
 import io
 import os

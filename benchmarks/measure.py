@@ -1,4 +1,4 @@
-"""Clocks and gauges."""
+"""Measuring time and memory, and comparing the results with their targets."""
 
 import multiprocessing
 import resource
@@ -8,10 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-import torch
-import torch.nn.functional as F
-
-from benchmarks.workloads import Workload
+import click
 
 Value = TypeVar("Value")
 
@@ -39,9 +36,9 @@ class Figure(NamedTuple):
         return not (self.at_least or 0) <= self.value <= (self.at_most or self.value)
 
 
-class Result(NamedTuple):
-    seconds_per_image: float
-    peak_mb: float  # Above what the imports take.
+def check_targets(figures: Iterable[Figure]) -> None:
+    if missed := [f"{figure.name}: {figure.text}, not {figure.target}" for figure in figures if figure.is_missed]:
+        raise click.ClickException("\n".join(["Targets missed:", *missed]))
 
 
 def in_fresh_process(function: Callable[..., Value], *arguments: Any) -> Value:
@@ -60,20 +57,6 @@ def best_time(function: Callable[[], object], repeats: int) -> float:
         function()
         times.append(time.perf_counter() - start)
     return min(times)
-
-
-def dense_rate() -> float:
-    """GFLOP/s of a convolution that suits the machine as well as any: the yardstick for all shares."""
-    x = torch.randn(4, 256, 64, 64).contiguous(memory_format=torch.channels_last)
-    weight = torch.randn(256, 256, 3, 3).contiguous(memory_format=torch.channels_last)
-    return 2 * x.numel() * weight[0].numel() / 1e9 / best_time(lambda: F.conv2d(x, weight, padding=1), 20)
-
-
-def measure(workload: Workload, repeats: int) -> Result:
-    """Call this in a fresh process, or an earlier peak of memory hides this one."""
-    before = peak_mb()
-    seconds = sum(weight * best_time(function, repeats) for function, weight in workload.parts())
-    return Result(seconds / workload.batch, peak_mb() - before)
 
 
 def peak_mb() -> float:

@@ -1,4 +1,4 @@
-"""Weighs the memory that the metrics take at their full size. It takes about ten minutes on one core."""
+"""Measures the memory that the metrics take at their full size. It takes about ten minutes on one core."""
 
 import time
 

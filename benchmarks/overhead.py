@@ -18,7 +18,7 @@ def figures() -> Iterator[Figure]:
 
 
 def share_outside(*flags: str) -> float:
-    """All else counts: setting up, data, optimisers, the average of G, logs, samples, snapshots and checkpoints."""
+    """That includes setting up, data, optimisers, the average of G, logs, samples, snapshots and checkpoints."""
     inside, accumulate = 0.0, Trainer._accumulate
 
     def timed(*arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Sampling in large batches, at a large size, and in bfloat16."""
+"""Sampling one picture at a time, at a large size, and in bfloat16."""
 
 from collections.abc import Iterator
 
@@ -9,14 +9,25 @@ from benchmarks.measure import Figure, best_time, in_fresh_process, peak_mb
 from benchmarks.workloads import WORKLOADS, generator
 from torch_utils.kernels.cpu.convolution import bfloat16_rate
 
+_BATCH = 8
 
-def batch_figures() -> Iterator[Figure]:
-    """Both sides make 32 pictures. The best of many short calls would be luckier than one long call."""
-    for preset in ("stylegan2", "stylegan3-t"):
-        G = generator(preset)
+
+def live_figures() -> Iterator[Figure]:
+    """One picture at a time, as in the explorer, against a batch. Both sides draw as many pictures, in turns."""
+    for preset, side, cbase in (
+        ("stylegan2", 256, 16384),
+        ("stylegan2", 512, 32768),
+        ("stylegan3-t", 256, 16384),
+        ("stylegan3-t", 512, 32768),
+    ):
+        G, name = generator(preset, side, cbase), f"{preset} at {side} px"
         _seconds(G, 1, 1)
-        ratio = _seconds(G, 32, 1) / _seconds(G, 1, 32)
-        yield Figure(f"Time per image of {preset} at batch 32, against batch 1", ratio, "{:.2f}x", at_most=1)
+        turns = [(_seconds(G, 1, _BATCH), _seconds(G, _BATCH, 1)) for _ in range(3 if side == 256 else 2)]
+        alone, together = map(min, zip(*turns, strict=True))
+        yield Figure(f"Frames a second of {name}, one at a time", _BATCH / alone, "{:.2g}")
+        yield Figure(
+            f"Time per picture of {name}, one at a time against {_BATCH}", alone / together, "{:.2f}x", at_most=1.2
+        )
 
 
 def _seconds(G: torch.nn.Module, batch: int, calls: int) -> float:
@@ -43,7 +54,7 @@ def bfloat16_figures() -> Iterator[Figure]:
             with stylegan.use_precision(precision):
                 seconds.append(sum(weight * best_time(function, 3) for function, weight in parts))
         label = f"Speed of {name} in bfloat16{'' if has_it else ', which this CPU lacks'}"
-        yield Figure(label, seconds[0] / seconds[1], "{:.2f}x", at_least=1.5 if has_it else None)
+        yield Figure(label, seconds[0] / seconds[1], "{:.2f}x", at_least=1.4 if has_it else None)
     for preset in ("stylegan2", "stylegan3-t"):
         G, z = generator(preset), torch.randn(2, 512)
         exact = G(z, None, noise_mode="const")

@@ -1,11 +1,9 @@
 """Trains on noise for `benchmarks.steps`, in this checkout or in an older one. It uses only what every release has.
 
-Its argument is the settings as JSON. For each line that it reads, it takes sixteen steps and prints their costs.
+Each of its turns is sixteen steps.
 """
 
-import json
 import os
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 import torch
 
 from benchmarks.null_gpu import Counts
+from benchmarks.turns import serve
 from stylegan.data.dataset import Dataset
 from torch_utils.kernels import selfcheck
 from training.config.translation import options_for_shape
@@ -43,5 +42,4 @@ def costs(resolution: int, **settings: Any) -> Iterator[dict[str, float]]:
 
 
 if __name__ == "__main__":
-    for _, measured in zip(sys.stdin, costs(**json.loads(sys.argv[1])), strict=False):
-        print(json.dumps(measured), flush=True)
+    serve(costs)

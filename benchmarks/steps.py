@@ -3,27 +3,16 @@
 The two checkouts take turns, sixteen steps at a time, and each ratio is the median over those turns.
 """
 
-import contextlib
-import io
-import json
-import os
 import statistics
-import subprocess
-import sys
-import tarfile
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import click
 
 from benchmarks import null_gpu
-from benchmarks.measure import Figure
+from benchmarks.measure import Figure, check_targets
 from benchmarks.null_gpu import build
-
-ROOT = Path(__file__).parents[1]
-RELEASED = "74b5eb9"
+from benchmarks.turns import RELEASED, ROOT, Costs, checkout_of, take_turns
 
 # Preset, side, batch, cbase, and the most GiB that it may take.
 GPU_ROWS = (
@@ -32,35 +21,6 @@ GPU_ROWS = (
     ("stylegan3-t", 1024, 4, 32768, 7.5),
     ("stylegan3-r", 1024, 4, 32768, 10.5),
 )
-_PACKAGES = "configs", "dnnlib", "metrics", "stylegan", "torch_utils", "training"
-_WARM_UP = 2
-
-Costs = list[dict[str, float]]
-
-
-@contextlib.contextmanager
-def checkout_of(commit: str) -> Iterator[Path]:
-    archive = subprocess.check_output(["git", "archive", commit, *_PACKAGES], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-        yield Path(folder)
-
-
-def take_turns(runs: list[tuple[Path, dict[str, Any]]], environment: dict[str, str], turns: int) -> list[Costs]:
-    """For each checkout and its settings, the costs of every turn."""
-    results: list[Costs] = [[] for _ in runs]
-    with contextlib.ExitStack() as stack:
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        pipes["env"] = os.environ | environment | {"PYTHONPATH": str(ROOT), "STYLEGAN_KERNELS": "native"}
-        commands = [([sys.executable, "-m", "benchmarks.stepper", json.dumps(given)], folder) for folder, given in runs]
-        workers: list[Any] = [stack.enter_context(subprocess.Popen(c, cwd=folder, **pipes)) for c, folder in commands]
-        for _ in range(_WARM_UP + turns):
-            for worker, costs in zip(workers, results, strict=True):
-                print(file=worker.stdin, flush=True)
-                if not (line := worker.stdout.readline()):
-                    raise click.ClickException(f"Training failed with {worker.args[-1]}.")
-                costs.append(json.loads(line))
-    return [costs[_WARM_UP:] for costs in results]
 
 
 def time_ratio(new: Costs, old: Costs) -> float:
@@ -72,7 +32,7 @@ def gpu_figures(released: Path, turns: int) -> Iterator[Figure]:
         given = {"resolution": side, "cfg": preset, "batch": batch, "cbase": cbase, "device": "cuda"}
         given["blur_init_sigma"] = 0  # It is gone for nearly all of a run.
         runs = [(released, given), (ROOT, given), (ROOT, given | {"cuda_graphs": False})]
-        old, graphs, ordinary = take_turns(runs, null_gpu.Card().environment(), turns)
+        old, graphs, ordinary = take_turns("benchmarks.stepper", runs, turns, null_gpu.Card().environment())
         name = f"{preset}, {side} px, batch {batch}"
         for kind, costs in ((RELEASED, old), ("default", graphs), ("--cuda-graphs=0", ordinary)):
             last, ms = costs[-1], statistics.median(turn["ms"] for turn in costs)
@@ -86,7 +46,7 @@ def gpu_figures(released: Path, turns: int) -> Iterator[Figure]:
 
 def cpu_figures(released: Path, turns: int) -> Iterator[Figure]:
     given = {"resolution": 32, "cfg": "demo", "aug": "noaug", "device": "cpu"}  # That is tiny, in every release.
-    old, new = take_turns([(released, given), (ROOT, given)], {}, turns)
+    old, new = take_turns("benchmarks.stepper", [(released, given), (ROOT, given)], turns)
     ms = [statistics.median(turn["ms"] for turn in costs) for costs in (new, old)]
     click.echo(f"\nOn the CPU, a step of tiny takes {ms[0]:.1f} ms against {ms[1]:.1f}: {time_ratio(new, old):.2f}")
     yield Figure("Time of a step of the preset tiny", time_ratio(new, old), "{:.2f}", at_most=0.6)
@@ -106,8 +66,7 @@ def main(parts: tuple[str, ...], turns: int) -> None:
             figures += gpu_figures(released, turns)
         if "cpu" in parts or not parts:
             figures += cpu_figures(released, turns)
-    if missed := [f"{figure.name}: {figure.text}, not {figure.target}" for figure in figures if figure.is_missed]:
-        raise click.ClickException("\n".join(["Targets missed:", *missed]))
+    check_targets(figures)
 
 
 if __name__ == "__main__":

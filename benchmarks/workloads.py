@@ -1,12 +1,17 @@
-"""What is timed. Networks and losses are built from the presets, as `train.py` builds them."""
+"""What is timed. Networks and losses are built from the presets, as `train.py` builds them.
+
+This module also runs against older commits, so it uses only what every release has.
+"""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from benchmarks.measure import best_time, peak_mb
+from benchmarks.turns import Costs, serve
 from dnnlib.names import construct_class_by_name
 from stylegan.data.dataset import Dataset
 from training.config.translation import options_for_shape
@@ -28,9 +33,7 @@ class Workload:
     task: str
     preset: str
     batch: int
-    gflop: float  # Per image, in the reference's convolutions less its resampling filters. Saved work raises a share.
-    reference: tuple[float, float]  # Share, and peak MB.
-    target: tuple[float, float]
+    target: float  # Times the speed of the released commit.
 
     @property
     def name(self) -> str:
@@ -56,10 +59,28 @@ class Workload:
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("generate", "stylegan2", batch=4, gflop=29.8, reference=(0.14, 450), target=(0.65, 450 / 2)),
-        Workload("generate", "stylegan3-t", batch=1, gflop=210.1, reference=(0.05, 960), target=(0.75, 960 / 3)),
-        Workload("generate", "stylegan3-r", batch=1, gflop=89.0, reference=(0.012, 1720), target=(0.45, 1720 / 3)),
-        Workload("train", "stylegan2", batch=16, gflop=12.8, reference=(0.18, 1180), target=(0.55, 1180 * 2 / 3)),
-        Workload("train", "stylegan3-t", batch=4, gflop=55.5, reference=(0.042, 3730), target=(0.55, 3730 / 4)),
+        Workload("generate", "stylegan2", batch=4, target=1.6),
+        Workload("generate", "stylegan3-t", batch=1, target=1.4),
+        Workload("generate", "stylegan3-r", batch=1, target=1.7),
+        Workload("train", "stylegan2", batch=16, target=1.6),
+        Workload("train", "stylegan3-t", batch=4, target=1.5),
     )
 }
+
+
+def costs(name: str) -> Iterator[dict[str, float]]:
+    """Runs a workload again and again, and gives each part's seconds per image and the peak MB above the imports."""
+    before, workload = peak_mb(), WORKLOADS[name]
+    parts = workload.parts()
+    while True:
+        seconds = [weight * best_time(function, 1) / workload.batch for function, weight in parts]
+        yield {f"part {index}": time for index, time in enumerate(seconds)} | {"mb": peak_mb() - before}
+
+
+def seconds_per_image(turns: Costs) -> float:
+    """Each part counts with its best turn, which other work on the machine has disturbed least."""
+    return sum(min(turn[key] for turn in turns) for key in turns[0] if key != "mb")
+
+
+if __name__ == "__main__":
+    serve(costs)
