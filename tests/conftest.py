@@ -1,7 +1,7 @@
+import gc
 import os
 import shutil
 import signal
-import sys
 
 import pytest
 import torch
@@ -12,7 +12,7 @@ from dnnlib._messages import routed
 from torch_utils import training_stats
 
 # A kernel that fails to build must fail the tests, not send them down the portable path.
-os.environ.setdefault("STYLEGAN_KERNELS", "portable" if sys.platform == "win32" else "native")
+os.environ.setdefault("STYLEGAN_KERNELS", "native")
 
 # The trackers must not reach their makers, not even with usage statistics or error reports.
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
@@ -35,6 +35,11 @@ def pytest_sessionstart():
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
+def pytest_collection_finish():
+    """The imported modules stay for good, so the garbage collector need not search them again and again."""
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
@@ -43,6 +48,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _fresh_state():
     torch.manual_seed(0)
+    yield
     training_stats._pending.clear()  # What a test reported from the meta device could never be read.
 
 
@@ -69,7 +75,5 @@ def server(cache, monkeypatch):
 
 @pytest.fixture(params=["native", "portable"])
 def kernel_path(request, monkeypatch):
-    if request.param == "native" and sys.platform == "win32":
-        pytest.skip("there are no CPU kernels on Windows")
     monkeypatch.setenv("STYLEGAN_KERNELS", request.param)
     return request.param

@@ -1,4 +1,4 @@
-"""From the facts about a machine to what its owner should do."""
+"""Turns the facts about a machine into a list of problems and their fixes."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _OLDEST_CARD, _OLDEST_FOR_CUDA_13, _NEWEST_FOR_CUDA_12_6 = 50, 75, 90
 class Finding(NamedTuple):
     problem: str
     fix: str
-    is_fatal: bool = True  # For using a GPU.
+    is_fatal: bool = True  # Whether the problem rules out using a GPU.
 
 
 def findings(machine: Machine) -> list[Finding]:
@@ -57,8 +57,8 @@ def _about_the_cards(m: Machine) -> Iterator[Finding]:
     if len(set(m.cards)) > 1:
         alike = [str(index) for index, card in enumerate(m.cards) if card == max(m.cards, key=lambda c: c.capability)]
         yield Finding(
-            "The GPUs are of mixed types. A run on several goes at the pace of the slowest, in the least memory.",
-            f"Choose alike ones with CUDA_VISIBLE_DEVICES={','.join(alike)}.",
+            "The GPUs are of mixed types. A run on several is limited by the slowest and the smallest.",
+            f"Choose GPUs of one type with CUDA_VISIBLE_DEVICES={','.join(alike)}.",
             is_fatal=False,
         )
 

@@ -1,4 +1,4 @@
-"""Runs every kernel on a device: first its self-check, then against the clock."""
+"""Runs every kernel's self-check on a device, and measures its speed."""
 
 import functools
 import itertools
@@ -31,7 +31,7 @@ class Bandwidth(NamedTuple):
     name: str
     planar: float
     channels_last: float
-    portable: float  # Planar.
+    portable: float  # Measured in the planar layout.
 
 
 def operators(device: torch.device) -> dict[str, Operator]:
@@ -70,7 +70,7 @@ def check_kernels(device: torch.device) -> Iterator[tuple[str, str | None]]:
 
 @torch.no_grad()
 def measure_bandwidth(device: torch.device, shape: tuple[int, ...] | None = None) -> Iterator[Bandwidth]:
-    """Forward passes in float16, after a plain copy as the yardstick."""
+    """Forward passes in float16, after a plain copy for comparison."""
     # Up to half a gigabyte, so that a kernel outlasts its launch. Upsampling needs about 12 times that.
     shape = shape or (min(max(torch.cuda.mem_get_info(device)[0] >> 29, 1), 32), 128, 256, 256)
     planar = torch.randn(shape, dtype=torch.float16, device=device)

@@ -28,12 +28,12 @@ Version = tuple[int, int]
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
-    """`None` is whatever was not found."""
+    """What is installed. A field is `None` if that thing was not found."""
 
     pytorch: str
     pytorch_cuda: Version | None = None
     rocm: str | None = None
-    architectures: tuple[str, ...] = ()  # That PyTorch has code for, such as sm_80 and compute_90.
+    architectures: tuple[str, ...] = ()  # Those that PyTorch has code for, such as sm_80 and compute_90.
     driver_cuda: Version | None = None  # The newest that the driver supports.
     driver_error: str | None = None
     has_no_card: bool = False  # The error only says that there is none, or that all are hidden.
@@ -53,7 +53,7 @@ def survey() -> Machine:
 
 
 def survey_gpus() -> Machine:
-    """All but the compilers, which take long to find."""
+    """Like `survey`, but without the compilers, which take long to find."""
     cards: list[Card] = []
     driver_cuda, driver_error, has_no_card = _or_none(driver.version), None, False
     if driver_cuda:
@@ -114,6 +114,11 @@ def operator_paths(device: torch.device) -> dict[str, str]:
         elif name == "convolve" and device.type != "cpu":
             paths[name] = "PyTorch's own"
         else:
-            paths[name] = f"native: built by {'the C++ compiler' if device.type == 'cpu' else launcher.compiler()}"
-            paths[name] += ", and passed its self-check"
+            paths[name] = f"native: {_origin_of_kernels(device)}, and passed its self-check"
     return paths
+
+
+def _origin_of_kernels(device: torch.device) -> str:
+    if device.type != "cpu":
+        return f"built by {launcher.compiler()}"
+    return "prebuilt" if compiler.prebuilt_library("float") else "built by the C++ compiler"

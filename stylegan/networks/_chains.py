@@ -1,7 +1,7 @@
 """Runs of modulated layers in which each applies the next one's styles as it stores its result.
 
 That spares two passes over the features for each layer, and two of the three tensors that it would keep for the
-backward pass. No layer's true output exists here, so the networks run layers one by one if anyone could see it.
+backward pass. No layer's true output exists here, so the networks run layers one by one if they have hooks.
 """
 
 import math
@@ -24,16 +24,19 @@ _PIXELS_PER_PRODUCT = 1024  # Not tuned.
 
 
 def can_chain(layers: Sequence[nn.Module], forward: Callable[..., Tensor], x: Tensor, w: Tensor) -> bool:
-    """Whether the layers run our own `forward`, unobserved, and nothing better serves them."""
-    return (
-        _fused.is_wanted()  # First, so that a compiler need not trace the rest.
-        and all(getattr(layer.forward, "__func__", None) is forward and not has_hooks(layer) for layer in layers)
-        and is_worthwhile(layers[0], x, w)
+    """Whether the layers may run as a chain, and nothing faster serves them."""
+    return are_unobserved(layers, forward) and is_worthwhile(layers[0], x, w)
+
+
+def are_unobserved(layers: Sequence[nn.Module], forward: Callable[..., Any]) -> bool:
+    """Whether the layers run our own `forward`, and no hook or tracer would notice if they were not called."""
+    return _fused.is_wanted() and all(  # In this order, so that a compiler need not trace the rest.
+        getattr(layer.forward, "__func__", None) is forward and not has_hooks(layer) for layer in layers
     )
 
 
 def is_worthwhile(layer: Any, x: Tensor, w: Tensor) -> bool:
-    """On a CPU and without gradients it is not: there the convolution itself does all the modulation.
+    """Whether a chain is faster. It is not on a CPU without gradients, where the convolution does all the modulation.
 
     Under autocast, or with half-precision weights, only the plain layers keep every sum within range.
     """

@@ -13,7 +13,7 @@ _TENSOR_CORE_WIDTH = 8  # cuDNN and cuBLAS copy, or avoid tensor cores, unless t
 
 
 def in_range(weight: Tensor, styles: Tensor, gains: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """For float16, moves all magnitude into the gains, so that the convolution's sums can neither overflow nor fade."""
+    """For float16, moves all magnitude into the gains, so that sums can neither overflow nor underflow."""
     if dtype != torch.float16 or weight.dtype == dtype:
         return weight, styles, gains
     weight_norm = torch.linalg.vector_norm(weight.detach(), dim=(1, 2, 3), keepdim=True).clamp(min=1e-8)
@@ -34,12 +34,12 @@ def padded_width(channels: int, x: Tensor) -> int:
 
 
 def widened(vectors: Tensor, width: int, value: float) -> Tensor:
-    """With `value` appended to the last axis, up to this width."""
+    """Pads the last axis with `value` up to this width."""
     return vectors if vectors.shape[-1] == width else F.pad(vectors, (0, width - vectors.shape[-1]), value=value)
 
 
 def widened_weight(weight: Tensor, outputs: int, inputs: int) -> Tensor:
-    """With zeros for the added channels, which therefore carry nothing."""
+    """Pads the weight with zeros, so that the added channels have no effect."""
     if weight.shape[:2] == (outputs, inputs):
         return weight
     return F.pad(weight, (0, 0, 0, 0, 0, inputs - weight.shape[1], 0, outputs - weight.shape[0]))

@@ -1,4 +1,4 @@
-"""What a built network says of its own architecture."""
+"""Reads a network's architecture from the arguments that it was built with."""
 
 import inspect
 from typing import Any

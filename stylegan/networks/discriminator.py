@@ -56,14 +56,14 @@ class DiscriminatorBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
         self.register_buffer("resample_filter", setup_filter(resample_filter))
 
         learns = (index >= freeze_layers for index in itertools.count(first_layer_idx))
-        bends: dict[str, Any] = {"activation": activation, "conv_clamp": conv_clamp}
-        halves: dict[str, Any] = {"down": 2, "resample_filter": resample_filter}
+        activated: dict[str, Any] = {"activation": activation, "conv_clamp": conv_clamp}
+        downsampled: dict[str, Any] = {"down": 2, "resample_filter": resample_filter}
         if in_channels == 0 or architecture == "skip":
-            self.fromrgb = Conv2dLayer(img_channels, tmp_channels, 1, trainable=next(learns), **bends)
-        self.conv0 = Conv2dLayer(tmp_channels, tmp_channels, 3, trainable=next(learns), **bends)
-        self.conv1 = Conv2dLayer(tmp_channels, out_channels, 3, trainable=next(learns), **bends, **halves)
+            self.fromrgb = Conv2dLayer(img_channels, tmp_channels, 1, trainable=next(learns), **activated)
+        self.conv0 = Conv2dLayer(tmp_channels, tmp_channels, 3, trainable=next(learns), **activated)
+        self.conv1 = Conv2dLayer(tmp_channels, out_channels, 3, trainable=next(learns), **activated, **downsampled)
         if architecture == "resnet":
-            self.skip = Conv2dLayer(tmp_channels, out_channels, 1, bias=False, trainable=next(learns), **halves)
+            self.skip = Conv2dLayer(tmp_channels, out_channels, 1, bias=False, trainable=next(learns), **downsampled)
         self.num_layers = len(list(self.children()))
 
     def forward(self, x: Tensor | None, img: Tensor | None, force_fp32: bool = False) -> tuple[Tensor, Tensor | None]:
@@ -216,10 +216,19 @@ _STOCK_CLASSES = (
 )
 _STOCK_FORWARDS = {stock.forward for stock in _STOCK_CLASSES}
 
+# Counted for one batch in the first block. With more, a CPU gains nothing from a joint batch, and needs more memory.
+_MOST_JOINT_FEATURES = 2**21
+
 
 def _joint_group(D: Any, batch: int) -> int | None:
-    """The size of minibatch-std groups, if it is the same for two batches at once, and `D` is ours and unobserved."""
+    """The size of the minibatch-std groups if `D` may score two batches in one pass, and otherwise `None`.
+
+    That needs a stock discriminator without hooks, whose groups keep their size in a batch that is twice as large.
+    """
     if not isinstance(D, Discriminator):
+        return None
+    first = getattr(D, f"b{D.block_resolutions[0]}").conv0.weight if D.block_resolutions else None
+    if first is not None and first.is_cpu and batch * len(first) * D.img_resolution**2 > _MOST_JOINT_FEATURES:
         return None
     for module in D.modules():
         if getattr(module.forward, "__func__", None) not in _STOCK_FORWARDS or has_hooks(module):

@@ -1,4 +1,4 @@
-"""The mapping network, from a latent z and a label c to the styles' common source w."""
+"""The mapping network, which turns a latent z and a label c into the intermediate latent w."""
 
 from typing import ClassVar
 
@@ -59,7 +59,7 @@ class MappingNetwork(Persistent, nn.Module, source=sources.STYLEGAN2):
         *,
         skip_w_avg_update: bool = False,
     ) -> Tensor:
-        """Truncation moves the first `truncation_cutoff` copies of w, or all, to `truncation_psi` of their distance."""
+        """Truncation scales the distance from `w_avg` by `truncation_psi`, in all rows or up to `truncation_cutoff`."""
         dtype = next((parameter.dtype for parameter in self.parameters()), torch.float32)
         parts = [_checked("z", z, self.z_dim).to(dtype)] if self.z_dim else []
         if self.embed is not None:

@@ -13,8 +13,6 @@ from torch_utils.ops import winograd
 from torch_utils.ops.conv2d_resample import conv2d_resample
 from torch_utils.ops.modulate import NOTHING, Finish, modulate
 
-_LEAST_FOR_PHASES = 2**16  # Elements of the input. With fewer, preparing the four weights takes too much of the time.
-
 
 class Geometry(NamedTuple):
     """The arguments of `conv2d_resample` after its two operands."""
@@ -28,7 +26,7 @@ class Geometry(NamedTuple):
 
 def channel_energy(weight: Tensor) -> Tensor:
     """The squared weights [O, I, k, k], summed over each kernel: [O, I]."""
-    return (weight * weight).sum((2, 3))
+    return winograd._kernel_energy(weight)
 
 
 def demodulation(energy: Tensor, styles: Tensor) -> Tensor:
@@ -49,8 +47,8 @@ def modulated(
     if is_on_cpu and not learns and (y := _in_one_pass(x, weight, styles, gains, geometry, finish)) is not None:
         return y
 
-    # A lone sample's factors go on the weight when that is the smaller tensor. But path length runs backward under
-    # `no_weight_gradients`, which would cut off styles that sat there.
+    # A single sample's factors go on the weight when that is the smaller tensor, but not in training: the path length
+    # penalty runs backward under `no_weight_gradients`, which would then drop the styles' gradient too.
     if not (learns or kernels.are_off()) and x.shape[0] == 1 and weight.numel() < x.numel():
         factors = styles if gains is None else gains.T * styles
         weight, gains = weight * factors[:, :, None, None], None
@@ -74,21 +72,6 @@ def _in_one_pass(
         return None
     if up == 1 and flip_weight:
         return winograd.convolve(x, weight, padding, styles, gains, finish)
-    # Four convolutions read four times the weights, which pays only on large images.
-    if (
-        up == 2
-        and padding == 1
-        and weight.shape[2] == 3
-        and f is not None
-        and f.shape == (4, 4)
-        and x.numel() > max(weight.numel() // 2, _LEAST_FOR_PHASES)
-    ):
-        return winograd.convolve(x, weight, padding, styles, gains, finish, _phases(geometry, weight.dtype))
+    if up == 2 and padding == 1 and weight.shape[2] == 3 and f is not None and f.shape == (4, 4) and gains is not None:
+        return winograd.convolve_and_double(x, weight, f, flip_weight, styles, gains, finish)
     return None
-
-
-def _phases(geometry: Geometry, dtype: torch.dtype) -> Tensor:
-    """Doubling, a 4x4 filter and a 3x3 weight span 6x6 pixels: each of the four phases of the result has 3x3 taps."""
-    impulse = F.pad(torch.ones(1, 1, 1, 1, dtype=dtype), (1, 1, 1, 1))
-    responses = conv2d_resample(impulse, torch.eye(9, dtype=dtype).view(9, 1, 3, 3), **geometry._asdict())
-    return responses.view(9, 3, 2, 3, 2).flip(1, 3).permute(2, 4, 0, 1, 3).flatten(3)

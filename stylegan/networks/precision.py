@@ -14,7 +14,7 @@ from torch_utils import _optimisations, kernels
 
 FULL_PRECISION: dict[str, Any] = {"num_fp16_res": 0, "conv_clamp": None}
 MIXED_PRECISION: dict[str, Any] = {"num_fp16_res": 4, "conv_clamp": 256}
-"""The networks' keywords for having no layer that may use half precision, and the usual ones."""
+"""Keywords for a network in which no layer may use half precision, and for the usual one in which some may."""
 
 _HALF_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _setting = "auto"

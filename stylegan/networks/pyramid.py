@@ -1,4 +1,4 @@
-"""The ladder of resolutions that StyleGAN2's generator climbs and the discriminator descends."""
+"""The resolutions and widths of the blocks in StyleGAN2's generator and in the discriminator."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ class Pyramid:
 
     @property
     def resolutions(self) -> list[int]:
-        """From 4 up."""
+        """The powers of two from 4 up to `top`."""
         return [1 << level for level in range(2, self.log2 + 1)]
 
     def width(self, resolution: int) -> int:

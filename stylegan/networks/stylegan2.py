@@ -203,6 +203,20 @@ class SynthesisBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
         **layer_kwargs: Any,
     ) -> tuple[Tensor, Tensor | None]:
         """Features and image at this resolution. `ws` has a row for each convolution, then one for `torgb`."""
+        return self._run([x], img, ws, force_fp32, fused_modconv, update_emas, **layer_kwargs)
+
+    def _run(
+        self,
+        handed_over: list[Tensor | None],
+        img: Tensor | None,
+        ws: Tensor,
+        force_fp32: bool = False,
+        fused_modconv: bool | None = None,
+        update_emas: bool = False,
+        **layer_kwargs: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Takes the features out of the list, so that they can be freed as soon as the first layer has read them."""
+        x = handed_over.pop()
         assert_shape(ws, [None, self.num_conv + self.num_torgb, self.w_dim])
         w = ws.unbind(1)
         weight = self.conv1.weight
@@ -215,13 +229,15 @@ class SynthesisBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
         else:
             x = as_features(x, dtype, self.channels_last)
             halved: dict[str, Any] = {"gain": math.sqrt(0.5)} if self.architecture == "resnet" else {}
+            shortcut = x if halved else None
             if _chains.can_chain([self.conv0, self.conv1], _LAYER_FORWARD, x, ws):
                 first = self.conv0._convolution(x, w[0], **layer_kwargs)
                 features = _chains.convolve_twice(x, first, self.conv1._convolution(x, w[1], **halved, **layer_kwargs))
             else:
-                features = self.conv1(self.conv0(x, w[0], **layer_kwargs), w[1], **halved, **layer_kwargs)
-            if halved:
-                features = features + self.skip(x, **halved)
+                x = self.conv0(x, w[0], **layer_kwargs)
+                features = self.conv1(x, w[1], **halved, **layer_kwargs)
+            if shortcut is not None:
+                features = features + self.skip(shortcut, **halved)
 
         if img is not None:
             img = upsample2d(img, self.resample_filter)
@@ -232,6 +248,9 @@ class SynthesisBlock(Persistent, nn.Module, source=sources.STYLEGAN2):
 
     def extra_repr(self) -> str:
         return f"{self.resolution} px, {self.architecture}"
+
+
+_BLOCK_FORWARD = SynthesisBlock.forward
 
 
 class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN2):
@@ -270,11 +289,16 @@ class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN2):
         assert_shape(ws, [None, self.num_ws, self.w_dim])
         blocks = [getattr(self, f"b{size}") for size in self.block_resolutions]
         ws = ws.to(blocks[0].const.dtype)
-        x: Any = None
+        is_unobserved = _chains.are_unobserved(blocks, _BLOCK_FORWARD)
+        features: list[Tensor | None] = [None]
         img: Any = None
         row = 0
         for block in blocks:
-            x, img = block(x, img, ws[:, row : row + block.num_conv + block.num_torgb], **block_kwargs)
+            rows = ws[:, row : row + block.num_conv + block.num_torgb]
+            if is_unobserved:
+                *features, img = block._run(features, img, rows, **block_kwargs)
+            else:
+                *features, img = block(features.pop(), img, rows, **block_kwargs)
             row += block.num_conv  # A block's torgb shares its w with the next block's first convolution.
         return img
 

@@ -207,6 +207,11 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN3):
     def forward(
         self, x: Tensor, w: Tensor, noise_mode: str = "random", force_fp32: bool = False, update_emas: bool = False
     ) -> Tensor:
+        return self._activate(self._convolve(x, w, noise_mode, force_fp32, update_emas))
+
+    def _convolve(
+        self, x: Tensor, w: Tensor, noise_mode: str = "random", force_fp32: bool = False, update_emas: bool = False
+    ) -> Tensor:
         check_noise_mode(noise_mode)  # There is no noise; the argument lets both generators be called alike.
         if update_emas:
             self._track_magnitude(x.detach())
@@ -214,10 +219,11 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN3):
         if self.is_torgb:
             styles = styles / math.sqrt(self.in_channels)
         x = as_features(x, compute_dtype(self.weight, self.use_fp16 and not force_fp32))
-        x = modulated_conv2d(
+        return modulated_conv2d(
             x, self.weight, styles, not self.is_torgb, self.conv_kernel - 1, self.magnitude_ema.rsqrt()
         )
 
+    def _activate(self, x: Tensor) -> Tensor:
         gain, slope = (1, 1) if self.is_torgb else (math.sqrt(2), 0.2)
         filters, factors = (self.up_filter, self.down_filter), (self.up_factor, self.down_factor)
         return filtered_lrelu(x, *filters, self.bias, *factors, self.padding, gain, slope, self.conv_clamp)
@@ -239,7 +245,7 @@ class SynthesisLayer(Persistent, nn.Module, source=sources.STYLEGAN3):
         self._track_power(norms.square().sum() / x.numel())
 
     def _track_power(self, power: Tensor) -> None:
-        power = torch.where(power < torch.inf, power, self.magnitude_ema)  # One overflow must not spoil it for good.
+        power = torch.where(power < torch.inf, power, self.magnitude_ema)  # A non-finite batch is left out.
         self.magnitude_ema.lerp_(power, 1 - self.magnitude_ema_beta)
 
     def extra_repr(self) -> str:
@@ -313,6 +319,10 @@ class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN3):
         stack = [getattr(self, name) for name in self.layer_names]
         if _chains.can_chain(stack, _LAYER_FORWARD, x, pose) and stack[-1].is_torgb:
             x = self._run_chained(stack, x, styles, **layer_kwargs)
+        elif _chains.are_unobserved(stack, _LAYER_FORWARD):
+            for layer, w in zip(stack, styles, strict=True):  # This frees each layer's input before its output exists.
+                x = layer._convolve(x, w, **layer_kwargs)
+                x = layer._activate(x)
         else:
             for layer, w in zip(stack, styles, strict=True):
                 x = layer(x, w, **layer_kwargs)

@@ -21,7 +21,7 @@ from torch_utils.ops.filtered_lrelu import filtered_lrelu
 from torch_utils.ops.modulate import Finish, modulate
 from torch_utils.ops.upfirdn2d import upfirdn2d
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows")
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes and limits")
 
 channels_last = LAYOUTS["channels_last"]
 TAPS = eighths(4, 3)
@@ -189,7 +189,7 @@ def test_an_exception_on_any_thread_becomes_an_error(down, threads, monkeypatch)
     assert is_out_of_memory(caught.value)
 
 
-# Each kernel runs once as usual, and then with no address space to spare, which also leaves none for a thread's stack.
+# Each kernel runs with no address space to spare, which also leaves none for a thread's stack.
 STARVE = """
 import json, resource, psutil, torch
 from torch_utils.kernels import cpu
@@ -222,7 +222,8 @@ calls = {
     "upfirdn2d": lambda: cpu.upfirdn2d(small, taps, plans[0]),
     "filtered_lrelu": lambda: cpu.filtered_lrelu(small, *chain, False),
     "filtered_lrelu_gradient": lambda: cpu.filtered_lrelu_gradient(small, small, *chain)[0],
-    "convolve": lambda: convolution.convolve(x, None, weight, None, 1, None, None, *nothing, *curve),
+    "convolve": lambda: convolution.convolve(x, None, weight, (4, 4), 1, 1, False, None, None, *nothing, *curve),
+    "kernel_energy": lambda: convolution.kernel_energy(weight),
     "weight_gradient": lambda: convolution.weight_gradient(x, x, 1, 1),
     "direct_x": lambda: convolution.convolve_directly(weight, x, 0, x.shape, 1, 1),
     "direct_weight": lambda: convolution.convolve_directly(x, x, 1, weight.shape, 1, 1),
@@ -232,14 +233,17 @@ assert calls.keys() == library._SIGNATURES.keys()
 loaded, outcomes = library.library(torch.float32), {}
 library._thread_pool = lambda: None
 for name, call in calls.items():
-    torch.get_num_threads = lambda: 1
-    expected, kernel = call(), getattr(loaded, name)
+    kernel = getattr(loaded, name)
     torch.get_num_threads = lambda: 3
     setattr(loaded, name, starved(kernel))
     try:
-        outcomes[name] = torch.equal(call(), expected)
+        result = call()
     except RuntimeError as error:
         outcomes[name] = str(error)
+    else:
+        torch.get_num_threads = lambda: 1
+        setattr(loaded, name, kernel)
+        outcomes[name] = torch.equal(result, call())
 print(json.dumps(outcomes))
 """
 
@@ -248,7 +252,7 @@ print(json.dumps(outcomes))
 def test_every_kernel_survives_a_refused_allocation():
     output = python("-c", STARVE, MALLOC_ARENA_MAX=1, MALLOC_MMAP_THRESHOLD_=2**16, OMP_NUM_THREADS=1)
     outcomes = json.loads(output.splitlines()[-1])
-    for name in ("bias_act_gradient", "modulate"):  # These need no memory, and do without the threads.
+    for name in ("bias_act_gradient", "modulate", "kernel_energy"):  # These need no memory, and do without the threads.
         assert outcomes.pop(name) is True
     assert len(outcomes) == 10
     for name, message in outcomes.items():

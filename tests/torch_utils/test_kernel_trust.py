@@ -20,7 +20,7 @@ from torch_utils.kernels.cuda import launcher, nvcc, nvrtc
 from torch_utils.kernels.errors import BuildError, KernelError
 from torch_utils.ops.upfirdn2d import upfirdn2d
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows")
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes and limits")
 
 RESAMPLE = """
 import torch

@@ -1,23 +1,35 @@
 """Native kernels against their portable twins, on seeded awkward inputs, to second order."""
 
 import functools
-import sys
+import pickle
 
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from twins import CHECKS, assert_same, chain, derivatives, eighths, fused_filter, fused_operands, noise
+from twins import (
+    CHECKS,
+    assert_same,
+    chain,
+    derivatives,
+    dtypes,
+    eighths,
+    factors,
+    fused_filter,
+    fused_operands,
+    layouts,
+    noise,
+    paddings,
+)
 
+from torch_utils import kernels
 from torch_utils.kernels.cpu import library
-from torch_utils.ops import conv2d_gradfix
+from torch_utils.ops import _fused, conv2d_gradfix, winograd
 from torch_utils.ops.bias_act import bias_act
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
 from torch_utils.ops.modulate import modulate
 from torch_utils.ops.upfirdn2d import setup_filter, upfirdn2d
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows")
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -41,6 +53,50 @@ def test_filters_of_low_rank(rank, dtype):
 def test_fused_sums_count_every_sample_once(up_taps, down_taps, up, layout):
     op = fused_filter(up_taps, down_taps, up, 2, [9, 8, 9, 8], 41.337)  # Many samples pass this clamp.
     assert_same(op, fused_operands((2, 17, 70, 140)), torch.float32, layout, layout)
+
+
+def mirrored(shape, seed):
+    return (taps := eighths(shape, seed)) + taps.flip(0)
+
+
+@pytest.mark.parametrize(("up", "down"), [(2, 2), (4, 2), (2, 4)])
+@settings(max_examples=12)
+@given(
+    st.data(),
+    st.integers(0, 4),
+    st.sampled_from([None, 3.37, 90.37]),
+    st.lists(st.integers(-3, 30), min_size=4, max_size=4),
+)
+def test_symmetric_filters(up, down, data, rank, clamp, padding):
+    """StyleGAN3's filters have kernels of their own. A rank of 0 stands for a separable filter."""
+    fd = mirrored((6 * down, rank), 4) @ mirrored((6 * down, rank), 5).T if rank else mirrored(6 * down, 4)
+    filters = mirrored(6 * up, 3), fd
+
+    def op(x, gains, b, styles, impl=None):
+        if impl:
+            y = filtered_lrelu(x * gains[:, :, None, None], *filters, b, up, down, padding, 2, clamp=clamp, impl=impl)
+            return y * styles[:, :, None, None]
+        return _fused.filter_layer(x, gains, b, filters, up, down, padding, 2, clamp, styles)
+
+    shape = data.draw(st.sampled_from([(2, 17, 21, 23), (1, 3, 70, 19), (1, 2, 19, 210)]))
+    assert_same(op, fused_operands(shape), torch.float64, data.draw(layouts), data.draw(layouts))
+
+
+@settings(max_examples=30)
+@given(st.tuples(factors, factors), st.tuples(factors, factors), paddings, st.integers(1, 4), st.booleans(), dtypes)
+def test_small_separable_filters(up, down, padding, taps, flip, dtype):
+    f = eighths((taps, 1), 3) * torch.tensor([1.0, -2, 4, 0.5])
+    op = functools.partial(upfirdn2d, f=f, up=up, down=down, padding=padding, flip_filter=flip, gain=2)
+    assert_same(op, [noise((2, 19, 9, 12))], dtype, "channels_last", "channels_last")
+
+
+def test_large_results_are_ordinary_tensors():
+    """They take their memory from NumPy."""
+    y = bias_act(noise((2, 32, 80, 80)).contiguous(memory_format=torch.channels_last), act="relu")
+    assert (y.data_ptr() % 64, y.storage_offset(), y.untyped_storage().nbytes()) == (0, 0, y.nbytes)
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(pickle.loads(pickle.dumps(y)), y.share_memory_())
+    assert y.requires_grad_().is_leaf
 
 
 def test_a_filter_that_is_nearly_of_low_rank_keeps_its_remainder():
@@ -86,6 +142,11 @@ def test_every_vector_width(width, monkeypatch):
 
     operands = [noise((2, 19, 13, 15)), noise((21, 19, 3, 3)), noise((2, 21))]
     assert_same(layer, operands, torch.float32, "channels_last", "contiguous")
+    # The self-checks run every other scheme and the symmetric filters.
+    monkeypatch.setattr(kernels, "_verdicts", {})
+    wide = noise((1, 128, 16, 16)).contiguous(memory_format=torch.channels_last)
+    assert all(winograd.suits(wide, noise((128, 128, taps, taps))) for taps in (1, 3))
+    chain(wide.requires_grad_())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

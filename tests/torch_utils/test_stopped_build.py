@@ -20,7 +20,7 @@ from torch_utils.kernels.cpu import library
 from torch_utils.kernels.errors import BuildError
 from torch_utils.ops.upfirdn2d import upfirdn2d
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows")
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes and limits")
 
 # For each line of input, this starts the real build with the handlers that the line names, and says how it ended.
 BUILDER = """

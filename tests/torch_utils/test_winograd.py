@@ -1,7 +1,6 @@
 """The CPU's own convolution, against PyTorch's in float64."""
 
 import functools
-import sys
 
 import pytest
 import torch
@@ -12,14 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from twins import LAYOUTS, assert_same, derivatives, dtypes, layouts, noise
 
-from stylegan.networks import modulation, stylegan2, stylegan3
+from stylegan.networks import stylegan2, stylegan3
 from stylegan.networks.discriminator import Discriminator
+from torch_utils import kernels
 from torch_utils.kernels.cpu import library
 from torch_utils.ops import conv2d_gradfix, winograd
+from torch_utils.ops.modulate import Finish
 from torch_utils.ops.upfirdn2d import setup_filter
 from training.loss import StyleGAN2Loss
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows")
 
 last = LAYOUTS["channels_last"]
 widths = st.sampled_from([16, 17, 31, 32, 50])
@@ -40,7 +39,7 @@ def test_values_and_two_derivatives(name, stride, count, inputs, outputs, height
     with operators_run() as ran:
         assert_same(convolution(padding, stride, name), operands, dtype, "misaligned", dy_layout)
     assert "stylegan::weight_gradient" in ran
-    assert ("stylegan::convolve" in ran) == (stride == 1)
+    assert "stylegan::convolve" in ran
 
 
 @pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
@@ -57,19 +56,74 @@ def test_small_convolutions_are_direct(name, stride, data, taps, padding, dtype,
     assert "stylegan::convolve_directly" in ran
 
 
-def test_weights_of_several_slabs():
-    assert_same(
-        convolution(), [noise((1, 200, 16, 16)), noise((300, 200, 3, 3))], torch.float32, "channels_last", "sliced"
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("shape", "outputs", "padding", "stride"),
+    [
+        ((1, 200, 16, 16), 300, 1, 1),  # The threads share the patches.
+        ((2, 67, 29, 35), 70, 1, 1),  # Patches of six outputs.
+        ((3, 67, 18, 11), 81, 2, 1),  # The same, laid over the input, and added where they overlap.
+        ((1, 64, 6, 6), 64, 2, 1),
+        ((2, 70, 4, 3), 70, 1, 1),  # Fewer patches than the inner loop has rows.
+        ((2, 65, 14, 9), 64, 0, 2),  # The last row of the input takes no part.
+    ],
+)
+def test_wide_layers(shape, outputs, padding, stride, dtype):
+    operands = [noise(shape), noise((outputs, shape[1], 3, 3))]
+    with operators_run() as ran:
+        assert_same(convolution(padding, stride), operands, dtype, "channels_last", "sliced")
+    assert "stylegan::convolve" in ran
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(128, 128), (130, 181), (259, 131), (130, 1), (19, 4), (19, 5)])
+@pytest.mark.parametrize("padding", [0, 1])
+def test_pointwise_layers(inputs, outputs, padding):
+    """From 128 channels on they use Strassen's method, and up to four outputs have a kernel of their own."""
+    x, weight, styles, gains = (
+        noise((3, inputs, 7, 9)),
+        noise((outputs, inputs, 1, 1)),
+        noise((3, inputs)),
+        noise((3, outputs)),
     )
+    finish = Finish(noise((3, 1, 7 + 2 * padding, 9 + 2 * padding)), None, noise(outputs, 1), "lrelu", 1.5, 30)
+    y = F.conv2d((x * styles[:, :, None, None]).double(), weight.double(), padding=padding) * gains[:, :, None, None]
+    assert error(winograd.convolve(last(x), weight, padding, styles, gains, finish), finish(y, "ref")) < 1e-5
+
+
+def test_phases_interleave_their_convolutions():
+    x, weight, grain = last(noise((2, 16, 9, 7))), noise((5, 16, 3, 3)), noise((18, 14))
+    phases = noise((2, 2, 9, 9), 1)
+    taps = (weight.flatten(2)[:, None] @ phases.flatten(0, 1)).reshape(20, 16, 3, 3)
+    expected = F.pixel_shuffle(F.conv2d(x.double(), taps.double(), padding=1), 2) + grain
+    assert error(winograd.convolve(x, weight, 1, finish=Finish(grain), phases=phases), expected) < 1e-5
+
+
+def test_a_picture_does_not_depend_on_its_batch():
+    x, weight = last(noise((9, 64, 24, 24))), noise((64, 64, 3, 3))
+    for padding in (1, 2):
+        assert torch.equal(winograd.convolve(x, weight, padding)[4:5], winograd.convolve(x[4:5], weight, padding))
+
+
+def test_weights_that_are_edited_in_place_are_used_at_once():
+    layer, x, w = stylegan2.SynthesisLayer(64, 64, 8, 8, up=2), last(noise((1, 64, 4, 4))), noise((1, 8))
+    with torch.no_grad():
+        layer(x, w, "const")
+        layer.weight.data[:, :32] *= -3  # This does not change the tensor's version.
+        with operators_run() as ran:
+            got = layer(x, w, "const")
+        with kernels.portable():
+            assert error(got, layer.double()(x.double(), w.double(), "const")) < 1e-5
+    assert {"stylegan::kernel_energy", "stylegan::convolve_and_double"} <= ran
 
 
 @pytest.mark.parametrize("own_threads", [False, True])
 def test_result_does_not_depend_on_threading(own_threads, monkeypatch):
     def run(threads):
         monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-        cases = [(20, 35, 1), (40, 35, 1), (16, 16, 2)]  # Narrow and wide weight gradients, and the direct form.
-        operands = [([last(noise((2, i, 50, 41))), noise((o, i, 3, 3))], stride) for i, o, stride in cases]
-        return [d for inputs, stride in operands for d in derivatives(convolution(1, stride), inputs, "contiguous")]
+        # Narrow and wide weight gradients, two kinds of overlapping patches, and the direct form.
+        cases = [(20, 35, 1, 1), (40, 35, 1, 1), (16, 16, 1, 2), (64, 64, 2, 1), (8, 16, 1, 2)]
+        operands = [([last(noise((2, i, 48, 41))), noise((o, i, 3, 3))], rest) for i, o, *rest in cases]
+        return [d for inputs, rest in operands for d in derivatives(convolution(*rest), inputs, "contiguous")]
 
     if own_threads:
         monkeypatch.setattr(library, "_thread_pool", lambda: None)
@@ -79,14 +133,15 @@ def test_result_does_not_depend_on_threading(own_threads, monkeypatch):
 @pytest.mark.parametrize("outputs", [3, 16, 37])
 @pytest.mark.parametrize(("taps", "up", "flip"), [(3, 1, True), (1, 1, True), (3, 2, False), (3, 2, True)])
 @pytest.mark.parametrize("noise_batch", [(), (2, 1)])
-def test_sampling_takes_one_pass(outputs, taps, up, flip, noise_batch, monkeypatch):
+@pytest.mark.parametrize("f", [noise((4, 4)).abs(), [1, 2, 4, 3]], ids=["general", "separable"])
+def test_sampling_takes_one_pass(outputs, taps, up, flip, noise_batch, f, monkeypatch):
     operands = noise((2, 21, 13, 18)), noise((outputs, 21, taps, taps), 1), noise((2, 21), 2)
-    monkeypatch.setattr(modulation, "_LEAST_FOR_PHASES", 0)
+    monkeypatch.setattr("torch_utils.kernels.cpu.convolution._BYTES_AT_ONCE", 2**15)
     x, *rest = *operands, noise((*noise_batch, 13 * up, 18 * up), 3)
     options = {
         "up": up,
         "padding": taps // 2,
-        "resample_filter": setup_filter(noise((4, 4)).abs()),
+        "resample_filter": setup_filter(f),
         "flip_weight": flip,
     }
     expected = stylegan2.modulated_conv2d(x.double(), *(tensor.double() for tensor in rest), **options)
@@ -94,7 +149,7 @@ def test_sampling_takes_one_pass(outputs, taps, up, flip, noise_batch, monkeypat
     with operators_run() as ran:
         got = stylegan2.modulated_conv2d(last(x), *rest, **options)
     assert error(got, expected) < 1e-5
-    assert "stylegan::convolve" in ran
+    assert ("stylegan::convolve" if up == 1 else "stylegan::convolve_and_double") in ran
     assert "stylegan::modulate" not in ran
 
 

@@ -68,7 +68,7 @@ def _is_transformed() -> bool:
     """Whether a transform of `torch.func` is running, which no kernel has rules for.
 
     PyTorch has no public way to ask, but it refuses a `Function` without `setup_context` exactly then. Trying one takes
-    a few microseconds, which the trainer's own steps are spared.
+    a few microseconds, so the trainer's own steps skip it.
     """
     if torch.compiler.is_compiling() or registry._are_calls_direct:
         return False

@@ -1,4 +1,4 @@
-"""Runs compilers, through ninja. A build that is stopped has not failed: it raises what the signal itself would."""
+"""Runs compilers, through ninja. A signal that stops a build raises its usual exception, not `BuildError`."""
 
 import contextlib
 import functools
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
 
 def run_ninja(sources: Mapping[str, bytes], steps: Sequence[Step], what: str, remedy: str) -> bytes:
-    """The last step's output. Each build has a temporary folder of its own, so it can meet no other."""
+    """The last step's output. Each build has a temporary folder of its own, so builds cannot collide."""
     quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
     script = "rule run\n  command = $tool $in -o $out\n" + "".join(
         f"build {step.output}: run {' '.join(step.inputs)}\n  tool = {quote(step.command).replace('$', '$$')}\n"
@@ -60,17 +60,17 @@ def run(command: Sequence[str], what: str, remedy: str, **variables: str) -> str
     # Ninja obeys even a signal that this process ignores, such as SIGHUP under `nohup`. It is then started again.
     for _ in range(_MOST_ATTEMPTS if is_ignoring_a_stop else 1):
         try:
-            with _witness() as witness:
+            with _signal_detector() as detector:
                 status, output = _execute(command, os.environ | variables)
         except OSError as error:
             raise BuildError(f"Cannot build {what}: {command[0]}: {error.strerror}. {remedy}") from error
         if not status:
             return output
-        if witness and (number := _stop_behind(witness.returncode)):
+        if detector and (number := _stop_signal_in(detector.returncode)):
             raise _stopped_by(number)
-        if _NINJA_WAS_STOPPED in output:  # Its own status is that of Ctrl-C, whichever signal it was.
-            number = signal.SIGTERM if witness else signal.SIGINT
-        elif not (number := _stop_behind(status)):
+        if _NINJA_WAS_STOPPED in output:  # Ninja exits as if for Ctrl-C, whichever signal it got.
+            number = signal.SIGTERM if detector else signal.SIGINT
+        elif not (number := _stop_signal_in(status)):
             raise BuildError(f"Cannot build {what}: {command[0]} failed.\n{output[-2000:]}\n{remedy}")
     raise _stopped_by(number)
 
@@ -97,11 +97,11 @@ def _execute(command: Sequence[str], environment: Mapping[str, str]) -> tuple[in
 
 
 @contextlib.contextmanager
-def _witness() -> Iterator[subprocess.Popen[bytes] | None]:
+def _signal_detector() -> Iterator[subprocess.Popen[bytes] | None]:
     """An idle process, whose exit status after the block names any signal that the whole process group was sent.
 
-    Nothing else can tell. Ninja reports all stops alike, a compiler may report one as its own error, and Python's
-    handlers run in another thread, where they may only take note.
+    There is no other way to know. Ninja reports all stops alike, a compiler may report one as its own error, and
+    Python's handlers run in another thread, where they may only take note.
     """
     if sys.platform == "win32":
         yield None
@@ -113,8 +113,8 @@ def _witness() -> Iterator[subprocess.Popen[bytes] | None]:
         process.communicate(b"\n")
 
 
-def _stop_behind(status: int) -> int:
-    """The signal to stop that ended a process with this exit status, or its child if it is a script. 0 if none did."""
+def _stop_signal_in(status: int) -> int:
+    """The stop signal that this exit status reports, directly or as a shell does. 0 if it reports none."""
     return next((number for number in _STOPS if status in (-number, 128 + number)), 0)
 
 

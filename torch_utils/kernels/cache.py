@@ -1,7 +1,8 @@
 """Compiled kernels on disk.
 
 An entry's name holds a hash of what it was made from and a hash of its own bytes, and it appears by a rename. So there
-are no locks: processes that start together each build it, a kill leaves no half of one, and damage is noticed.
+are no locks: processes that start together each build it, a killed process leaves no partial file, and damage is
+noticed.
 """
 
 import atexit
@@ -23,7 +24,7 @@ from torch_utils.kernels.errors import BuildError
 def fetch(name: str, recipe: object, suffix: str, build: Callable[[], bytes]) -> Path:
     """The file that `build` makes. The `repr` of `recipe` must cover everything that it depends on."""
     stem = f"{name}-{_digest(repr(recipe).encode())}"
-    # What was built into a home that is now read-only, as in a container's image, still serves.
+    # What was built into a home that is now read-only, as in a container's image, can still be used.
     if entry := _find(Path(make_cache_dir_path("kernels")), stem, suffix) or _find(folder(), stem, suffix):
         return entry
     data = build()

@@ -4,7 +4,7 @@ from dnnlib.errors import UserError
 
 
 class KernelError(UserError):
-    """Native kernels cannot be trusted or had on this machine."""
+    """Native kernels are unavailable on this machine, or give wrong results."""
 
 
 class BuildError(KernelError):
@@ -12,4 +12,4 @@ class BuildError(KernelError):
 
 
 class Unsupported(Exception):
-    """No kernel is meant for these arguments. Simpler operators serve, and nothing is amiss."""
+    """No kernel is meant for these arguments. This is not a fault: the portable version runs instead."""

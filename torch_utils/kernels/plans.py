@@ -1,4 +1,4 @@
-"""Working out once for each shape what a call would otherwise work out every time.
+"""Caches for sizes, strides and launch settings, which a call would otherwise compute every time.
 
 On small tensors, and for the host of a GPU, that work takes longer than the kernel does.
 """
@@ -53,7 +53,7 @@ def per_shape(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:
 
 
 class Blank(NamedTuple):
-    """All about a tensor but its values and its device."""
+    """A tensor's shape, strides and type, from which an uninitialised one can be made."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]

@@ -198,9 +198,22 @@ modulate_gradient_from_output = _register(
 # Only for the CPU. On a GPU, cuDNN has tensor cores.
 convolve = _register(
     "convolve",
-    f"(Tensor x, Tensor? styles, Tensor weight, Tensor? phases, int padding, Tensor? scale, {_FINISH}) -> Tensor",
-    lambda x, styles, weight, phases, padding, *_: convolution.empty_result(x, weight, phases, padding),
+    "(Tensor x, Tensor? styles, Tensor weight, SymInt[] size, int stride, int padding, bool flip, Tensor? scale,"
+    f" {_FINISH}) -> Tensor",
+    lambda x, styles, weight, size, *_: convolution.empty_result(x, weight, size),
     convolution.convolve,
+)
+convolve_and_double = _register(
+    "convolve_and_double",
+    f"(Tensor x, Tensor styles, Tensor weight, Tensor f, bool flip, Tensor scale, {_FINISH}) -> Tensor",
+    lambda x, styles, weight, *_: convolution.empty_result(x, weight, (2 * x.shape[2], 2 * x.shape[3])),
+    convolution.convolve_and_double,
+)
+kernel_energy = _register(
+    "kernel_energy",
+    "(Tensor weight) -> Tensor",
+    lambda weight: weight.new_empty(weight.shape[:2]),
+    convolution.kernel_energy,
 )
 weight_gradient = _register(
     "weight_gradient",

@@ -18,7 +18,7 @@ _SHAPES = {0: (2, 3, 67, 37), 1: (2, 17, 29, 27), 2: (2, 18, 29, 27), 4: (2, 20,
 
 
 class Case(NamedTuple):
-    """All that decides which compiled code a call and its derivatives run."""
+    """Everything that decides which compiled code a call and its derivatives run."""
 
     operator: str
     trial: Trial
@@ -30,7 +30,7 @@ class Case(NamedTuple):
 
 
 def exact_noise(shape: tuple[int, ...], device: torch.device, seed: int) -> Tensor:
-    """Eighths from -1 to 1. Sums of their products are exact, so rounding cannot carry one path across a kink."""
+    """Eighths from -1 to 1. Sums of their products are exact, so both paths take the same side of a ReLU."""
     generator = torch.Generator().manual_seed(seed)
     return torch.randint(-8, 9, shape, generator=generator, dtype=torch.float32, device="cpu").div_(8).to(device)
 

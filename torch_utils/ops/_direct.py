@@ -18,7 +18,7 @@ _MOST_PRODUCTS, _MOST_WEIGHTS = 2**25, 2**15
 
 
 def suits(images: Tensor, weight: Tensor, pixels: int) -> bool:
-    """For either of x and y as `images`, where y has about this many pixels in all."""
+    """Whether the kernels should run. `images` is x or y, and y has about this many pixels in all."""
     if images.dtype != weight.dtype or images.dtype not in (torch.float32, torch.float64) or not weight.is_cpu:
         return False
     if not (0 < weight.numel() <= _MOST_WEIGHTS and 0 < pixels * weight.numel() <= _MOST_PRODUCTS):

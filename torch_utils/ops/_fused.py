@@ -247,7 +247,11 @@ def _filter_trial(x: Tensor, native: bool, ranks: tuple[int, int], plans: _stage
     noise, operand, planes = functools.partial(exact_noise, device=x.device), _trial_operands(x), x.shape[:2]
     gains, styles = operand(0, 1.0 + (noise(planes, seed=3) > 0)), operand(1, noise(planes, seed=4))
     b = operand(2, noise(planes[1:], seed=5))
-    chain = _stages.trial_filters(ranks, plans, x.device), plans, 0.25, 0.7
-    if native:
-        return _filtered(x, gains, b, styles, *chain)
-    return _stages.in_steps(x * gains[:, :, None, None], b, *chain, "ref") * styles[:, :, None, None]
+
+    def run(filters: _stages.Filters) -> Tensor:
+        chain = filters, plans, 0.25, 0.7
+        if native:
+            return _filtered(x, gains, b, styles, *chain)
+        return _stages.in_steps(x * gains[:, :, None, None], b, *chain, impl="ref") * styles[:, :, None, None]
+
+    return torch.cat([run(filters) for filters in _stages.trial_filters(ranks, plans, x.device)])

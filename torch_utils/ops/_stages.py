@@ -22,7 +22,7 @@ def plan(filters: Filters, up: int, down: int, padding: Padding, gain: float, fl
 
 
 def adjoint(plans: Plans, size: torch.Size) -> Plans:
-    """Those of the gradient for an input of this size. They take the filters in the opposite order."""
+    """The plans of the gradient for an input of this size. They take the filters in the opposite order."""
     return plans[1].adjoint(plans[0].output_size(size)), plans[0].adjoint(size)
 
 
@@ -37,8 +37,19 @@ def typical(filters: Filters, plans: Plans, clamp: float | None) -> tuple[tuple[
     return (ranks, (first, plans[1])) if first and plans[1].typical(ranks[1]) and clamp != 0 else None
 
 
-def trial_filters(ranks: tuple[int, int], plans: Plans, device: torch.device) -> Filters:
-    return upfirdn2d.trial_filter(ranks[0], plans[0], device), upfirdn2d.trial_filter(ranks[1], plans[1], device)
+def trial_filters(ranks: tuple[int, int], plans: Plans, device: torch.device) -> list[Filters]:
+    """Filters for the self-check: arbitrary ones, and symmetric ones, which have CPU kernels of their own."""
+    first, second = (
+        upfirdn2d.trial_filter(ranks[0], plans[0], device),
+        upfirdn2d.trial_filter(ranks[1], plans[1], device),
+    )
+    if first is None or second is None or first.ndim == 2:
+        return [(first, second)]
+    symmetric = (second + second.flip(0)) / 2
+    if second.ndim == 2:  # A radial filter is a sum of a few separable ones.
+        terms = min(3, *second.shape)
+        symmetric = (symmetric[:, :terms, None] * (second + second.flip(1))[:terms]).sum(1) / 2
+    return [(first, second), ((first + first.flip(0)) / 2, symmetric)]
 
 
 def in_steps(

@@ -104,7 +104,7 @@ def _native(x: Tensor, b: Tensor | None, dim: int, act: str, alpha: float, gain:
 
 
 def left_slope(act: str, alpha: float = 0.2) -> float:
-    """Left of zero, for the curves whose output tells which side it came from. Negative for the others."""
+    """The slope left of zero, if the output's sign shows which slope applied. Otherwise the result is negative."""
     return alpha if act == "lrelu" else 1.0 if act == "linear" else 0.0 if act == "relu" else -1.0
 
 
@@ -122,10 +122,10 @@ class _BiasAct(torch.autograd.Function):
     """A piecewise-linear activation. It keeps only its output, which the next layer keeps anyway."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, b: Tensor | None, dim: int, curve: tuple[float, ...], bends: bool) -> Tensor:
+    def forward(ctx: Any, x: Tensor, b: Tensor | None, dim: int, curve: tuple[float, ...], is_relu: bool) -> Tensor:
         y = registry.bias_act(x, b, dim, *curve)
         ctx.save_for_backward(y)
-        ctx.dim, ctx.curve, ctx.bends = dim, curve, bends
+        ctx.dim, ctx.curve, ctx.is_relu = dim, curve, is_relu
         return y
 
     @staticmethod
@@ -134,7 +134,7 @@ class _BiasAct(torch.autograd.Function):
         if kernels.is_differentiated(dy, y):
             # As in PyTorch, a second derivative reaches through a ReLU as zeros, and through a clamp not at all. Adam
             # tells the two apart: it counts a step for the first only.
-            dx = Slopes.apply(dy, y if ctx.bends else y.detach(), ctx.curve)
+            dx = Slopes.apply(dy, y if ctx.is_relu else y.detach(), ctx.curve)
         else:
             dx = registry.bias_act_gradient(dy, y, *ctx.curve)
         return dx, _bias_gradient(dx, ctx.dim) if ctx.needs_input_grad[1] else None, None, None, None

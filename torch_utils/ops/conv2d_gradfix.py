@@ -105,7 +105,7 @@ def _own_kernels(
     dilation: tuple[int, int],
     groups: int,
 ) -> tuple[bool, bool]:
-    """Whether Winograd's method serves, and whether the direct form does. `images` are x or y, as `slot` says."""
+    """Whether to use the Winograd kernels, and whether the direct ones. `images` are x or y, as `slot` says."""
     if not images.is_cpu or kernels.are_off() or images.ndim != 4 or weight.ndim != 4:
         return False, False
     if stride not in ((1, 1), (2, 2)) or padding not in ((0, 0), (1, 1), (2, 2)) or dilation != (1, 1) or groups != 1:
@@ -113,12 +113,11 @@ def _own_kernels(
     (count, channels, height, width), (outputs, inputs, rows, columns) = images.shape, weight.shape
     read, made = (inputs, outputs) if slot == _X else (outputs, inputs)
     if channels != read or rows != columns or min(height, width) < max(rows, 2 * padding[0] + (rows == 1)):
-        return False, False  # PyTorch has the words for what is wrong, if anything is.
+        return False, False  # If the shapes are wrong, PyTorch's operator raises the error.
     is_wide = made >= MIN_CHANNELS and rows == 3 and weight.dtype == images.dtype
-    by_winograd = is_wide and winograd.suits(images, weight if slot == _X else weight.transpose(0, 1))
-    if by_winograd and stride == (1, 1):
+    if is_wide and winograd.suits(images, weight if slot == _X else weight.transpose(0, 1)):
         return True, False
-    return by_winograd, _direct.suits(images, weight, count * height * width // (stride[0] ** 2 if slot == _X else 1))
+    return False, _direct.suits(images, weight, count * height * width // (stride[0] ** 2 if slot == _X else 1))
 
 
 class _Form(NamedTuple):
@@ -140,7 +139,7 @@ class _Form(NamedTuple):
 
     def partial(self, slot: int, a: Tensor, b: Tensor) -> Tensor:
         """The derivative for one of (x, weight, y), given the other two in that order."""
-        if self.by_winograd and (slot == _WEIGHT or self.stride == (1, 1)):
+        if self.by_winograd:
             return self._winograd_partial(slot, a, b)
         if self.is_small:
             return registry.convolve_directly(a, b, slot, self._shape_of(slot, a, b), self.stride[0], self.padding[0])
@@ -163,9 +162,9 @@ class _Form(NamedTuple):
 
     def _winograd_partial(self, slot: int, a: Tensor, b: Tensor) -> Tensor:
         if slot == _Y:
-            return winograd.convolve(a, b, self.padding[0])
+            return winograd._output(a, b, self.stride[0], self.padding[0])
         if slot == _X:
-            return winograd.convolve(b, a.transpose(0, 1).flip(2, 3), 2 - self.padding[0])
+            return winograd._input_gradient(a, b, self.x_size, self.stride[0], self.padding[0])
         return registry.weight_gradient(a, b, self.stride[0], self.padding[0])
 
 

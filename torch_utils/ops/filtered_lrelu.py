@@ -1,7 +1,9 @@
 """StyleGAN3's alias-free nonlinearity: a leaky ReLU applied at a raised sampling rate."""
 
+import functools
 import math
 
+import torch
 from torch import Tensor
 
 from torch_utils import kernels
@@ -48,6 +50,8 @@ def filtered_lrelu(
 
 
 def _trial(x: Tensor, native: bool, ranks: tuple[int, int], plans: Plans) -> Tensor:
-    b, filters = exact_noise((x.shape[1],), x.device, seed=3), _stages.trial_filters(ranks, plans, x.device)
-    arguments = x, b, filters, plans, 0.25, 0.7
-    return _stages.in_one_pass(*arguments) if native else _stages.in_steps(*arguments, impl="ref")
+    b = exact_noise((x.shape[1],), x.device, seed=3)
+    run = _stages.in_one_pass if native else functools.partial(_stages.in_steps, impl="ref")
+    return torch.cat(
+        [run(x, b, filters, plans, 0.25, 0.7) for filters in _stages.trial_filters(ranks, plans, x.device)]
+    )

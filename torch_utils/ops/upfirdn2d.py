@@ -147,11 +147,14 @@ def trial_filter(rank: int, plan: Resampling, device: torch.device) -> Tensor | 
 
 
 def _trial(x: Tensor, native: bool, rank: int, plan: Resampling) -> Tensor:
-    return (_native if native else portable)(x, trial_filter(rank, plan, x.device), plan)
+    filters = [f := trial_filter(rank, plan, x.device)]
+    if f is not None and rank == 2:  # A CPU has other kernels for a filter that is an outer product.
+        filters.append(f[:, :1] * f[:1].sign())
+    return torch.cat([(_native if native else portable)(x, f, plan) for f in filters])
 
 
 def portable(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
-    """`upfirdn2d` in plain PyTorch. Native kernels answer to this."""
+    """`upfirdn2d` in plain PyTorch. The native kernels are checked against this."""
     size = plan.output_size(x.shape)
     if x.numel() == 0:
         return x.sum((2, 3), keepdim=True).repeat(1, 1, *size)

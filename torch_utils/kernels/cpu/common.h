@@ -1,7 +1,9 @@
-// What every CPU kernel shares. The library is built once per type of tensor: -DSTORED=float, double or Brain.
+// What every CPU kernel shares. The library is built once per type of tensor: -DSTORED=float, double or BFloat16.
 #pragma once
 
+#if defined(__linux__)
 #include <sys/mman.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -15,15 +17,22 @@
 #include <vector>
 
 // All else is hidden. The loader would otherwise let libraries built for different types share their constants.
+#if defined(_WIN32)
+#define EXPORT extern "C" __declspec(dllexport)
+#else
 #define EXPORT extern "C" __attribute__((visibility("default")))
+#endif
+
+// The inner loops rely on being unrolled and inlined, so that their arrays become registers.
+#define INLINE inline __attribute__((always_inline))
+#define INLINE_LAMBDA __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
 
 // What a kernel returns. Mirrored by `call` in library.py.
 enum Status : int32_t { kDone, kOutOfMemory, kFailed };
 
 // An exception that left a kernel would end the process, so each one ends in `catch (...) { return failure(); }`.
-inline Status failure() noexcept try {
-    throw;
-} catch (const std::bad_alloc&) {
+inline Status failure() noexcept try { throw; } catch (const std::bad_alloc&) {
     return kOutOfMemory;
 } catch (const std::length_error&) {  // A vector was asked for more than can be addressed.
     return kOutOfMemory;
@@ -32,10 +41,10 @@ inline Status failure() noexcept try {
 }
 
 // bfloat16: the upper half of a float.
-struct Brain {
-    Brain() = default;
+struct BFloat16 {
+    BFloat16() = default;
 
-    Brain(float value) {
+    BFloat16(float value) {
         uint32_t word;
         std::memcpy(&word, &value, sizeof word);
         bits = rounded(word);
@@ -62,15 +71,18 @@ using Real = std::conditional_t<sizeof(Stored) == 8, double, float>;  // Arithme
 
 constexpr int64_t kPointwiseGrain = 32768;  // PyTorch's own threshold for threading a pointwise op.
 
+constexpr int64_t kCacheLine = 64;
+constexpr uintptr_t kHugePage = 2 << 20;
+
 inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Large tensors come fresh from the system, which then faults them in 4 KB at a time. That takes longer than most
 // kernels do. NumPy gives the same advice, from the same size on.
 inline void prefer_huge_pages([[maybe_unused]] const void* data, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
-    constexpr uintptr_t kPage = 2 << 20;
-    const uintptr_t begin = (uintptr_t(data) + kPage - 1) & -kPage, end = (uintptr_t(data) + bytes) & -kPage;
-    if (bytes >= 2 * kPage) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+    const uintptr_t begin = (uintptr_t(data) + kHugePage - 1) & -kHugePage,
+                    end = (uintptr_t(data) + bytes) & -kHugePage;
+    if (bytes >= 2 * kHugePage) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
 }
 
@@ -81,9 +93,12 @@ public:
 
     bool take(int64_t& index) { return (index = next_.fetch_add(1, std::memory_order_relaxed)) < total_; }
 
+    // A number for the calling thread, counted from 0, by which it finds its own part of some working memory.
+    int64_t join() { return threads_.fetch_add(1, std::memory_order_relaxed); }
+
 private:
     const int64_t total_;
-    std::atomic<int64_t> next_{0};
+    std::atomic<int64_t> next_{0}, threads_{0};
 };
 
 // The threads a call may use. Mirrored by `call` in library.py.

@@ -1,17 +1,27 @@
 """Calls convolve.cpp, weight_gradient.cpp and direct.cpp."""
 
-import itertools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_utils.kernels.cpu.library import call, channels_last, finish, images, library, pointer
+from torch_utils.kernels.cpu import memory
+from torch_utils.kernels.cpu.library import call, channels_last, filter_of, finish, images, library, pointer
 from torch_utils.kernels.layout import in_type, packed, real
+from torch_utils.kernels.resampling import Resampling
 
 MIN_CHANNELS = 16
 """Of any image that Winograd's method reads."""
 
+WIDE_CHANNELS = 64
+"""With fewer on either side, the kernels use neither Winograd's largest patches nor Strassen's method."""
+
+TRANSPOSED = -2
+"""As a stride, this asks for the transposed convolution at a stride of 2."""
+
+_BYTES_AT_ONCE = 2**23
 _DIRECT = "direct_x", "direct_weight", "direct_y"
 
 
@@ -20,9 +30,7 @@ def bfloat16_rate() -> int:
     return library(torch.float32).bfloat16_rate()
 
 
-def empty_result(x: Tensor, weight: Tensor, phases: Tensor | None, padding: int) -> Tensor:
-    up = 1 if phases is None else len(phases)
-    size = [up * (length + 2 * padding - weight.shape[2] + 1) for length in x.shape[2:]]
+def empty_result(x: Tensor, weight: Tensor, size: Sequence[int]) -> Tensor:
     return torch.empty((len(x), len(weight), *size), dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
 
 
@@ -30,36 +38,88 @@ def convolve(
     x: Tensor,
     styles: Tensor | None,
     weight: Tensor,
-    phases: Tensor | None,
+    size: Sequence[int],
+    stride: int,
     padding: int,
-    scale: Tensor | None,
-    noise: Tensor | None,
-    strength: Tensor | None,
-    b: Tensor | None,
-    next_styles: Tensor | None,
-    *curve: float,
+    flip: bool,
+    *steps: Any,
 ) -> Tensor:
+    """`finish(correlate(x * styles, weight))` with this height and width. `steps` are the arguments of `finish`.
+
+    The weight is [outputs, inputs, k, k] even for a stride of `TRANSPOSED`. With `flip`, its taps are read in reverse.
+    """
+    _check_weight(x, weight)
+    source = channels_last(x)
+    y = memory.empty_channels_last(len(x), len(weight), size[0], size[1], source.dtype)
+    if y.numel():
+        styles, weight = packed(styles, real(y.dtype)), in_type(weight, real(y.dtype))
+        last_steps, _kept_alive = finish(x.dtype, *steps)
+        call(
+            "convolve",
+            y.dtype,
+            images(source),
+            pointer(styles),
+            images(weight),
+            flip,
+            stride,
+            padding,
+            last_steps,
+            images(y),
+        )
+    return in_type(y, x.dtype)
+
+
+def convolve_and_double(
+    x: Tensor, styles: Tensor, weight: Tensor, f: Tensor, flip: bool, scale: Tensor, noise: Tensor | None, *steps: Any
+) -> Tensor:
+    """StyleGAN2's upsampling layer: a transposed 3x3 convolution of `x * styles`, the 4x4 filter `f`, and `finish`.
+
+    The images go a few at a time, so that the result of the first step is still in the cache for the second.
+    """
+    _check_weight(x, weight)
+    source, exact = channels_last(x), real(x.dtype)
+    count, _, height, width = source.shape
+    y = memory.empty_channels_last(count, len(weight), 2 * height, 2 * width, source.dtype)
+    step = max(_BYTES_AT_ONCE // max(y[:1].nbytes, 1), 1)
+    between = memory.empty_channels_last(min(step, count), len(weight), 2 * height + 1, 2 * width + 1, y.dtype)
+    styles, weight, f = in_type(styles, exact).contiguous(), in_type(weight, exact), in_type(f, exact).contiguous()
+    nothing, _ = finish(x.dtype, None, None, None, None, None, 1, 1, math.inf)
+    blur = filter_of(f, Resampling.plan(f, 1, 1, 1, False, 4))
+    for start in range(0, count if y.numel() else 0, step):
+        some = slice(start, start + step)
+        doubled = images(between[: count - start])
+        call(
+            "convolve",
+            y.dtype,
+            images(source[some]),
+            pointer(styles[some]),
+            images(weight),
+            flip,
+            TRANSPOSED,
+            0,
+            nothing,
+            doubled,
+        )
+        own_noise = noise[some] if noise is not None and noise.ndim == 4 and len(noise) > 1 else noise
+        last_steps, _kept_alive = finish(x.dtype, scale[some], own_noise, *steps)
+        call("upfirdn2d", y.dtype, doubled, blur, last_steps, images(y[some]))
+    return in_type(y, x.dtype)
+
+
+def _check_weight(x: Tensor, weight: Tensor) -> None:
     channels = x.shape[1]
     if channels < MIN_CHANNELS or weight.shape[1:] not in ((channels, 1, 1), (channels, 3, 3)):
         raise ValueError(
             f"this kernel takes 1x1 or 3x3 weights for at least {MIN_CHANNELS} channels, not {list(weight.shape)} "
             f"for images of shape {list(x.shape)}; use conv2d_gradfix.conv2d"
         )
-    source = channels_last(x)
-    y = empty_result(source, weight, phases, padding)
-    if not y.numel():
-        return in_type(y, x.dtype)
-    styles, weight = packed(styles, real(y.dtype)), in_type(weight, real(y.dtype))
-    up = 1 if phases is None else len(phases)
-    for row, column in itertools.product(range(up), repeat=2):
-        part, part_noise, taps = y, noise, weight
-        if phases is not None:
-            part = y[:, :, row::up, column::up]
-            part_noise = None if noise is None else noise[..., row::up, column::up]
-            taps = (weight.flatten(2) @ phases[row, column].to(weight.dtype)).view(weight.shape)
-        steps, _kept_alive = finish(x.dtype, scale, part_noise, strength, b, next_styles, *curve)
-        call("convolve", y.dtype, images(source), pointer(styles), images(taps), padding, steps, images(part))
-    return in_type(y, x.dtype)
+
+
+def kernel_energy(weight: Tensor) -> Tensor:
+    """The sum of the squares of each 3x3 kernel of a float32 or float64 weight."""
+    source, energy = weight.contiguous(), weight.new_empty(weight.shape[:2])
+    call("kernel_energy", weight.dtype, energy.numel(), source.data_ptr(), energy.data_ptr())
+    return energy
 
 
 def weight_gradient(x: Tensor, dy: Tensor, stride: int, padding: int) -> Tensor:

@@ -1,10 +1,34 @@
 // Convolution in its direct form, with both of its gradients, for channels-last images of any width and a stride of 1
 // or 2. It serves small problems, where PyTorch takes longer to prepare a convolution than to compute it. The pixels
 // under the taps are gathered into rows, and the rest is a matrix product.
-#include "patches.h"
-#include "product.h"
+#include "pixel.h"
 
 namespace {
+
+// Twelve sums fill AVX2's sixteen registers, and hide the latency of wider and narrower units too.
+constexpr int kRows = kParts == 1 ? 12 : 6;
+
+// c[row] = sum over k < depth of a[row * row_step + k * depth_step] * b[k * b_step], on top of `c` if kAdds.
+// Unlike the loop in product.h, this takes its operands as they lie: small problems would not repay rearranging them.
+template <bool kAdds>
+inline void multiply(const Real* a, int64_t row_step, int64_t depth_step, const Pixel* b, int64_t b_step, int64_t depth,
+                     Pixel* c) {
+    Vector sums[kRows * kParts] = {};
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < depth; ++k, a += depth_step, b += b_step) {
+#pragma GCC unroll 48
+        for (int i = 0; i < kRows * kParts; ++i) sums[i] += a[i / kParts * row_step] * b->part[i % kParts];
+    }
+#pragma GCC unroll 48
+    for (int i = 0; i < kRows * kParts; ++i) {
+        Vector& target = c[i / kParts].part[i % kParts];
+        target = kAdds ? target + sums[i] : sums[i];
+    }
+}
+
+struct Position {
+    int64_t image, top, left;
+};
 
 // One axis of a gather: output i * out_step + out_start reads input i * in_step + offsets[t], through tap taps[t].
 struct Reach {
@@ -36,19 +60,19 @@ public:
           x_(x),
           zeros_(x.channels) {}
 
-    Patch operator[](int64_t pixel) const {
+    Position operator[](int64_t pixel) const {
         return {pixel / columns.length / rows.length, pixel / columns.length % rows.length, pixel % columns.length};
     }
 
     // The pixel after this one, found without dividing.
-    void advance(Patch& pixel) const {
+    void advance(Position& pixel) const {
         if (++pixel.left < columns.length) return;
         pixel.left = 0;
         if (++pixel.top == rows.length) pixel.top = 0, ++pixel.image;
     }
 
     // Writes the `depth` inputs of one output pixel.
-    void read(Patch pixel, Real* target) const {
+    void read(Position pixel, Real* target) const {
         const int64_t channels = x_.channels;
         for (const int64_t down : rows.offsets)
             for (const int64_t across : columns.offsets) {
@@ -92,7 +116,7 @@ void apply(const Threads& threads, const Gather& gather, const Weights& weight, 
     const int64_t grain = divide_up(kGrain, kRows * kLanes * panels * (depth + kLanes));
     threads.parallel_for(divide_up(gather.pixels, kRows), grain, [&](int64_t begin, int64_t end) {
         std::vector<Real> inputs(kRows * depth);
-        Patch pixel = gather[begin * kRows];
+        Position pixel = gather[begin * kRows];
         for (int64_t first = begin * kRows; first < end * kRows; first += kRows) {
             const int64_t count = std::min<int64_t>(kRows, gather.pixels - first);
             Stored* targets[kRows];
@@ -132,13 +156,11 @@ EXPORT Status direct_y(const Threads* threads, const Images* x, const Weights* w
 
 EXPORT Status direct_x(const Threads* threads, const Images* x, const Weights* weight, const Images* y, int64_t stride,
                        int64_t padding) try {
-    Weights transposed = *weight;
-    std::swap(transposed.count_stride, transposed.channel_stride);
     for (int64_t row = 0; row < stride; ++row)
         for (int64_t column = 0; column < stride; ++column) {
             const Gather gather(*y, Reach::backward(x->height, weight->height, stride, padding, row),
                                 Reach::backward(x->width, weight->width, stride, padding, column));
-            apply(*threads, gather, transposed, *x);
+            apply(*threads, gather, weight->transposed(), *x);
         }
     return kDone;
 } catch (...) {
@@ -154,7 +176,7 @@ EXPORT Status direct_weight(const Threads*, const Images* x, const Weights* weig
                   rows = divide_up(gather.depth, kRows) * kRows;
     std::vector<Real> inputs(kChunk * rows);
     std::vector<Pixel> gradients(kChunk * panels), sums(panels * rows);
-    Patch pixel{};
+    Position pixel{};
     for (int64_t first = 0; first < gather.pixels; first += kChunk) {
         const int64_t count = std::min(kChunk, gather.pixels - first);
         for (int64_t i = 0; i < count; ++i, gather.advance(pixel)) {

@@ -1,95 +1,23 @@
 // y = styles * second(activation(first(x * gains + bias))), two resamplers chained so that the high-rate image stays in
 // cache.
 // The gradient is the same chain with the adjoint resamplers exchanged, and the activation replayed from its record.
-#include "finish.h"
-#include "resampler.h"
-#include "tiles.h"
+#include "filtered_lrelu.h"
 
-// Mirrored in filtering.py. The gain is positive, so the caller folds it into the first filter.
-struct Activation {
-    // [plane groups, height, width], or null. Bit i says that lane i was positive, bit 16 + i that it was clamped.
-    uint32_t* record;
-    int64_t replay;         // Follow the record, not the signal. Clamped samples become +-clamp, so 0 makes it linear.
-    int64_t height, width;  // Of the high-rate image.
-    double slope, clamp;
-};
+#include <functional>
 
-// Mirrored in filtering.py. Any of them may be null.
-struct Scales {
-    const Real* gains;  // [N, C]
-    const Real* bias;   // [C]
-    Styles styles;
-};
+#include "record.h"
+#include "symmetric.h"
 
 namespace {
 
 // Output pixels. The fastest width on a Zen 3: narrower tiles lose more to the filters' halo than they gain in cache.
-constexpr int64_t kTileWidth = 128;
-
-using Mask = decltype(Vector{} > Vector{});
-
-inline Mask lane_bits(int first) {
-    Mask bits;
-    for (int lane = 0; lane < kVectorLanes; ++lane) bits[lane] = 1u << (first + lane);
-    return bits;
-}
-
-inline uint32_t pack(Mask mask) {
-#if defined(__AVX512F__) && VECTOR_BYTES == 64
-    if (sizeof(Real) == 4) return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
-#elif defined(__AVX2__) && VECTOR_BYTES == 32
-    if (sizeof(Real) == 4) return _mm256_movemask_ps((__m256)mask);
-#endif
-    mask &= lane_bits(0);
-    uint32_t bits = 0;
-    for (int lane = 0; lane < kVectorLanes; ++lane) bits |= mask[lane];
-    return bits;
-}
-
-void activate(Pixel* pixels, int64_t count, Real slope, Real clamp, uint32_t* record) {
-    for (int64_t i = 0; i < count; ++i) {
-        uint32_t bits = 0;
-        for (int p = 0; p < kParts; ++p) {
-            const Vector before = pixels[i].part[p], bent = leaky(before, slope), after = clipped(bent, clamp);
-            pixels[i].part[p] = after;
-            bits |= (pack(before > 0) | pack(after != bent) << kLanes) << p * kVectorLanes;
-        }
-        // Tiles overlap by the second filter's halo; neighbours store the same word there.
-        __atomic_store_n(record + i, bits, __ATOMIC_RELAXED);
-    }
-}
-
-constexpr uint32_t kClampedBits = 0xffff0000;
-
-// For the lanes of part p: whether each was positive, and whether it was clamped.
-inline Mask was_positive(uint32_t word, int p) { return ((Mask{} + int32_t(word)) & lane_bits(p * kVectorLanes)) != 0; }
-inline Mask was_clamped(uint32_t word, int p) { return was_positive(word >> kLanes, p); }
-
-inline Vector limit(uint32_t word, int p, Real clamp) {
-    return was_positive(word, p) ? Vector{} + clamp : Vector{} - clamp;
-}
-
-void replay(Pixel* pixels, int64_t count, Real slope, Real clamp, const uint32_t* record) {
-    for (int64_t i = 0; i < count; ++i)
-        for (int p = 0; p < kParts; ++p) {
-            Vector& value = pixels[i].part[p];
-            value = was_positive(record[i], p) ? value : value * slope;
-            if (record[i] & kClampedBits) value = was_clamped(record[i], p) ? limit(record[i], p, clamp) : value;
-        }
-}
-
-// Adds each clamped sample to `sum`, with the sign of the limit that it met.
-void add_clamped(const Pixel* pixels, int64_t count, const uint32_t* record, Pixel& sum) {
-    for (int64_t i = 0; i < count; ++i)
-        for (int p = 0; record[i] & kClampedBits && p < kParts; ++p)
-            sum.part[p] += was_clamped(record[i], p) ? pixels[i].part[p] * limit(record[i], p, 1) : Vector{};
-}
+constexpr int64_t kTileWidth = 96;
 
 // The gains, bias and styles of 16 planes.
 struct PlaneScales {
     PlaneScales(const Scales& scales, const Images& x, int64_t group) {
         const int64_t planes = x.count * x.channels;
-        for (int p = 0; p < kParts; ++p) {
+        UNROLL for (int p = 0; p < kParts; ++p) {
             const int64_t first = group * kLanes + p * kVectorLanes,
                           lanes = std::min<int64_t>(planes - first, kVectorLanes);
             gains.part[p] = scales.gains ? load(scales.gains + first, lanes) : Vector{} + 1;
@@ -108,6 +36,7 @@ struct Totals {
 };
 
 // One thread's resamplers and rows.
+template <class First, class Second>
 class Chain {
 public:
     Chain(const Images& x, const Scales& scales, const Filter& first, const Activation& activation,
@@ -116,74 +45,113 @@ public:
           y_(y),
           scales_(scales),
           activation_(activation),
+          first_filter_(first),
           second_filter_(second),
           first_(first, x.height, x.width, second.x.max_inputs(tile_width)),
-          second_(second, activation.height, activation.width, tile_width, Resampler::overrun(first)),
-          result_(tile_width + Resampler::overrun(second)) {}
+          second_(second, activation.height, activation.width, tile_width, First::overrun(first)),
+          all_words_(second.x.max_inputs(tile_width) + 2 * First::overrun(first)),
+          words_(all_words_.data() + First::overrun(first)) {}
 
     void forward(Tile tile) {
         const PlaneScales scales(scales_, x_, tile.group);
-        const PlaneGroup input(x_, tile.group), output(y_, tile.group);
-        const Real slope = activation_.slope, clamp = activation_.clamp;
+        const PlaneGroup input(x_, tile.group, kIsGeneral), output(y_, tile.group, kIsGeneral);
         const auto input_row = [&](int64_t row, Pixel* pixels) {
-            input.load(row, first_.input_left, first_.input_width, pixels, scales.gains, scales.bias);
+            input.load(row, first_.span().left, first_.span().width, pixels, scales.gains, scales.bias);
         };
         const auto high_row = [&](int64_t row, Pixel* pixels) {
-            const auto curve = [slope, clamp](Vector value) { return clipped(leaky(value, slope), clamp); };
-            if (!activation_.record) return first_.row(row, pixels, input_row, curve);
-            first_.row(row, pixels, input_row);
-            if (activation_.replay) return replay(pixels, second_.input_width, slope, clamp, record(tile, row));
-            activate(pixels, second_.input_width, slope, clamp, record(tile, row));
+            const Fetcher ahead = fetcher(tile, row, input, output);
+            if (!activation_.record) return activate<false>(row, pixels, input_row, ahead);
+            if (activation_.replay) return replay(tile, row, pixels, input_row, ahead, activation_.clamp, [] {});
+            std::fill(all_words_.begin(), all_words_.end(), 0);
+            activate<true>(row, pixels, input_row, ahead);
+            // Tiles overlap by the second filter's halo; neighbours store the same word there.
+            uint32_t* const target = record(tile, row);
+            for (int64_t i = 0, count = second_.span().width; i < count; ++i)
+                __atomic_store_n(target + i, words_[i], __ATOMIC_RELAXED);
         };
         begin(tile);
-        for (int64_t m = tile.top; m < tile.bottom; ++m) {
-            second_.row(m, result_.data(), high_row);
-            output.store(m, tile.left, tile.width, result_.data(), scales.styles);
-        }
+        for (int64_t m = tile.top; m < tile.bottom; ++m)
+            output.store(m, tile.left, tile.width, second_.row(m, high_row), scales.styles);
     }
 
     // Here x is the gradient of the forward pass's `result`.
     Totals backward(Tile tile, const Images& result) {
         const PlaneScales scales(scales_, x_, tile.group);
-        const PlaneGroup input(x_, tile.group), output(y_, tile.group);
+        const PlaneGroup input(x_, tile.group, kIsGeneral), output(y_, tile.group, kIsGeneral),
+            kept(result, tile.group);
         // Tiles overlap by the second filter's halo. It belongs to the later tile, if there is one.
         const int64_t right = tile.left + tile.width;
         const int64_t last_row = tile.bottom < y_.height ? second_filter_.y.first_input(tile.bottom) : INT64_MAX;
         const int64_t last_column = right < y_.width ? second_filter_.x.first_input(right) : INT64_MAX;
         Totals totals{};
         const auto input_row = [&](int64_t row, Pixel* pixels) {
-            input.load(row, first_.input_left, first_.input_width, pixels, scales.styles);
+            input.load(row, first_.span().left, first_.span().width, pixels, scales.styles);
         };
         const auto high_row = [&](int64_t row, Pixel* pixels) {
-            first_.row(row, pixels, input_row);
-            const int64_t owned = std::min(second_.input_width, last_column - second_.input_left);
-            if (row < last_row) add_clamped(pixels, owned, record(tile, row), totals.clamped);
-            replay(pixels, second_.input_width, activation_.slope, 0, record(tile, row));
+            replay(tile, row, pixels, input_row, fetcher(tile, row, input, output), 0, [&] {
+                const int64_t owned = std::min(second_.span().width, last_column - second_.span().left);
+                if (row < last_row) add_clamped(pixels, owned, words_, totals.clamped);
+            });
         };
         begin(tile);
         for (int64_t m = tile.top; m < tile.bottom; ++m) {
-            second_.row(m, result_.data(), high_row);
-            output.store(m, tile.left, tile.width, result_.data(), scales.gains);
-            add_row(totals.results, tile.width, [&](int64_t i, int p) { return result_[i].part[p]; });
-            add_products(totals.products, input, PlaneGroup(result, tile.group), m, tile.left, right);
+            const Pixel* const pixels = second_.row(m, high_row);
+            output.store(m, tile.left, tile.width, pixels, scales.gains);
+            add_row(totals.results, tile.width, [&](int64_t i, int p) { return pixels[i].part[p]; });
+            add_products(totals.products, input, kept, m, tile.left, right);
         }
         return totals;
     }
 
 private:
+    static constexpr bool kIsGeneral = std::is_same_v<First, Resampler>;
+
     void begin(Tile tile) {
-        second_.begin(tile.left, tile.width);
-        first_.begin(second_.input_left, second_.input_width);
+        second_.begin(tile);
+        first_.begin(Tile{tile.group, 0, 0, second_.span().left, second_.span().width});
+    }
+
+    // For the rows that are read and written soon after this one of the high rate is made. Each step of the upsampler
+    // is one input pixel wide. Where that is more than an output pixel, alternate rows fetch alternate pixels.
+    Fetcher fetcher(Tile tile, int64_t row, const PlaneGroup& input, const PlaneGroup& output) const {
+        const int64_t up = first_filter_.x.up, down = second_filter_.x.down;
+        const int64_t m = std::max<int64_t>(row - second_filter_.y.last_input(0) + down - 1, 0) / down;
+        return {input.at(first_filter_.y.last_input(row) + 2, first_.span().left),
+                output.at(m, tile.left + (up > down ? row % 2 : 0)), x_.column_stride, y_.column_stride * up / down};
+    }
+
+    template <bool kRecords, class Source>
+    void activate(int64_t row, Pixel* pixels, Source& source, Fetcher ahead) {
+        Rectifier<kRecords, !kIsGeneral> rectifier{ahead, Real(activation_.slope), words_};
+        first_.row(row, pixels, source, rectifier);
+        if (rectifier.reached(activation_.clamp)) clamp_row(pixels, second_.span().width, activation_.clamp, words_);
+    }
+
+    // If some samples of the row were clamped, `on_clamped` is called while `pixels` holds the row before its
+    // activation.
+    template <class Source, class Callback>
+    void replay(Tile tile, int64_t row, Pixel* pixels, Source& source, Fetcher ahead, Real clamp, Callback on_clamped) {
+        const int64_t count = second_.span().width;
+        const uint32_t* const words = record(tile, row);
+        for (int64_t i = 0; i < count; i += kCacheLine / sizeof *words)
+            __builtin_prefetch(words + activation_.width + i);
+        std::copy_n(words, count, words_);
+        const bool has_clamped = std::accumulate(words, words + count, 0u, std::bit_or<>()) & kClampedBits;
+        Replayer replayer{ahead, has_clamped ? 1 : Real(activation_.slope), words_};
+        first_.row(row, pixels, source, replayer);
+        if (!has_clamped) return;
+        on_clamped();
+        replay_row(pixels, count, activation_.slope, clamp, words_);
     }
 
     uint32_t* record(Tile tile, int64_t row) const {
-        return activation_.record + (tile.group * activation_.height + row) * activation_.width + second_.input_left;
+        return activation_.record + (tile.group * activation_.height + row) * activation_.width + second_.span().left;
     }
 
     // A row is summed on its own first, which keeps rounding errors small.
     template <class Term>
     static void add_row(Pixel& total, int64_t count, Term term) {
-        for (int p = 0; p < kParts; ++p) {
+        UNROLL for (int p = 0; p < kParts; ++p) {
             Vector sum{};
             for (int64_t i = 0; i < count; ++i) sum += term(i, p);
             total.part[p] += sum;
@@ -203,10 +171,32 @@ private:
     const Images x_, y_;
     const Scales scales_;
     const Activation activation_;
-    const Filter second_filter_;
-    Resampler first_, second_;
-    std::vector<Pixel> result_, pair_;
+    const Filter first_filter_, second_filter_;
+    First first_;
+    Second second_;
+    std::vector<Pixel> pair_;
+    std::vector<uint32_t> all_words_;
+    uint32_t* const words_;  // One row of the record, with room on both sides for the upsampler's overrun.
 };
+
+// Makes the fastest kind of chain for these filters, and calls work(chain).
+template <class Work>
+void with_chain(const Images& x, const Scales& scales, const Filter& first, const Activation& activation,
+                const Filter& second, const Images& y, int64_t tile_width, Work work) {
+    const Factors up(first), down(second);
+    const auto is_usual = [&](int64_t up_factor, int64_t down_factor) {
+        return activation.slope <= 1 && up.columns.size() == 1 && is_symmetric(first, up, up_factor, 1) &&
+               is_symmetric(second, down, 1, down_factor);
+    };
+    if (is_usual(2, 2))
+        work(Chain<Upsampler<2>, Downsampler<2>>(x, scales, first, activation, second, y, tile_width));
+    else if (is_usual(4, 2))
+        work(Chain<Upsampler<4>, Downsampler<2>>(x, scales, first, activation, second, y, tile_width));
+    else if (is_usual(2, 4))
+        work(Chain<Upsampler<2>, Downsampler<4>>(x, scales, first, activation, second, y, tile_width));
+    else
+        work(Chain<Resampler, Resampler>(x, scales, first, activation, second, y, tile_width));
+}
 
 }  // namespace
 
@@ -215,8 +205,9 @@ EXPORT Status filtered_lrelu(const Threads* threads, const Images* x, const Scal
     prefer_huge_pages(*y);
     const Tiling tiles(*y, kTileWidth, threads->count);
     threads->share(tiles.size(), 1, [&](Queue& queue) {
-        Chain chain(*x, *scales, *first, *activation, *second, *y, tiles.tile_width);
-        for (int64_t index; queue.take(index);) chain.forward(tiles[index]);
+        with_chain(*x, *scales, *first, *activation, *second, *y, tiles.tile_width, [&](auto&& chain) {
+            for (int64_t index; queue.take(index);) chain.forward(tiles[index]);
+        });
     });
     return kDone;
 } catch (...) {
@@ -232,8 +223,9 @@ EXPORT Status filtered_lrelu_gradient(const Threads* threads, const Images* dy, 
     const Tiling tiles(*dx, kTileWidth, 4);  // Always the same tiles, so that the sums do not depend on the threads.
     std::vector<Totals> totals(tiles.size());
     threads->share(tiles.size(), 1, [&](Queue& queue) {
-        Chain chain(*dy, *scales, *first, *activation, *second, *dx, tiles.tile_width);
-        for (int64_t index; queue.take(index);) totals[index] = chain.backward(tiles[index], *y);
+        with_chain(*dy, *scales, *first, *activation, *second, *dx, tiles.tile_width, [&](auto&& chain) {
+            for (int64_t index; queue.take(index);) totals[index] = chain.backward(tiles[index], *y);
+        });
     });
     const int64_t planes = dx->count * dx->channels;
     for (int64_t index = 0; index < tiles.size(); ++index) {

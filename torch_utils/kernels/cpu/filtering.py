@@ -5,6 +5,7 @@ import struct
 import torch
 from torch import Tensor
 
+from torch_utils.kernels.cpu import memory
 from torch_utils.kernels.cpu.library import call, filter_of, images, pointer, storable
 from torch_utils.kernels.layout import empty_images, in_type, least_style, memory_format, packed, real
 from torch_utils.kernels.plans import Blank, per_shape
@@ -13,7 +14,7 @@ from torch_utils.kernels.resampling import Resampling
 LANES = 16
 """Image planes that share a word of `filtered_lrelu`'s record."""
 
-_SCALES, _ACTIVATION = struct.Struct("3Pd"), struct.Struct("P3q2d")  # The structures in filtered_lrelu.cpp.
+_SCALES, _ACTIVATION = struct.Struct("3Pd"), struct.Struct("P3q2d")  # The structures in filtered_lrelu.h.
 
 Factors = tuple[Tensor | None, Tensor | None, Tensor | None]
 Filters = tuple[Tensor | None, Tensor | None]
@@ -39,10 +40,10 @@ def empty_record(x: Tensor, size: tuple[int, int]) -> Tensor:
 
 def upfirdn2d(x: Tensor, f: Tensor | None, plan: Resampling) -> Tensor:
     source = storable(x)
-    y = _result_of(source, plan).empty(source)
+    y = memory.empty(*_result_of(source, plan))
     if y.numel():
         taps = _taps(f, real(y.dtype))
-        call("upfirdn2d", y.dtype, images(source), filter_of(taps, plan), images(y))
+        call("upfirdn2d", y.dtype, images(source), filter_of(taps, plan), None, images(y))
     return in_type(y, x.dtype)
 
 
@@ -79,7 +80,7 @@ def _run_chain(
     kernel: str, x: Tensor, factors: Factors, filters: Filters, plans: Plans, activation: bytes, *more: object
 ) -> Tensor:
     source, exact = storable(x), real(x.dtype)
-    y = _result_of(source, *plans).empty(source)
+    y = memory.empty(*_result_of(source, *plans))
     if y.numel():
         dense, taps = [packed(factor, exact) for factor in factors], [_taps(f, exact) for f in filters]
         scales, (first, second) = _SCALES.pack(*map(pointer, dense), least_style(x.dtype)), map(filter_of, taps, plans)

@@ -1,6 +1,8 @@
 // What follows a modulated convolution: styles * clip(gain * lrelu(x * scale + strength * noise + bias)).
 #pragma once
 
+#include <cmath>
+
 #include "pixel.h"
 
 // The next layer's styles [N, C], or null for ones. They are kept away from zero, because gradients divide by them.
@@ -23,6 +25,12 @@ struct Finish {
     const Real* bias;  // [C]
     double slope, gain, clamp;
     Styles styles;
+
+    bool only_scales() const {
+        return !noise.data && !bias && !styles.data && slope == 1 && gain == 1 && std::isinf(clamp);
+    }
+
+    Vector scale_at(int64_t plane, int64_t lanes) const { return scale ? load(scale + plane, lanes) : Vector{} + 1; }
 
     Vector bias_at(int64_t channel, int64_t lanes) const { return bias ? load(bias + channel, lanes) : Vector{}; }
 

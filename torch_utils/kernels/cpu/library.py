@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import struct
+import sys
 from ctypes import c_char_p, c_double, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_utils.kernels.cpu.compiler import build_library
+from torch_utils.kernels.cpu.compiler import build_library, prebuilt_library
 from torch_utils.kernels.errors import BuildError
 from torch_utils.kernels.layout import in_type, least_style, packed, real
 from torch_utils.kernels.resampling import Resampling
@@ -27,24 +28,25 @@ _CURVE = [c_double] * 3
 _SIGNATURES: dict[str, list[Any]] = {
     "bias_act": [c_int64, c_void_p, c_void_p, c_int64, c_int64, *_CURVE, c_void_p],
     "bias_act_gradient": [c_int64, c_void_p, c_void_p, *_CURVE, c_void_p],
-    "upfirdn2d": [c_char_p] * 3,
+    "upfirdn2d": [c_char_p] * 4,
     "filtered_lrelu": [c_char_p] * 6,
     "filtered_lrelu_gradient": [*[c_char_p] * 7, c_void_p],
     "modulate": [c_char_p] * 3,
     "modulate_gradient": [*[c_char_p] * 5, c_void_p],
-    "convolve": [c_char_p, c_void_p, c_char_p, c_int64, c_char_p, c_char_p],
+    "convolve": [c_char_p, c_void_p, c_char_p, *[c_int64] * 3, c_char_p, c_char_p],
+    "kernel_energy": [c_int64, c_void_p, c_void_p],
     "weight_gradient": [c_char_p, c_char_p, c_int64, c_int64, c_char_p],
     **{f"direct_{wanted}": [c_char_p, c_char_p, c_char_p, c_int64, c_int64] for wanted in ("x", "weight", "y")},
 }
-_C_TYPES = {torch.float64: "double", torch.bfloat16: "Brain"}
+_C_TYPES = {torch.float64: "double", torch.bfloat16: "BFloat16"}
 _libraries: dict[str, ctypes.CDLL] = {}
 
 
 def library(dtype: torch.dtype) -> ctypes.CDLL:
-    """The kernels that serve tensors of this dtype, built on first use."""
+    """The kernels that serve tensors of this dtype. Unless they came prebuilt, their first use builds them."""
     stored = _C_TYPES.get(dtype, "float")
     if stored not in _libraries:
-        path = build_library(stored)
+        path = prebuilt_library(stored) or build_library(stored)
         try:
             loaded = ctypes.CDLL(str(path))
         except OSError as error:
@@ -61,10 +63,10 @@ def library(dtype: torch.dtype) -> ctypes.CDLL:
 @functools.cache
 def _thread_pool() -> int | None:
     """`torch_parallel_for` from PyTorch's stable C interface. This probe can go once 2.10 is the oldest release."""
-    for path in Path(torch.__file__).with_name("lib").glob("libtorch_cpu.*"):
-        if function := getattr(ctypes.CDLL(str(path)), "torch_parallel_for", None):
-            return ctypes.cast(function, c_void_p).value
-    return None
+    name = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}.get(sys.platform, "libtorch_cpu.so")
+    path = Path(torch.__file__).with_name("lib") / name
+    function = getattr(ctypes.CDLL(str(path)), "torch_parallel_for", None) if path.exists() else None
+    return ctypes.cast(function, c_void_p).value if function else None
 
 
 def call(name: str, dtype: torch.dtype, *arguments: Any) -> None:
@@ -117,6 +119,6 @@ def finish(
     if noise is not None:
         noise = in_type(noise, exact)
         strides = noise.stride(0) if noise.ndim == 4 and noise.shape[0] > 1 else 0, 0, *noise.stride()[-2:]
-    grain = pointer(noise), 0, 0, 0, 0, *strides, 1 if strength is None else strength.item()
-    data = _FINISH.pack(pointer(scale), *grain, pointer(b), *curve, pointer(styles), least_style(dtype))
+    noise_fields = pointer(noise), 0, 0, 0, 0, *strides, 1 if strength is None else strength.item()
+    data = _FINISH.pack(pointer(scale), *noise_fields, pointer(b), *curve, pointer(styles), least_style(dtype))
     return data, (scale, noise, b, styles)

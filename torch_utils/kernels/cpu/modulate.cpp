@@ -1,4 +1,4 @@
-// A `Finish` and its gradient, each in one pass over channels-last images.
+// A `Finish` and its gradient, each in one pass over channels-last images, and the sums that demodulation needs.
 #include "finish.h"
 
 namespace {
@@ -37,10 +37,8 @@ void differentiate(const Threads& threads, const Images& dy, const Images* y, co
                 const Vector limit = magnitude(style) * Real(finish.clamp);
                 Vector total[kKinds] = {};
                 for (int64_t column = first, at = first * channels + c; column < last; ++column, at += channels) {
-                    const Vector grad = load(given + at, lanes),
-                                 result = output ? load(output + at, lanes) : Vector{};
-                    const Vector d =
-                        output ? curve.gradient(grad * style, style < 0 ? -result : result, limit) : grad;
+                    const Vector grad = load(given + at, lanes), result = output ? load(output + at, lanes) : Vector{};
+                    const Vector d = output ? curve.gradient(grad * style, style < 0 ? -result : result, limit) : grad;
                     if constexpr (kFromOutput) {
                         total[0] += magnitude(result) >= limit ? Vector{} : grad * result;
                         total[3] += grad * result;
@@ -50,7 +48,7 @@ void differentiate(const Threads& threads, const Images& dy, const Images* y, co
                     total[1] += d * finish.raw_noise_at(image, row, column), total[2] += d;
                     store(target + at, d * scale, lanes);
                 }
-                for (int kind = 0; kind < kKinds; ++kind)
+                UNROLL for (int kind = 0; kind < kKinds; ++kind)
                     row_sums[(line * vectors + c / kVectorLanes) * kKinds + kind] += total[kind];
             });
         }
@@ -59,14 +57,14 @@ void differentiate(const Threads& threads, const Images& dy, const Images* y, co
         for_vectors(channels, [&](int64_t c, int64_t lanes) {
             Vector total[kKinds] = {};
             for (int64_t line = image * dx.height; line < (image + 1) * dx.height; ++line)
-                for (int kind = 0; kind < kKinds; ++kind)
+                UNROLL for (int kind = 0; kind < kKinds; ++kind)
                     total[kind] += row_sums[(line * vectors + c / kVectorLanes) * kKinds + kind];
             if constexpr (kFromOutput) {  // torch_utils/ops/_fused.py derives this.
                 total[0] -= Real(finish.strength) * total[1] + finish.bias_at(c, lanes) * total[2];
                 total[0] /= load(finish.scale + image * channels + c, lanes);
                 total[3] /= finish.styles.at(image * channels + c, lanes);
             }
-            for (int kind = 0; kind < kKinds; ++kind)
+            UNROLL for (int kind = 0; kind < kKinds; ++kind)
                 store(sums + (image * kKinds + kind) * channels + c, total[kind], lanes);
         });
 }
@@ -102,6 +100,20 @@ EXPORT Status modulate(const Threads* threads, const Images* x, const Finish* fi
 EXPORT Status modulate_gradient(const Threads* threads, const Images* dy, const Images* y, const Images* x,
                                 const Finish* finish, const Images* dx, Real* sums) try {
     (x ? differentiate<false> : differentiate<true>)(*threads, *dy, y, x, *finish, *dx, sums);
+    return kDone;
+} catch (...) {
+    return failure();
+}
+
+// For demodulation: energy[i] = the sum of the squares of weight[9 * i] to weight[9 * i + 8].
+EXPORT Status kernel_energy(const Threads* threads, int64_t count, const Real* weight, Real* energy) try {
+    threads->parallel_for(count, kPointwiseGrain, [=](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+            Real sum = 0;
+            UNROLL for (int tap = 0; tap < 9; ++tap) sum += weight[9 * i + tap] * weight[9 * i + tap];
+            energy[i] = sum;
+        }
+    });
     return kDone;
 } catch (...) {
     return failure();

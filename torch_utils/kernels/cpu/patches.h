@@ -1,87 +1,94 @@
-// The squares into which a convolution cuts its images, and the matrices that hold them once transformed.
+// The squares into which a convolution cuts its images, and how they are read.
 #pragma once
 
-#include <memory>
-
 #include "pixel.h"
-#include "winograd.h"
+#include "schemes.h"
 
-// Channels are taken 16 at a time. The last panel overlaps the one before it rather than reach past the end.
-inline int64_t panel_start(int64_t panel, int64_t channels) {
-    return std::max<int64_t>(0, std::min(panel * kLanes, channels - kLanes));
-}
-
-// One matrix for each point of the transform. Its memory is not cleared.
-class Matrices {
-public:
-    Matrices(int64_t count, int64_t pixels) : pitch(pixels | 1), data_(new Pixel[count * pitch]) {
-        prefer_huge_pages(data_.get(), count * pitch * sizeof(Pixel));
-    }
-
-    Pixel* operator[](int64_t point) const { return data_.get() + point * pitch; }
-
-    const int64_t pitch;  // Odd: the points of a patch spread over cache sets.
-
-private:
-    const std::unique_ptr<Pixel[]> data_;
-};
-
+// A patch's place, counted in patches.
 struct Patch {
-    int64_t image, top, left;
+    int64_t image, row, column;
 };
 
-// Numbers the squares of kSide pixels that cover a batch.
-template <int kSide>
-class Patches {
-public:
-    explicit Patches(const Images& y)
-        : count_(y.count), rows_(divide_up(y.height, kSide)), columns_(divide_up(y.width, kSide)) {}
+// Numbers the patches of a batch, row by row. With `alternates`, the even rows of all images come before the odd ones.
+struct Patches {
+    int64_t count, rows, columns;
+    bool alternates = false;
 
-    int64_t size() const { return count_ * rows_ * columns_; }
+    int64_t size() const { return count * rows * columns; }
+    int64_t in_even_rows() const { return count * divide_up(rows, 2) * columns; }
 
     Patch operator[](int64_t index) const {
-        return {index / columns_ / rows_, index / columns_ % rows_ * kSide, index % columns_ * kSide};
+        if (!alternates) return {index / columns / rows, index / columns % rows, index % columns};
+        const int64_t is_odd = index >= in_even_rows(), half = (rows + 1 - is_odd) / 2;
+        const int64_t line = (index - is_odd * in_even_rows()) / columns;
+        return {line / half, line % half * 2 + is_odd, index % columns};
     }
-
-private:
-    const int64_t count_, rows_, columns_;
 };
 
-// A square of a channels-last image, which may reach beyond its edges and reads zeros there.
+// A scheme with kSplit parts along each axis cuts the channels into kSplit^2 equal ranges. The last may be shorter.
+template <int kSplit>
+struct Channels {
+    explicit Channels(int64_t total) : total(total), length(divide_up(total, kSplit * kSplit)) {}
+
+    // The channel at `offset` in the range that belongs to element (row, column) of a patch.
+    int64_t at(int row, int column, int64_t offset) const {
+        return (row % kSplit * kSplit + column % kSplit) * length + offset;
+    }
+
+    // How many lanes of the vector there hold channels of that range.
+    int64_t lanes(int row, int column, int64_t offset) const {
+        return std::clamp<int64_t>(std::min(length - offset, total - at(row, column, offset)), 0, kVectorLanes);
+    }
+
+    const int64_t total, length;
+};
+
+// The pixels of a square of a channels-last image. For those beyond the image's edges it has `outside`.
 template <int kSide>
-class Window {
-public:
-    Window(const Images& images, Patch patch, int64_t padding, const Stored* zeros) {
+struct Window {
+    Window(const Images& images, int64_t image, int64_t top, int64_t left, Stored* outside) {
+        const bool is_whole = top >= 0 && left >= 0 && top + kSide <= images.height && left + kSide <= images.width;
+        const int64_t row_stride = images.row_stride, column_stride = images.column_stride;
+        Stored* const corner = images.at(image, top, left);
         for (int row = 0; row < kSide; ++row)
-            for (int column = 0; column < kSide; ++column) {
-                const int64_t y = patch.top + row - padding, x = patch.left + column - padding;
-                const bool is_inside = y >= 0 && y < images.height && x >= 0 && x < images.width;
-                pixels_[row][column] = is_inside ? images.at(patch.image, y, x) : zeros;
-            }
+            for (int column = 0; column < kSide; ++column)
+                pixels[row][column] = corner + row * row_stride + column * column_stride;
+        for (int row = 0; !is_whole && row < kSide; ++row)
+            for (int column = 0; column < kSide; ++column)
+                if (uint64_t(top + row) >= uint64_t(images.height) || uint64_t(left + column) >= uint64_t(images.width))
+                    pixels[row][column] = outside;
     }
 
-    Vector read(int row, int column, int64_t channel) const { return load(pixels_[row][column] + channel); }
-
-private:
-    const Stored* pixels_[kSide][kSide];
+    Stored* pixels[kSide][kSide];
 };
 
-// Writes the input of a patch, times `styles` [N, channels] if there are any, as one row of each point's matrix.
-template <class Scheme>
-void spread_patch(const Images& x, Patch patch, int64_t padding, const Stored* zeros, const Real* styles,
-                  const Matrices& matrices, int64_t row_start) {
-    constexpr int kPoints = Scheme::kPoints;
-    const Window<kPoints> window(x, {patch.image, patch.top * Scheme::kStride, patch.left * Scheme::kStride}, padding,
-                                 zeros);
-    const int64_t channels = x.channels, pitch = matrices.pitch * kLanes;
-    Real* const first = reinterpret_cast<Real*>(matrices[0]) + row_start;
-    for (int64_t next = 0; next < channels; next += kVectorLanes) {
-        const int64_t channel = std::min(next, channels - kVectorLanes);
-        const Vector style = styles ? load(styles + patch.image * channels + channel) : Vector{} + 1;
-        along_both_axes<kPoints, kPoints, Scheme::spread>(
-            [&](int row, int column) { return window.read(row, column, channel); },
-            [&](int row, int column, Vector value) {
-                store(first + (row * kPoints + column) * pitch + channel, value * style);
+// Transforms a window, times the `styles` of its image if there are any. The vector of channels at `offset` goes to
+// place(offset) for the first point, and `pitch` vectors further for each of the others. Meanwhile the pixels `ahead`
+// elements further on are fetched: a hardware prefetcher cannot follow so many streams.
+template <int kSide, int kSplit, int kPoints, void (*kTransform)(const Vector (&)[kSide * kSplit], Vector (&)[kPoints]),
+          class Place>
+INLINE void spread_window(const Window<kSide>& window, const Channels<kSplit> channels, const Real* styles,
+                          int64_t ahead, int64_t pitch, Place place) {
+    const auto spread = [&](int64_t offset, auto read) INLINE_LAMBDA {
+        Vector factors[kSplit][kSplit];
+        UNROLL for (int i = 0; i < kSplit * kSplit; ++i)
+            factors[i / kSplit][i % kSplit] = styles ? read(styles, i / kSplit, i % kSplit) : Vector{} + 1;
+        Vector* target = place(offset);
+        along_both_axes<kSide * kSplit, kPoints, kTransform>(
+            [&](int row, int column) INLINE_LAMBDA {
+                const Stored* const pixel = window.pixels[row / kSplit][column / kSplit];
+                __builtin_prefetch(pixel + channels.at(row, column, offset) + ahead, 0, 2);
+                return read(pixel, row, column) * factors[row % kSplit][column % kSplit];
+            },
+            [&](int, int, Vector value) INLINE_LAMBDA { *target = value, target += pitch; });
+    };
+    for (int64_t offset = 0; offset < channels.length; offset += kVectorLanes) {
+        if (channels.lanes(kSplit - 1, kSplit - 1, offset) == kVectorLanes)
+            spread(offset, [&](auto* source, int row, int column)
+                               INLINE_LAMBDA { return load(source + channels.at(row, column, offset)); });
+        else
+            spread(offset, [&](auto* source, int row, int column) INLINE_LAMBDA {
+                return load_first(source + channels.at(row, column, offset), channels.lanes(row, column, offset));
             });
     }
 }

@@ -3,7 +3,31 @@
 #pragma once
 
 #include "filter.h"
-#include "pixel.h"
+#include "tiles.h"
+
+// The inputs that a tile reads of each row. `width` of them lie in the image, from column `left`, after `lead` zeros.
+struct Span {
+    Span() = default;
+
+    Span(const Axis& axis, int64_t first_output, int64_t outputs, int64_t image_width) {
+        const int64_t origin = axis.first_input(first_output);
+        length = std::max<int64_t>(0, axis.last_input(first_output + outputs - 1) + 1 - origin);
+        lead = std::clamp<int64_t>(-origin, 0, length);
+        left = std::max<int64_t>(origin, 0);
+        width = std::clamp<int64_t>(image_width - left, 0, length - lead);
+    }
+
+    // source(row, pixels) supplies those in the image.
+    template <class Source>
+    void fill(Pixel* line, int64_t row, int64_t height, Source& source) const {
+        const int64_t inside = row >= 0 && row < height ? width : 0;
+        if (inside) source(row, line + lead);
+        std::fill(line, line + lead, Pixel{});
+        std::fill(line + lead + inside, line + length, Pixel{});
+    }
+
+    int64_t length = 0, lead = 0, left = 0, width = 0;
+};
 
 struct Term {
     const Pixel* source;
@@ -13,15 +37,10 @@ struct Term {
 // Pixels summed at once: eight accumulators cover the latency of two multiply-add units.
 constexpr int kBlock = std::max(1, 8 / kParts);
 
-struct Unchanged {
-    Vector operator()(Vector value) const { return value; }
-};
-
-// out[i * out_step] = then(sum of weight * source[i * step] over the terms), for i up to `count` rounded up to kBlock.
+// out[i * out_step] = the sum of weight * source[i * step] over the terms, for i up to `count` rounded up to kBlock.
 // A non-zero kStep fixes `step` at compile time.
-template <int kStep, class Then>
-void sum_terms(const Term* terms, const Term* end, int64_t step, int64_t count, Pixel* out, int64_t out_step,
-               const Then then) {
+template <int kStep>
+void sum_terms(const Term* terms, const Term* end, int64_t step, int64_t count, Pixel* out, int64_t out_step) {
     if (kStep) step = kStep;
     for (int64_t start = 0; start < count; start += kBlock) {
         Vector sums[kBlock * kParts] = {};
@@ -32,7 +51,7 @@ void sum_terms(const Term* terms, const Term* end, int64_t step, int64_t count, 
                 sums[i] += term->weight * source[i / kParts * step].part[i % kParts];
         }
 #pragma GCC unroll 8
-        for (int i = 0; i < kBlock * kParts; ++i) out[(start + i / kParts) * out_step].part[i % kParts] = then(sums[i]);
+        for (int i = 0; i < kBlock * kParts; ++i) out[(start + i / kParts) * out_step].part[i % kParts] = sums[i];
     }
 }
 
@@ -73,46 +92,41 @@ public:
           window_(ring_rows_),
           weights_(ring_rows_ * Factors::kMaxRank),
           lines_(factors_.columns.size() * pitch_),
-          ring_(ring_rows_ * pitch_) {}
+          ring_(ring_rows_ * pitch_),
+          result_(max_width + overrun(filter)) {}
 
     // How far past the tile's width `row` may write. Whole blocks spare the inner loop a remainder.
     static int64_t overrun(const Filter& filter) { return kBlock * filter.x.period(); }
 
-    // Starts on output columns [left, left + width). Rows must then be asked for from top to bottom.
-    void begin(int64_t left, int64_t width) {
+    // Starts on a tile's columns. Rows must then be asked for from top to bottom.
+    void begin(Tile tile) {
         const Axis& x = filter_.x;
-        const int64_t origin = x.first_input(left);
-        tile_width_ = width;
-        span_ = std::max<int64_t>(0, x.last_input(left + width - 1) + 1 - origin);
-        lead_ = std::clamp<int64_t>(-origin, 0, span_);
-        input_left = std::max<int64_t>(origin, 0);
-        input_width = std::clamp<int64_t>(width_ - input_left, 0, span_ - lead_);
+        const int64_t origin = x.first_input(tile.left);
+        tile_width_ = tile.width;
+        span_ = Span(x, tile.left, tile.width, width_);
         next_row_ = 0;
         for (int64_t phase = 0; phase < period_; ++phase) {
-            const int64_t m = left + phase, first = x.first_input(m);
+            const int64_t m = tile.left + phase, first = x.first_input(m);
             phases_[phase] = {first - origin, x.tap(m, first), x.last_input(m) + 1 - first};
         }
     }
 
-    // Writes output row m. source(row, pixels) must supply `input_width` pixels of an input row, from `input_left`.
-    template <class Source, class Then = Unchanged>
-    void row(int64_t m, Pixel* out, Source&& source, Then then = {}) {
-        const Axis& y = filter_.y;
-        const int64_t first = std::max<int64_t>(y.first_input(m), 0), end = std::min(y.last_input(m) + 1, height_);
-        for (next_row_ = std::max(next_row_, first); next_row_ < end; ++next_row_) pull(next_row_, source);
+    const Span& span() const { return span_; }
 
-        const int64_t rank = factors_.columns.size();
-        if (rank) filter_vertically(m, first, end);
-        for (int64_t phase = 0; phase < period_; ++phase) {
-            Term* term = terms_.data();
-            for (int64_t r = 0; r < rank; ++r) term = add_terms(term, phase, &lines_[r * pitch_], factors_.rows[r]);
-            for (int64_t i = first; !rank && i < end; ++i)
-                term = add_terms(term, phase, slot(i), factors_.rows[y.tap(m, i)]);
-            sum_phase(term, phase, out, then);
-        }
+    // Output row m. source(row, pixels) must supply the part of an input row that `span` names.
+    template <class Source>
+    const Pixel* row(int64_t m, Source&& source) {
+        write_row(m, result_.data(), source);
+        return result_.data();
     }
 
-    int64_t input_left = 0, input_width = 0;
+    // The same row, with each part p of pixel i written to out[i] as then(value, i, p).
+    template <class Source, class Then>
+    void row(int64_t m, Pixel* out, Source&& source, Then& then) {
+        write_row(m, out, source);
+        for (int64_t i = 0; i < tile_width_; ++i)
+            UNROLL for (int p = 0; p < kParts; ++p) out[i].part[p] = then(out[i].part[p], i, p);
+    }
 
 private:
     // Outputs `period_` apart use the same taps, on inputs `step_` apart.
@@ -121,11 +135,21 @@ private:
     };
 
     template <class Source>
-    void pull(int64_t row, Source& source) {
-        Pixel* line = slot(row);
-        if (input_width) source(row, line + lead_);
-        std::fill(line, line + lead_, Pixel{});
-        std::fill(line + lead_ + input_width, line + span_, Pixel{});
+    void write_row(int64_t m, Pixel* out, Source& source) {
+        const Axis& y = filter_.y;
+        const int64_t first = std::max<int64_t>(y.first_input(m), 0), end = std::min(y.last_input(m) + 1, height_);
+        for (next_row_ = std::max(next_row_, first); next_row_ < end; ++next_row_)
+            span_.fill(slot(next_row_), next_row_, height_, source);
+
+        const int64_t rank = factors_.columns.size();
+        if (rank) filter_vertically(m, first, end);
+        for (int64_t phase = 0; phase < period_; ++phase) {
+            Term* term = terms_.data();
+            for (int64_t r = 0; r < rank; ++r) term = add_terms(term, phase, &lines_[r * pitch_], factors_.rows[r]);
+            for (int64_t i = first; !rank && i < end; ++i)
+                term = add_terms(term, phase, slot(i), factors_.rows[y.tap(m, i)]);
+            sum_phase(term, phase, out);
+        }
     }
 
     // Fills a line for each of the filter's columns, from the input rows [first, end) of output row m.
@@ -137,7 +161,7 @@ private:
         }
         constexpr decltype(&sum_rows<1>) kByRank[Factors::kMaxRank] = {sum_rows<1>, sum_rows<2>, sum_rows<3>,
                                                                        sum_rows<4>};
-        kByRank[factors_.columns.size() - 1](window_.data(), weights_.data(), end - first, span_, lines_.data(),
+        kByRank[factors_.columns.size() - 1](window_.data(), weights_.data(), end - first, span_.length, lines_.data(),
                                              pitch_);
     }
 
@@ -147,13 +171,12 @@ private:
         return term;
     }
 
-    template <class Then>
-    void sum_phase(const Term* end, int64_t phase, Pixel* out, Then then) const {
-        const auto sum = step_ == 1   ? sum_terms<1, Then>
-                         : step_ == 2 ? sum_terms<2, Then>
-                         : step_ == 4 ? sum_terms<4, Then>
-                                      : sum_terms<0, Then>;
-        sum(terms_.data(), end, step_, (tile_width_ - phase + period_ - 1) / period_, out + phase, period_, then);
+    void sum_phase(const Term* end, int64_t phase, Pixel* out) const {
+        const auto sum = step_ == 1   ? sum_terms<1>
+                         : step_ == 2 ? sum_terms<2>
+                         : step_ == 4 ? sum_terms<4>
+                                      : sum_terms<0>;
+        sum(terms_.data(), end, step_, (tile_width_ - phase + period_ - 1) / period_, out + phase, period_);
     }
 
     Pixel* slot(int64_t row) { return ring_.data() + row % ring_rows_ * pitch_; }
@@ -162,10 +185,10 @@ private:
     const int64_t height_, width_, period_, step_, ring_rows_, pitch_;
     const Factors factors_;
     int64_t tile_width_ = 0, next_row_ = 0;
-    int64_t span_ = 0, lead_ = 0;  // Inputs that the tile reads per row, and how many of them lie left of the image.
+    Span span_;
     std::vector<Phase> phases_;
     std::vector<Term> terms_;
     std::vector<const Pixel*> window_;
     std::vector<Real> weights_;
-    std::vector<Pixel> lines_, ring_;
+    std::vector<Pixel> lines_, ring_, result_;
 };

@@ -1,46 +1,15 @@
-// The gradient of a 3x3 convolution for its weight, at a stride of 1 or 2. Patches are summed in one order, however
-// many threads there are.
+// The gradient of a 3x3 convolution for its weight, at a stride of 1 or 2, by a scheme of schemes.h. Patches are summed
+// in one order, however many threads there are.
 #include "patches.h"
 #include "product.h"
+#include "scratch.h"
 
 namespace {
 
 // Patches transformed between two sweeps over the sums. Wide layers have many sums, and their threads share each chunk.
 // In a narrow layer that would only move chunks between caches, so there each thread has patches and sums of its own.
-constexpr int64_t kWideChunk = 96, kNarrowChunk = 24;
+constexpr int64_t kWideChunk = 128, kNarrowChunk = 32;
 constexpr int64_t kMostNarrowWeights = 32 * 32, kMostParts = 16, kLeastPart = 64;
-
-// Writes the gradient of a patch into row `slot` of each point's matrix, which is stored panel by panel.
-template <class Scheme>
-void evaluate_patch(const Images& dy, Patch patch, const Stored* zeros, const Matrices& matrices, int64_t slot,
-                    int64_t chunk) {
-    constexpr int kOutputs = Scheme::kOutputs, kPoints = Scheme::kPoints;
-    const Window<kOutputs> window(dy, patch, 0, zeros);
-    const int64_t channels = dy.channels, pitch = matrices.pitch * kParts;
-    for (int64_t panel = 0; panel * kLanes < channels; ++panel)
-        for (int p = 0; p < kParts; ++p) {
-            const int64_t channel = panel_start(panel, channels) + p * kVectorLanes;
-            Vector* const first = &matrices[0][panel * (chunk + 1) + slot].part[p];
-            along_both_axes<kOutputs, kPoints, Scheme::template evaluate<kOutputs>>(
-                [&](int row, int column) { return window.read(row, column, channel); },
-                [&](int row, int column, Vector value) { first[(row * kPoints + column) * pitch] = value; });
-        }
-}
-
-// Turns the sums at `slot` into the taps between one input channel and 16 outputs.
-template <class Scheme>
-void write_taps(const Matrices& sums, int64_t slot, int64_t first_output, int64_t input, const Weights& dw) {
-    constexpr int kTaps = Scheme::kTaps, kPoints = Scheme::kPoints;
-    for (int p = 0; p < kParts; ++p)
-        along_both_axes<kPoints, kTaps, Scheme::template moments<kTaps>>(
-            [&](int row, int column) {
-                return sums[row * kPoints + column][slot].part[p] * (Scheme::kScale[row] * Scheme::kScale[column]);
-            },
-            [&](int row, int column, Vector value) {
-                for (int lane = 0; lane < kVectorLanes; ++lane)
-                    dw.at(first_output + p * kVectorLanes + lane, input, row, column) = value[lane];
-            });
-}
 
 template <class Scheme>
 class WeightGradient {
@@ -49,90 +18,143 @@ public:
         : x_(x),
           dy_(dy),
           padding_(padding),
-          patches_(dy),
-          panels_(divide_up(dy.channels, kLanes)),
-          rows_(divide_up(x.channels, kRows) * kRows),
+          patches_{dy.count, divide_up(dy.height, Scheme::kOutputs), divide_up(dy.width, Scheme::kOutputs)},
+          is_narrow_(x.channels * dy.channels <= kMostNarrowWeights),
+          chunk_(divide_up(patches_.size(), divide_up(patches_.size(), is_narrow_ ? kNarrowChunk : kWideChunk))),
+          blocks_(divide_up(x.channels, kLanes)),
+          panels_(divide_up(dy.channels, kPanelLanes)),
+          run_(chunk_ | 1),
+          input_pitch_(blocks_ * run_ | 1),
+          output_pitch_(panels_ * run_ | 1),
+          sum_pitch_(panels_ * x.channels | 1),
           zeros_(std::max(x.channels, dy.channels)) {}
 
-    void run(const Threads& threads, const Weights& dw) const {
-        const int64_t total = patches_.size();
-        const bool is_narrow = x_.channels * dy_.channels <= kMostNarrowWeights;
+    void run(const Threads& threads, const Weights& dw) {
+        const int64_t total = patches_.size(), size = kWeightArea * sum_pitch_;
         int64_t parts = 1;  // A power of two, so that the usual numbers of threads get equal shares.
-        while (is_narrow && parts < kMostParts && parts * parts * kLeastPart <= total) parts *= 2;
-        const Matrices sums(kArea, parts * panels_ * rows_);
-        if (is_narrow) {
-            threads.parallel_for(parts, 1, [&](int64_t begin, int64_t end) {
-                for (int64_t part = begin; part < end; ++part)
-                    add_up(Threads{nullptr, 1}, total * part / parts, total * (part + 1) / parts, kNarrowChunk, sums,
-                           part);
+        while (is_narrow_ && parts < kMostParts && parts * parts * kLeastPart <= total) parts *= 2;
+        const int64_t workers = std::min(parts, threads.count);
+        Scratch scratch((parts * size + workers * kArea * output_pitch_) * sizeof(Panel) +
+                        workers * kArea * input_pitch_ * sizeof(Pixel) + 2 * kCacheLine);
+        Pixel* const inputs = scratch.take<Pixel>(workers * kArea * input_pitch_);
+        Panel* const outputs = scratch.take<Panel>(workers * kArea * output_pitch_);
+        Panel* const sums = scratch.take<Panel>(parts * size);
+        if (is_narrow_) {
+            std::memset(sums, 0, parts * size * sizeof(Panel));  // Some are padding, and would be added all the same.
+            threads.share(parts, 1, [&](Queue& queue) {
+                const int64_t thread = queue.join();
+                for (int64_t part; queue.take(part);)
+                    add_up(Threads{nullptr, 1}, total * part / parts, total * (part + 1) / parts,
+                           inputs + thread * kArea * input_pitch_, outputs + thread * kArea * output_pitch_,
+                           sums + part * size);
             });
-            for (int64_t point = 0; point < kArea; ++point)
-                for (int64_t i = panels_ * rows_; i < parts * panels_ * rows_; i += panels_ * rows_)
-                    for (int64_t j = 0; j < panels_ * rows_; ++j)
-                        for (int p = 0; p < kParts; ++p) sums[point][j].part[p] += sums[point][i + j].part[p];
+            for (int64_t part = 1; part < parts; ++part)
+                for (int64_t i = 0; i < size; ++i)
+                    for (int v = 0; v < kPanelVectors; ++v) sums[i].part[v] += sums[part * size + i].part[v];
         } else {
-            add_up(threads, 0, total, kWideChunk, sums, 0);
+            add_up(threads, 0, total, inputs, outputs, sums);
         }
-        threads.parallel_for(panels_, is_narrow ? panels_ : 1, [&](int64_t begin, int64_t end) {
-            for (int64_t panel = begin; panel < end; ++panel)
-                for (int64_t input = 0; input < x_.channels; ++input)
-                    write_taps<Scheme>(sums, panel * rows_ + input, panel_start(panel, dy_.channels), input, dw);
+        threads.parallel_for(panels_, is_narrow_ ? panels_ : 1, [&](int64_t begin, int64_t end) {
+            for (int64_t panel = begin; panel < end; ++panel) write_taps(sums, panel, dw);
         });
     }
 
 private:
-    static constexpr int kArea = Scheme::kPoints * Scheme::kPoints;
+    static constexpr int kPoints = Scheme::kPoints, kWeightPoints = Scheme::kWeightPoints;
+    static constexpr int kArea = kPoints * kPoints, kWeightArea = kWeightPoints * kWeightPoints;
 
-    // Writes the sums over patches [first, last) into this part of `sums`.
-    void add_up(const Threads& threads, int64_t first, int64_t last, int64_t chunk, const Matrices& sums,
-                int64_t part) const {
-        const int64_t row_pixels = divide_up(rows_, kLanes) | 1, row_step = row_pixels * kLanes;
-        const Matrices inputs(kArea, chunk * row_pixels), outputs(kArea, panels_ * (chunk + 1));
-        // Spare rows of the product read past the last channel. Old bits there might be denormal numbers, which are
-        // slow.
-        for (int64_t point = 0; point < kArea; ++point)
-            for (int64_t i = 0; i < chunk; ++i)
-                for (int64_t c = x_.channels; c < rows_; c += kVectorLanes)
-                    store(reinterpret_cast<Real*>(inputs[point]) + i * row_step + c, Vector{},
-                          std::min<int64_t>(kVectorLanes, rows_ - c));
-
-        for (int64_t start = first; start < last; start += chunk) {
-            const int64_t count = std::min(chunk, last - start);
+    // Writes the sums over patches [first, last), as [point][panel][input channel]. The transformed patches are kept as
+    // [point][block of 16 input channels][patch] and [point][panel][patch].
+    void add_up(const Threads& threads, int64_t first, int64_t last, Pixel* inputs, Panel* outputs, Panel* sums) {
+        for (int64_t start = first; start < last; start += chunk_) {
+            const int64_t count = std::min(chunk_, last - start);
             threads.parallel_for(count, 1, [&](int64_t begin, int64_t end) {
-                for (int64_t i = begin; i < end; ++i) {
-                    const Patch patch = patches_[start + i];
-                    spread_patch<Scheme>(x_, patch, padding_, zeros_.data(), nullptr, inputs, i * row_step);
-                    evaluate_patch<Scheme>(dy_, patch, zeros_.data(), outputs, i, chunk);
-                }
+                for (int64_t i = begin; i < end; ++i) spread_patch(patches_[start + i], inputs + i, outputs + i);
             });
-            const auto product = start == first ? multiply<false> : multiply<true>;
-            threads.parallel_for(kArea * panels_, 1, [&](int64_t begin, int64_t end) {
-                for (int64_t task = begin; task < end; ++task) {
-                    const int64_t point = task / panels_, panel = task % panels_;
-                    Pixel* const target = sums[point] + (part * panels_ + panel) * rows_;
-                    for (int64_t row = 0; row < rows_; row += kRows)
-                        product(reinterpret_cast<const Real*>(inputs[point]) + row, 1, row_step,
-                                outputs[point] + panel * (chunk + 1), 1, count, target + row);
+            threads.share(kWeightArea, 1, [&](Queue& queue) {
+                for (int64_t task; queue.take(task);) {
+                    const int64_t shared = kWeightArea - 1 - task;  // The last have the most points, so they go first.
+                    bool adds = start > first;
+                    for (int row = shared / kWeightPoints; row < kPoints; ++row)
+                        for (int column = shared % kWeightPoints; column < kPoints; ++column) {
+                            if (Scheme::weight_point(row) * kWeightPoints + Scheme::weight_point(column) != shared)
+                                break;
+                            const int point = row * kPoints + column;
+                            add_point(inputs + point * input_pitch_, outputs + point * output_pitch_, count,
+                                      sums + shared * sum_pitch_, adds);
+                            adds = true;
+                        }
                 }
             });
         }
     }
 
+    __attribute__((noinline)) void spread_patch(Patch patch, Pixel* inputs, Panel* outputs) {
+        constexpr int kInputs = Scheme::kInputs, kStep = Scheme::kInputStep, kOutputs = Scheme::kOutputs;
+        const int64_t run = run_;
+        spread_window<kInputs, 1, kPoints, Scheme::spread_x>(
+            Window<kInputs>(x_, patch.image, patch.row * kStep - padding_, patch.column * kStep - padding_,
+                            zeros_.data()),
+            Channels<1>(x_.channels), nullptr, kStep * x_.column_stride, input_pitch_ * kParts,
+            [=](uint64_t offset) { return &inputs[offset / kLanes * run].part[offset % kLanes / kVectorLanes]; });
+        spread_window<kOutputs, 1, kPoints, Scheme::spread_y>(
+            Window<kOutputs>(dy_, patch.image, patch.row * kOutputs, patch.column * kOutputs, zeros_.data()),
+            Channels<1>(dy_.channels), nullptr, kOutputs * dy_.column_stride, output_pitch_ * kPanelVectors,
+            [=](uint64_t offset) {
+                return &outputs[offset / kPanelLanes * run].part[offset % kPanelLanes / kVectorLanes];
+            });
+    }
+
+    void add_point(const Pixel* inputs, const Panel* outputs, int64_t count, Panel* sums, bool adds) const {
+        constexpr int64_t kStep = kRows < 8 ? kRows : 8;  // The 16 channels of a block go as 6, 6 and 4, or as 8 and 8.
+        for (int64_t panel = 0; panel < panels_; ++panel)
+            for (int64_t channel = 0, rows; channel < x_.channels; channel += rows) {
+                rows = std::min({kStep, kLanes - channel % kLanes, x_.channels - channel});
+                Panel* const target = sums + panel * x_.channels + channel;
+                multiply_for<RowsInLanes>(rows, dy_.channels - panel * kPanelLanes)(
+                    reinterpret_cast<const Real*>(inputs + channel / kLanes * run_) + channel % kLanes,
+                    outputs + panel * run_, count, kWideChunk, target, 1, adds);
+            }
+    }
+
+    void write_taps(const Panel* sums, int64_t panel, const Weights dw) const {
+        for (int64_t input = 0; input < x_.channels; ++input)
+            for (int v = 0; v < kPanelVectors; ++v) {
+                const int64_t output = panel * kPanelLanes + v * kVectorLanes;
+                if (output >= dy_.channels) break;
+                Vector taps[9];
+                along_both_axes<kWeightPoints, 3, Scheme::collect_w>(
+                    [&](int row, int column) INLINE_LAMBDA {
+                        return sums[(row * kWeightPoints + column) * sum_pitch_ + panel * x_.channels + input].part[v];
+                    },
+                    [&](int row, int column, Vector value) INLINE_LAMBDA { taps[row * 3 + column] = value; });
+                for (int64_t lane = 0; lane < std::min<int64_t>(kVectorLanes, dy_.channels - output); ++lane)
+                    UNROLL for (int tap = 0; tap < 9; ++tap)
+                        dw.at(output + lane, input, tap / 3, tap % 3) = taps[tap][lane];
+            }
+    }
+
     const Images x_, dy_;
     const int64_t padding_;
-    const Patches<Scheme::kOutputs> patches_;
-    const int64_t panels_, rows_;
-    const std::vector<Stored> zeros_;
+    const Patches patches_;
+    const bool is_narrow_;
+    const int64_t chunk_, blocks_, panels_;
+    const int64_t run_, input_pitch_, output_pitch_, sum_pitch_;  // Odd, to spread the points over the cache's sets.
+    std::vector<Stored> zeros_;
 };
 
 }  // namespace
 
 EXPORT Status weight_gradient(const Threads* threads, const Images* x, const Images* dy, int64_t stride,
                               int64_t padding, const Weights* dw) try {
-    if (stride == 1)
-        WeightGradient<ThreeTaps>(*x, *dy, padding).run(*threads, *dw);
+    if (stride == 2)
+        WeightGradient<Strided>(*x, *dy, padding).run(*threads, *dw);
+    else if (suits_six(*x, dy->channels) && products(6, *x) < products(6, *dy))  // The two can exchange their roles.
+        WeightGradient<SixOutputs>(*dy, *x, 2 - padding).run(*threads, dw->flipped().transposed());
+    else if (suits_six(*dy, x->channels))
+        WeightGradient<SixOutputs>(*x, *dy, padding).run(*threads, *dw);
     else
-        WeightGradient<StridedTaps>(*x, *dy, padding).run(*threads, *dw);
+        WeightGradient<FourOutputs>(*x, *dy, padding).run(*threads, *dw);
     return kDone;
 } catch (...) {
     return failure();
