@@ -1,6 +1,7 @@
 """The project as a stranger gets it: built, and installed far from the checkout."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -58,7 +59,9 @@ def test_the_demo_trains_and_samples_on_native_kernels(source, tmp_path):
     for path in ROOT.glob("torch_utils/kernels/*/*.*"):
         assert path.suffix == ".pyc" or (packages / path.relative_to(ROOT)).exists()
     assert os.environ["STYLEGAN_KERNELS"] == "native"
-    run(command, "train", "--config=demo", "--kimg=0.016", "--device=cpu", cwd=work)
-    generate = "generate", "--network=training-runs", "--seeds=0", "--outdir=out"
-    run(*([command] if source is git_url else [interpreter, "-m", "stylegan_cli"]), *generate, cwd=work)
+    program = [command] if source is git_url else [interpreter, "-m", "stylegan_cli"]
+    output = run(*program, "train", "--config=demo", "--kimg=0.016", "--device=cpu", cwd=work)
+    suggested = shlex.split(output.splitlines()[-1])  # An installed package has no generate.py.
+    assert suggested[: len(program) + 1] == [*map(str, program), "generate"]
+    run(*suggested, cwd=work)
     assert pixels_of(work / "out/seed0000.png").shape == (32, 32, 3)

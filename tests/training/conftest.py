@@ -6,7 +6,14 @@ from training.reports import curves
 
 
 def pytest_collection_finish():
-    """Every full garbage collection would otherwise walk through all imported libraries, for half a second."""
+    """With Python's defaults, collecting garbage takes 7% of these tests' time, much of it on imported libraries."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _later_imports_frozen_too():
+    gc.collect()
     gc.freeze()
 
 

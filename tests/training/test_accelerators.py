@@ -63,9 +63,17 @@ def warm_trainer(preset, path):
     return trainer, batch
 
 
-@pytest.mark.parametrize("preset", ["stylegan2", "stylegan3-t", pytest.param("stylegan3-r", marks=pytest.mark.slow)])
+MODES = [*((name, "native") for name in ("fp32", "tf32", "fp16", "bf16")), ("auto", "portable")]
+IN_EVERY_TEST_RUN = {"stylegan2": ("fp32", "fp16", "bf16", "auto"), "stylegan3-t": ("fp32", "fp16"), "stylegan3-r": ()}
+
+
 @pytest.mark.parametrize(
-    ("precision", "path"), [*((name, "native") for name in ("fp32", "tf32", "fp16", "bf16")), ("auto", "portable")]
+    ("preset", "precision", "path"),
+    [
+        pytest.param(preset, precision, path, marks=() if precision in usual else pytest.mark.slow)
+        for preset, usual in IN_EVERY_TEST_RUN.items()
+        for precision, path in MODES
+    ],
 )
 def test_all_phases_run_with_no_mix_up_and_no_wait(preset, precision, path, monkeypatch):
     monkeypatch.setenv("STYLEGAN_KERNELS", path)

@@ -96,7 +96,8 @@ def test_a_run_that_is_restored_in_every_stage_ends_as_an_unbroken_one(dataset, 
     assert steps_taken == {"fitting": 2, "critic": 3}
 
 
-@pytest.mark.parametrize("alone", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("alone", [False, True])
 def test_replayed_steps_equal_ordinary_ones_in_every_stage(stand_in, alone, capsys):  # noqa: F811
     settings = EVERYTHING | {"critic_only": alone, "phase_in_labels": True, "batch_gpu": 2}
     replayed, ordinary = (

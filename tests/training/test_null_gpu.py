@@ -60,6 +60,7 @@ def notes():
         yield lambda: [line for line in text.getvalue().splitlines() if line.startswith(("Note", "Warning"))]
 
 
+@pytest.mark.slow
 @on_null_gpu(megabytes=100)
 def test_the_null_gpu_counts_and_refuses_as_a_card_would():
     x, before = torch.arange(5.0).cuda(), Counts.now()

@@ -32,7 +32,8 @@ def served(folder):
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["sg2ada_cond_orig", pytest.param("sg3t_cond_gray", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sg2ada_cond_orig", "sg3t_cond_gray"])
 def test_the_page_draws_the_pictures_that_we_do(name, tmp_path):
     if not RUNTIME.is_dir():
         (pytest.fail if os.environ.get("STYLEGAN_TEST_REQUIRE_BROWSER") else pytest.skip)("needs npm, and `make test`")
