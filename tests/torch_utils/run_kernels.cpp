@@ -21,7 +21,8 @@ Status filtered_lrelu_gradient(const Threads*, const Images*, const Scales*, con
                                const Filter*, const Images*, const Images*, Real*);
 }
 
-const Threads kThreads{nullptr, 3};
+std::vector<char> scratch(64 << 20);
+const Threads kThreads{nullptr, 3, scratch.data()};
 std::FILE* results;
 
 // Odd eighths, whose sums of products are exact. So no platform can round a value to the other side of a kink.

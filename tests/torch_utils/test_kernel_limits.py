@@ -252,8 +252,9 @@ print(json.dumps(outcomes))
 def test_every_kernel_survives_a_refused_allocation():
     output = python("-c", STARVE, MALLOC_ARENA_MAX=1, MALLOC_MMAP_THRESHOLD_=2**16, OMP_NUM_THREADS=1)
     outcomes = json.loads(output.splitlines()[-1])
-    for name in ("bias_act_gradient", "modulate", "kernel_energy"):  # These need no memory, and do without the threads.
+    # These need no memory but what Python lends them, and do without the threads.
+    for name in ("bias_act_gradient", "modulate", "kernel_energy", "convolve", "weight_gradient"):
         assert outcomes.pop(name) is True
-    assert len(outcomes) == 10
+    assert len(outcomes) == 8
     for name, message in outcomes.items():
         assert f"The {name} kernel can't allocate memory" in message

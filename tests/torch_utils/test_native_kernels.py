@@ -24,7 +24,7 @@ from twins import (
 )
 
 from torch_utils import kernels
-from torch_utils.kernels.cpu import library
+from torch_utils.kernels.cpu import library, memory
 from torch_utils.ops import _fused, conv2d_gradfix, winograd
 from torch_utils.ops.bias_act import bias_act
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
@@ -91,12 +91,34 @@ def test_small_separable_filters(up, down, padding, taps, flip, dtype):
 
 
 def test_large_results_are_ordinary_tensors():
-    """They take their memory from NumPy."""
+    """They take their memory from a region of our own."""
     y = bias_act(noise((2, 32, 80, 80)).contiguous(memory_format=torch.channels_last), act="relu")
     assert (y.data_ptr() % 64, y.storage_offset(), y.untyped_storage().nbytes()) == (0, 0, y.nbytes)
     assert y.is_contiguous(memory_format=torch.channels_last)
     assert torch.equal(pickle.loads(pickle.dumps(y)), y.share_memory_())
     assert y.requires_grad_().is_leaf
+
+
+def test_memory_is_reused_only_once_nothing_refers_to_it():
+    x = noise((1, 32, 100, 100))
+    first = bias_act(x, act="relu")
+    address, view, array = first.data_ptr(), first[0, 1], bias_act(x, gain=3).numpy()
+    del first
+    others = [bias_act(x, gain=2) for _ in range(3)]
+    assert torch.equal(view, x[0, 1].relu())
+    assert torch.equal(torch.from_numpy(array), x * 3)
+    del view
+    others.append(bias_act(x, gain=2))
+    assert others[-1].data_ptr() == address
+
+
+def test_results_that_the_region_cannot_hold(monkeypatch):
+    monkeypatch.setattr(memory, "_REGION_BYTES", 2**21)
+    monkeypatch.setattr(memory, "_region", memory._Region())
+    x = noise((1, 32, 100, 100))
+    results = [bias_act(x, gain=gain) for gain in (2, 3, 4)]
+    assert [y.untyped_storage().resizable() for y in results] == [False, True, True]
+    assert all(torch.equal(y, x * gain) for y, gain in zip(results, (2, 3, 4), strict=True))
 
 
 def test_a_filter_that_is_nearly_of_low_rank_keeps_its_remainder():

@@ -128,10 +128,11 @@ def _energy_trial(x: Tensor, native: bool) -> Tensor:
 def _trial(x: Tensor, native: bool, taps: int, is_wide: bool = False) -> Tensor:
     """Runs every scheme that a weight of this size may get. Wide layers have some of their own."""
     noise = functools.partial(exact_noise, device=x.device, seed=3)
-    x = torch.cat([x[:1, :, :24, :24]] * 8, dim=1) if is_wide else x
+    wide = 131 if taps == 1 else 67
+    x = torch.cat([x[:1, :, :12, :12]] * 8, dim=1)[:, :wide] if is_wide else x
     count, channels, height, width = x.shape
     results = []
-    for outputs in (3, 131 if is_wide else 19):
+    for outputs in (3, wide if is_wide else 19):
         weight, styles, gains = (
             noise((outputs, channels, taps, taps)),
             noise((count, channels)),

@@ -28,11 +28,18 @@
 #define INLINE_LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 
-// What a kernel returns. Mirrored by `call` in library.py.
+// What a kernel returns. Mirrored by `call` in library.py. A negative status asks to be called again, with that many
+// kilobytes of working memory.
 enum Status : int32_t { kDone, kOutOfMemory, kFailed };
 
+struct NeedsScratch {
+    size_t bytes;
+};
+
 // An exception that left a kernel would end the process, so each one ends in `catch (...) { return failure(); }`.
-inline Status failure() noexcept try { throw; } catch (const std::bad_alloc&) {
+inline Status failure() noexcept try { throw; } catch (const NeedsScratch& request) {
+    return request.bytes >> 10 < INT32_MAX ? Status(-int32_t(request.bytes >> 10) - 1) : kOutOfMemory;
+} catch (const std::bad_alloc&) {
     return kOutOfMemory;
 } catch (const std::length_error&) {  // A vector was asked for more than can be addressed.
     return kOutOfMemory;
@@ -101,7 +108,7 @@ private:
     std::atomic<int64_t> next_{0}, threads_{0};
 };
 
-// The threads a call may use. Mirrored by `call` in library.py.
+// The threads that a call may use, and their working memory. Mirrored by `call` in library.py.
 struct Threads {
     using Work = void (*)(int64_t begin, int64_t end, void* context);
 
@@ -109,6 +116,7 @@ struct Threads {
     // second runtime, which aborts on macOS.
     int32_t (*pool)(int64_t begin, int64_t end, int64_t grain, Work work, void* context);
     int64_t count;
+    char* scratch = nullptr;  // The working memory that the kernel has asked for.
 
     // Calls body(begin, end) on disjoint ranges that cover [0, total). Up to `grain` items stay on one thread.
     // If the body throws on any thread, the first exception is thrown again here, once all have finished.

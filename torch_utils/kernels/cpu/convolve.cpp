@@ -50,7 +50,9 @@ private:
     static constexpr int kPoints = Scheme::kPoints, kWeightPoints = Scheme::kWeightPoints, kArea = kPoints * kPoints;
     static constexpr int kProductPitch = kArea | 1;  // Odd pitches spread what is used together over the cache's sets.
     // The largest patches magnify rounding errors most. Short sums keep theirs under 1e-5 of the largest output.
-    static constexpr int64_t kSpan = std::is_base_of_v<SixOutputs, Scheme> ? 32 : 128;
+    static constexpr int64_t kSpan = std::is_same_v<SixOutputs, Scheme>      ? 32
+                                     : std::is_base_of_v<SixOutputs, Scheme> ? 64
+                                                                             : 128;
     static constexpr int kOverlap = kOutputs - Scheme::kOutputStep;
     static constexpr bool kOverlaps = kOverlap > 0;
 
@@ -78,7 +80,8 @@ private:
         const int64_t length = chunk_length(divide_up(patches_.size(), threads.count), kOwnBytes, kLeastOwnChunk);
         const int64_t pitch = length * blocks_ | 1, products = length * kProductPitch;
         const int64_t own_bytes = kArea * pitch * sizeof(Pixel) + products * sizeof(Panel) + kCacheLine;
-        Scratch scratch(panels_ * panel_size() * sizeof(Panel) + kCacheLine + threads.count * (own_bytes + kCacheLine));
+        Scratch scratch(threads,
+                        panels_ * panel_size() * sizeof(Panel) + kCacheLine + threads.count * (own_bytes + kCacheLine));
         Panel* const weights = scratch.take<Panel>(panels_ * panel_size());
         Pixel* const all_inputs = scratch.take<Pixel>(threads.count * kArea * pitch);
         Panel* const all_products = scratch.take<Panel>(threads.count * products);
@@ -113,7 +116,7 @@ private:
     void run_by_panels(const Threads& threads) {
         const int64_t length = chunk_length(patches_.size(), kSharedBytes, kRows), pitch = length * blocks_ | 1;
         const int64_t workers = std::min(threads.count, panels_), own = panel_size() + length * kProductPitch;
-        Scratch scratch(kArea * pitch * sizeof(Pixel) + workers * own * sizeof(Panel) + kCacheLine);
+        Scratch scratch(threads, kArea * pitch * sizeof(Pixel) + workers * own * sizeof(Panel) + kCacheLine);
         Pixel* const inputs = scratch.take<Pixel>(kArea * pitch);
         Panel* const all_own = scratch.take<Panel>(workers * own);
         for (int64_t first = 0; first < patches_.size(); first += length) {

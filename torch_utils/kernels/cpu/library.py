@@ -11,13 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_utils.kernels.cpu import memory
 from torch_utils.kernels.cpu.compiler import build_library, prebuilt_library
 from torch_utils.kernels.errors import BuildError
 from torch_utils.kernels.layout import in_type, least_style, packed, real
 from torch_utils.kernels.resampling import Resampling
 
 # The structures of the C++ sources travel as bytes, which take a fraction of the time that ctypes' classes do.
-_THREADS = struct.Struct("Pq")
+_THREADS = struct.Struct("PqP")
 _IMAGES = struct.Struct("P8q")
 _FILTER = struct.Struct("P10qd")
 _FINISH = struct.Struct(f"P{_IMAGES.format}dP3dPd")
@@ -71,7 +72,11 @@ def _thread_pool() -> int | None:
 
 def call(name: str, dtype: torch.dtype, *arguments: Any) -> None:
     """Run a kernel. Like PyTorch's own operators on a CPU, it raises `RuntimeError` if it is refused memory."""
-    if status := getattr(library(dtype), name)(_THREADS.pack(_thread_pool() or 0, torch.get_num_threads()), *arguments):
+    kernel, threads = getattr(library(dtype), name), (_thread_pool() or 0, torch.get_num_threads())
+    if (status := kernel(_THREADS.pack(*threads, 0), *arguments)) < 0:  # It asks for this many KB of working memory.
+        scratch = memory.empty([-status * 1024], [1], torch.uint8)
+        status = kernel(_THREADS.pack(*threads, scratch.data_ptr()), *arguments)
+    if status:
         if status == _OUT_OF_MEMORY:
             raise RuntimeError(f"The {name} kernel can't allocate memory for its work. Use fewer or smaller images.")
         raise RuntimeError(f"The {name} kernel could not be run. STYLEGAN_KERNELS=portable does without it.")

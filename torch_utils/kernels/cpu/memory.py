@@ -1,33 +1,74 @@
-"""Memory for the kernels' results.
+"""The kernels' large results and their working memory come from one region, which is used again and again.
 
-PyTorch asks the C library for aligned memory. glibc then cannot put a tensor where one of the same size has just been
-freed, because it needs a little more room to align it. Its heap so grows by a third beyond what is in use, and each
-fresh page costs a fault. Large results therefore take plain memory from NumPy, and are aligned within it.
-Such a tensor is like any other, except that its storage cannot be resized.
+The C library gives large blocks back to the system as soon as they are freed, and the page faults of the next tensor can
+take longer than the kernel that fills it. It also cannot put one of PyTorch's aligned tensors where one of the same size
+has just been, so its heap grows by a third beyond what is in use.
+
+A tensor from here is like any other, except that its storage cannot be resized.
 """
 
 import math
+import threading
+import weakref
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 _LARGE_BYTES = 2**20
+_REGION_BYTES = 2**29  # Only the part that has been used takes memory. What does not fit is left to PyTorch.
 _ALIGNMENT = 64
+
+
+class _Block(NamedTuple):
+    start: int
+    end: int
+    owner: weakref.ref[np.ndarray]  # The block is free once this array is gone, and with it the tensor's storage.
+
+
+class _Region:
+    def __init__(self) -> None:
+        self._memory: np.ndarray | None = None
+        self._blocks: list[_Block] = []
+        self._lock = threading.Lock()
+
+    def take(self, size: int) -> np.ndarray | None:
+        """The first free range that is large enough, or `None`."""
+        if not self._lock.acquire(blocking=False):  # In a forked process, the thread that holds it may not exist.
+            return None
+        try:
+            return self._first_fit(size)
+        except MemoryError:
+            return None
+        finally:
+            self._lock.release()
+
+    def _first_fit(self, size: int) -> np.ndarray | None:
+        if self._memory is None:
+            self._memory = np.empty(_REGION_BYTES, np.uint8)  # NumPy asks Linux for huge pages.
+        blocks = [block for block in self._blocks if block.owner() is not None]
+        start, index = -self._memory.ctypes.data % _ALIGNMENT, 0
+        while index < len(blocks) and blocks[index].start < start + size:
+            start, index = blocks[index].end, index + 1
+        if start + size > _REGION_BYTES:
+            return None
+        owner = self._memory[start : start + size]
+        blocks.insert(index, _Block(start, start + size + -size % _ALIGNMENT, weakref.ref(owner)))
+        self._blocks = blocks
+        return owner
+
+
+_region = _Region()
 
 
 def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
     """An uninitialised tensor, whose strides must be dense."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _LARGE_BYTES:
+    if size < _LARGE_BYTES or (memory := _region.take(size)) is None:
         return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-    try:
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-    except (MemoryError, ValueError):  # Callers know PyTorch's error for a lack of memory, so let it raise that.
-        return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-    storage = torch.from_numpy(memory[-memory.ctypes.data % _ALIGNMENT :][:size]).untyped_storage()
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(torch.from_numpy(memory).untyped_storage(), 0, shape, strides)
 
 
 def empty_like(x: Tensor) -> Tensor:

@@ -34,8 +34,8 @@ public:
         int64_t parts = 1;  // A power of two, so that the usual numbers of threads get equal shares.
         while (is_narrow_ && parts < kMostParts && parts * parts * kLeastPart <= total) parts *= 2;
         const int64_t workers = std::min(parts, threads.count);
-        Scratch scratch((parts * size + workers * kArea * output_pitch_) * sizeof(Panel) +
-                        workers * kArea * input_pitch_ * sizeof(Pixel) + 2 * kCacheLine);
+        Scratch scratch(threads, (parts * size + workers * kArea * output_pitch_) * sizeof(Panel) +
+                                     workers * kArea * input_pitch_ * sizeof(Pixel) + 2 * kCacheLine);
         Pixel* const inputs = scratch.take<Pixel>(workers * kArea * input_pitch_);
         Panel* const outputs = scratch.take<Panel>(workers * kArea * output_pitch_);
         Panel* const sums = scratch.take<Panel>(parts * size);
