@@ -14,12 +14,12 @@ from helpers import ROOT, pixels_of, python, write_files
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows"),
+    pytest.mark.skipif(sys.platform == "win32", reason="uses the layout of a POSIX environment"),
 ]
 
 
-def run(*command, cwd):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+def run(*command, cwd, **variables):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
     result = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -43,16 +43,32 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel_made_from_the_sdist, git_url])
-def test_the_demo_trains_and_samples_on_native_kernels(source, tmp_path):
-    # A new environment borrows this one's dependencies. The hook that leads to the checkout is not followed from there.
-    venv.create(prefix := tmp_path / "env")
+def install(source, prefix):
+    """A new environment borrows this one's dependencies. The hook that leads to the checkout is not followed there."""
+    venv.create(prefix)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    options = "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"
+    run(prefix / "bin/python", "-m", "pip", "install", *options, source, cwd=prefix)
+    return packages
+
+
+def test_a_platform_wheel_runs_native_kernels_without_a_compiler(tmp_path):
+    python("-m", "build", "--wheel", "--no-isolation", f"--outdir={tmp_path}", ROOT, HATCH_BUILD_HOOKS_ENABLE=1)
+    (wheel,) = tmp_path.glob("*-py3-none-*_*.whl")
+    install(wheel, prefix := tmp_path / "env")
+    bare = {"cwd": tmp_path, "PATH": str(prefix / "bin"), "DNNLIB_CACHE_DIR": str(tmp_path / "cache")}
+    assert os.environ["STYLEGAN_KERNELS"] == "native"
+    assert "kernels-default-float" in run("python", ROOT / "tests/torch_utils/check_prebuilt.py", **bare)
+    run("stylegan", "train", "--config=demo", "--kimg=0.016", "--device=cpu", **bare)
+    assert not [*tmp_path.glob("cache/kernels/cpu*")]
+
+
+@pytest.mark.parametrize("source", [wheel_made_from_the_sdist, git_url])
+def test_the_demo_trains_and_samples_on_native_kernels(source, tmp_path):
+    packages = install(source(tmp_path / "source"), prefix := tmp_path / "env")
     work = write_files(tmp_path / "work", {"training.py": "1 / 0", "metrics.py": "1 / 0"})
     interpreter, command = prefix / "bin/python", prefix / "bin/stylegan"
-    options = "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"
-    run(interpreter, "-m", "pip", "install", *options, source(tmp_path / "source"), cwd=work)
 
     assert run(interpreter, "-c", "import stylegan; print(stylegan.__file__)", cwd=work).startswith(str(packages))
     assert not (packages / "configs").exists()

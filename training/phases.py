@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dnnlib.names import construct_class_by_name
+from torch_utils.kernels.cpu import memory
 from training.config._config import Keywords
 from training.losses import Batch, LossPhase
 
@@ -78,8 +79,8 @@ class Phase:
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
-        """Inside the block, the phase is timed and its parameters take gradients."""
-        with self.taking_gradients(), self.stopwatch.running():
+        """Inside the block, the phase is timed, its parameters take gradients, and CPU kernels reuse memory."""
+        with self.taking_gradients(), self.stopwatch.running(), memory.reusing():
             yield
 
     @contextlib.contextmanager

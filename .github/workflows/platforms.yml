@@ -12,9 +12,11 @@ permissions:
 jobs:
   slow:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+      - run: sudo apt-get update
+      - run: sudo apt-get install -y clang g++-mingw-w64-x86-64-posix wine g++-aarch64-linux-gnu qemu-user
       - run: make test-slow
 
   systems:

@@ -15,7 +15,7 @@ from stylegan.networks._operands import as_weight, in_range, padded_width, widen
 from stylegan.networks.modulation import Geometry
 from stylegan.networks.precision import as_features, compute_dtype
 from torch_utils import kernels
-from torch_utils._hooks import has_hooks
+from torch_utils._hooks import only_calls_forward
 from torch_utils.ops import _fused, conv2d_gradfix
 from torch_utils.ops.conv2d_resample import conv2d_resample
 from torch_utils.ops.modulate import Finish, modulate
@@ -31,7 +31,7 @@ def can_chain(layers: Sequence[nn.Module], forward: Callable[..., Tensor], x: Te
 def are_unobserved(layers: Sequence[nn.Module], forward: Callable[..., Any]) -> bool:
     """Whether the layers run our own `forward`, and no hook or tracer would notice if they were not called."""
     return _fused.is_wanted() and all(  # In this order, so that a compiler need not trace the rest.
-        getattr(layer.forward, "__func__", None) is forward and not has_hooks(layer) for layer in layers
+        getattr(layer.forward, "__func__", None) is forward and only_calls_forward(layer) for layer in layers
     )
 
 

@@ -14,7 +14,7 @@ from stylegan.networks.layers import BINOMIAL, Conv2dLayer, FullyConnectedLayer
 from stylegan.networks.mapping import MappingNetwork
 from stylegan.networks.precision import as_features, compute_dtype
 from stylegan.networks.pyramid import Pyramid, check_architecture
-from torch_utils._hooks import has_hooks
+from torch_utils._hooks import only_calls_forward
 from torch_utils.misc import assert_shape
 from torch_utils.ops.upfirdn2d import downsample2d, setup_filter
 from torch_utils.persistence import Persistent
@@ -231,7 +231,7 @@ def _joint_group(D: Any, batch: int) -> int | None:
     if first is not None and first.is_cpu and batch * len(first) * D.img_resolution**2 > _MOST_JOINT_FEATURES:
         return None
     for module in D.modules():
-        if getattr(module.forward, "__func__", None) not in _STOCK_FORWARDS or has_hooks(module):
+        if getattr(module.forward, "__func__", None) not in _STOCK_FORWARDS or not only_calls_forward(module):
             return None
     size = 1 if D.b4.mbstd is None else D.b4.mbstd.group_size
     return group if (group := fitting_group(size, batch)) == fitting_group(size, 2 * batch) else None

@@ -15,6 +15,7 @@ from stylegan.networks.mapping import MappingNetwork
 from stylegan.networks.modulation import Geometry, channel_energy, demodulation, modulated
 from stylegan.networks.precision import as_features, compute_dtype
 from stylegan.networks.pyramid import Pyramid, check_architecture
+from torch_utils.kernels.cpu import memory
 from torch_utils.kernels.layout import is_channels_last
 from torch_utils.kernels.resampling import Padding
 from torch_utils.misc import assert_shape
@@ -289,7 +290,13 @@ class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN2):
         assert_shape(ws, [None, self.num_ws, self.w_dim])
         blocks = [getattr(self, f"b{size}") for size in self.block_resolutions]
         ws = ws.to(blocks[0].const.dtype)
-        is_unobserved = _chains.are_unobserved(blocks, _BLOCK_FORWARD)
+        if not _chains.are_unobserved(blocks, _BLOCK_FORWARD):
+            return self._run(blocks, ws, False, block_kwargs)
+        with memory.reusing():
+            return memory.resizable(self._run(blocks, ws, True, block_kwargs))
+
+    @staticmethod
+    def _run(blocks: list[SynthesisBlock], ws: Tensor, is_unobserved: bool, block_kwargs: dict[str, Any]) -> Tensor:
         features: list[Tensor | None] = [None]
         img: Any = None
         row = 0

@@ -19,6 +19,7 @@ from stylegan.networks.generator import check_noise_mode
 from stylegan.networks.layers import gaussian
 from stylegan.networks.modulation import Geometry, channel_energy, demodulation, modulated
 from stylegan.networks.precision import as_features, compute_dtype
+from torch_utils.kernels.cpu import memory
 from torch_utils.misc import assert_shape
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
 from torch_utils.persistence import Persistent
@@ -318,11 +319,13 @@ class SynthesisNetwork(Persistent, nn.Module, source=sources.STYLEGAN3):
         x = self.input(pose) if transform is None else self.input(pose, transform)
         stack = [getattr(self, name) for name in self.layer_names]
         if _chains.can_chain(stack, _LAYER_FORWARD, x, pose) and stack[-1].is_torgb:
-            x = self._run_chained(stack, x, styles, **layer_kwargs)
+            with memory.reusing():
+                x = self._run_chained(stack, x, styles, **layer_kwargs)
         elif _chains.are_unobserved(stack, _LAYER_FORWARD):
-            for layer, w in zip(stack, styles, strict=True):  # This frees each layer's input before its output exists.
-                x = layer._convolve(x, w, **layer_kwargs)
-                x = layer._activate(x)
+            with memory.reusing():
+                for layer, w in zip(stack, styles, strict=True):
+                    x = layer._convolve(x, w, **layer_kwargs)  # This frees the layer's input before its output exists.
+                    x = layer._activate(x)
         else:
             for layer, w in zip(stack, styles, strict=True):
                 x = layer(x, w, **layer_kwargs)

@@ -10,6 +10,7 @@ import torch
 from conformance import error
 from helpers import pixels_of
 from torch import func
+from torch.nn.modules.module import register_module_full_backward_pre_hook
 
 import stylegan
 from dnnlib.errors import UserError
@@ -34,6 +35,33 @@ def test_labels_can_be_left_out_unless_there_are_classes(G):
     assert torch.equal(G(Z, noise_mode="const"), G(Z, torch.zeros(3, 0), noise_mode="const"))
     with pytest.raises(ValueError, match=r"needs c, a tensor of shape \[N, 2\]"):
         stylegan2.Generator(8, 2, 8, 8, 3, channel_max=4)(Z)
+
+
+def last_stage(G):
+    return [*G.synthesis.children()][-1]
+
+
+def test_a_compiled_layer_is_not_bypassed(G):
+    graphs = []
+    last_stage(G).compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    G(Z)
+    assert graphs
+
+
+@pytest.mark.filterwarnings("ignore:For backward hooks to be called")
+def test_a_global_backward_hook_sees_every_layer(G):
+    seen = set()
+    with register_module_full_backward_pre_hook(lambda module, _: seen.add(module)):
+        G(Z.clone().requires_grad_()).sum().backward()
+    assert last_stage(G) in seen
+
+
+def test_large_images_and_hooked_features_can_be_resized():
+    G = stylegan2.Generator(8, 0, 8, 128, 8, channel_base=2048, channel_max=16, architecture="orig")
+    seen = [G.requires_grad_(False)(Z)]
+    last_stage(G).register_forward_hook(lambda *arguments: seen.append(arguments[-1][0]))
+    G(Z)
+    assert [x.nbytes > 2**20 and x.untyped_storage().resizable() for x in seen] == [True, True]
 
 
 def test_function_transforms_agree_with_autograd_on_the_native_kernels(G):

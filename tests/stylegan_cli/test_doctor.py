@@ -1,7 +1,6 @@
 import functools
 import math
 import re
-import sys
 
 import pytest
 import torch
@@ -99,7 +98,6 @@ def small_trial(monkeypatch):
     monkeypatch.setattr(trial, "CONFIGURATIONS", [trial.Configuration("stylegan2", 8, 4, cbase=32)])
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there are no CPU kernels on Windows")
 def test_the_trial_prints_its_three_parts(small_trial, capsys):
     assert report_trial(torch.device("cpu"), math.inf)
     output = capsys.readouterr().out

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(autouse=True)
 def _native_and_exact(monkeypatch):
-    monkeypatch.setenv("STYLEGAN_KERNELS", "auto")  # The CPU may have no kernels, as on Windows. The GPU must.
+    monkeypatch.setenv("STYLEGAN_KERNELS", "auto")  # The CPU may have no kernels, for lack of a compiler. The GPU must.
     with stylegan.use_precision("auto"):  # PyTorch's default lets convolutions use tf32.
         yield
     for operator in ("bias_act", "upfirdn2d", "filtered_lrelu", "modulate"):

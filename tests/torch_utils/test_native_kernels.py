@@ -90,8 +90,18 @@ def test_small_separable_filters(up, down, padding, taps, flip, dtype):
     assert_same(op, [noise((2, 19, 9, 12))], dtype, "channels_last", "channels_last")
 
 
-def test_large_results_are_ordinary_tensors():
-    """They take their memory from a region of our own."""
+@pytest.fixture
+def reusing():
+    with memory.reusing():
+        yield
+
+
+def test_the_results_of_an_operator_can_be_resized():
+    y = bias_act(noise((2, 32, 80, 80)), act="relu")
+    assert torch.equal(torch.add(torch.ones(2**20), 1, out=y.resize_(0)), torch.full([2**20], 2.0))
+
+
+def test_results_in_the_region_can_be_pickled_and_shared(reusing):
     y = bias_act(noise((2, 32, 80, 80)).contiguous(memory_format=torch.channels_last), act="relu")
     assert (y.data_ptr() % 64, y.storage_offset(), y.untyped_storage().nbytes()) == (0, 0, y.nbytes)
     assert y.is_contiguous(memory_format=torch.channels_last)
@@ -99,9 +109,9 @@ def test_large_results_are_ordinary_tensors():
     assert y.requires_grad_().is_leaf
 
 
-def test_memory_is_reused_only_once_nothing_refers_to_it():
+def test_memory_is_reused_only_once_nothing_refers_to_it(reusing):
     x = noise((1, 32, 100, 100))
-    first = bias_act(x, act="relu")
+    first = bias_act(x, act="relu", gain=1)
     address, view, array = first.data_ptr(), first[0, 1], bias_act(x, gain=3).numpy()
     del first
     others = [bias_act(x, gain=2) for _ in range(3)]
@@ -112,7 +122,7 @@ def test_memory_is_reused_only_once_nothing_refers_to_it():
     assert others[-1].data_ptr() == address
 
 
-def test_results_that_the_region_cannot_hold(monkeypatch):
+def test_results_that_the_region_cannot_hold(reusing, monkeypatch):
     monkeypatch.setattr(memory, "_REGION_BYTES", 2**21)
     monkeypatch.setattr(memory, "_region", memory._Region())
     x = noise((1, 32, 100, 100))

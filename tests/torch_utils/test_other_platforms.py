@@ -61,6 +61,19 @@ def expected(tmp_path_factory):
     return results_of(compiler.build_library("float"), "c++", [], tmp_path_factory.mktemp("native"))
 
 
+@pytest.mark.parametrize(
+    ("target", "oldest", "tag"),
+    [
+        ("arm64-apple-darwin23.5.0", "11", "macosx_11_0_arm64"),
+        ("arm64-apple-darwin23.5.0", "14.5", "macosx_14_0_arm64"),
+        ("x86_64-apple-darwin23.5.0", "10.15", "macosx_10_15_x86_64"),
+    ],
+)
+def test_a_mac_wheel_gets_a_tag_that_pip_accepts(target, oldest, tag, monkeypatch):
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", oldest)
+    assert runpy.run_path(str(ROOT / "hatch_build.py"))["platform_tag"](target) == tag
+
+
 @pytest.mark.parametrize("name", PLATFORMS)
 def test_results_are_those_of_this_machine(name, expected, tmp_path):
     cxx, instruction_set, emulator = PLATFORMS[name]

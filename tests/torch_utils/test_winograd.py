@@ -90,6 +90,18 @@ def test_pointwise_layers(inputs, outputs, padding):
     assert error(winograd.convolve(last(x), weight, padding, styles, gains, finish), finish(y, "ref")) < 1e-5
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_small_rows_of_a_wide_pointwise_weight_keep_their_precision(is_transposed):
+    """Demodulation magnifies such rows, and Strassen's method adds them to the others."""
+    x, weight = noise((1, 131, 16, 16)), noise((130, 131, 1, 1))
+    weight *= torch.logspace(-8, 0, 130)[:, None, None, None]
+    weight[7] = 0
+    weight = weight.transpose(0, 1).contiguous().transpose(0, 1) if is_transposed else weight
+    got, expected = winograd.convolve(last(x), weight, 0), F.conv2d(x.double(), weight.double())
+    assert not got[:, 7].any()
+    assert max(error(got[:, row], expected[:, row]) for row in range(130) if row != 7) < 1e-5
+
+
 def test_phases_interleave_their_convolutions():
     x, weight, grain = last(noise((2, 16, 9, 7))), noise((5, 16, 3, 3)), noise((18, 14))
     phases = noise((2, 2, 9, 9), 1)

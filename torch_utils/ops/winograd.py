@@ -53,7 +53,7 @@ def suits(x: Tensor, weight: Tensor) -> bool:
 def lacks_bfloat16() -> bool:
     """Whether the CPU is known to have no instructions for it. Only the kernels can tell."""
     probe = torch.empty(1, 24, 2, 2, device="cpu", memory_format=torch.channels_last)
-    return kernels.use_native("convolve", probe, None, "cuda", _trial, 1) and convolution.bfloat16_rate() == 0
+    return kernels.use_native("convolve", probe, None, "cuda", _trial, 1, False) and convolution.bfloat16_rate() == 0
 
 
 def convolve(
@@ -68,7 +68,7 @@ def convolve(
     """`finish(conv2d(x * styles, weight, padding=padding) * gains)`, for styles [N, I] and gains [N, O].
 
     With `phases` [up, up, 9, 9], the result is `up` times as large, and its pixels at (row, column) modulo `up` are
-    made by the taps `weight.flatten(2) @ phases[row, column]`.
+    made by the taps `weight.flatten(2) @ phases[row, column]`. `convolve_and_double` is the faster way to upsample.
     """
     _check_operands(x, weight, styles, gains, finish)
     size = [length + 2 * padding - weight.shape[2] + 1 for length in x.shape[2:]]
@@ -117,7 +117,8 @@ def _kernel_energy(weight: Tensor) -> Tensor:
         is_plain = weight.dtype == torch.float32 and not kernels.is_differentiated(weight)
         if is_plain and kernels.use_native("convolve", weight.detach(), None, "cuda", _energy_trial):
             return registry.kernel_energy(weight)
-    return (weight * weight).sum((2, 3))
+    squares = weight * weight
+    return squares[:, :, 0, 0] if weight.shape[2:] == (1, 1) else squares.sum((2, 3))
 
 
 def _energy_trial(x: Tensor, native: bool) -> Tensor:
@@ -126,13 +127,19 @@ def _energy_trial(x: Tensor, native: bool) -> Tensor:
 
 
 def _trial(x: Tensor, native: bool, taps: int, is_wide: bool = False) -> Tensor:
-    """Runs every scheme that a weight of this size may get. Wide layers have some of their own."""
-    noise = functools.partial(exact_noise, device=x.device, seed=3)
+    """Runs the schemes that a weight of this size may get. A wide layer has its own, and those of a narrow one."""
+    narrow = _run_schemes(x, native, taps, 19)
+    if not is_wide:
+        return narrow
     wide = 131 if taps == 1 else 67
-    x = torch.cat([x[:1, :, :12, :12]] * 8, dim=1)[:, :wide] if is_wide else x
+    return torch.cat([narrow, _run_schemes(torch.cat([x[:1, :, :12, :12]] * 8, dim=1)[:, :wide], native, taps, wide)])
+
+
+def _run_schemes(x: Tensor, native: bool, taps: int, most_outputs: int) -> Tensor:
+    noise = functools.partial(exact_noise, device=x.device, seed=3)
     count, channels, height, width = x.shape
     results = []
-    for outputs in (3, wide if is_wide else 19):
+    for outputs in (3, most_outputs):
         weight, styles, gains = (
             noise((outputs, channels, taps, taps)),
             noise((count, channels)),

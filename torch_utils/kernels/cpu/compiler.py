@@ -1,9 +1,7 @@
 """Finds the CPU kernels in a platform wheel, or else builds the C++ sources in this folder for this CPU."""
 
 import os
-import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import torch
@@ -22,16 +20,11 @@ _REMEDY = (
 def find() -> list[str]:
     """The command that starts the C++ compiler. MSVC will not do, as it has no vector extensions."""
     if chosen := os.environ.get("CXX"):
-        return _words(chosen)
+        return recipe.split_command(chosen)
     for name in ("c++", "g++", "clang++"):
         if path := shutil.which(name):
             return [path]
     raise BuildError(f"Cannot build {_WHAT}: no C++ compiler was found. {_REMEDY}")
-
-
-def _words(command: str) -> list[str]:
-    """On Windows, a backslash belongs to a path and escapes nothing."""
-    return shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
 
 
 def describe() -> str:
@@ -53,7 +46,8 @@ def build_library(stored: str) -> Path:
     compiler = find()
     target, version = (build.run([*compiler, flag], _WHAT, _REMEDY).strip() for flag in ("-dumpmachine", "--version"))
     flags = [*recipe.compile_flags(target, version, stored), recipe.for_this_cpu(target)]
-    command, suffix = [*compiler, *flags, *_words(os.environ.get("CXXFLAGS", ""))], recipe.suffix(target)
+    command = [*compiler, *flags, *recipe.split_command(os.environ.get("CXXFLAGS", ""))]
+    suffix = recipe.suffix(target)
     files = sorted(path for path in recipe.SOURCES.iterdir() if path.suffix in (".cpp", ".h"))
     sources = {path.name: path.read_bytes() for path in files}
     # The predefined macros give the compiler's version and the CPU features that it will use.

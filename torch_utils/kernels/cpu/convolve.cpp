@@ -9,8 +9,9 @@
 
 namespace {
 
-// Tuned on a Zen 3, which has 512 KB of second-level cache for each core and shares 32 MB.
-constexpr int64_t kSharedBytes = 12 << 20;                // Of transformed weights or inputs that all threads read.
+// Tuned on a Zen 3 and a Skylake. They have 512 KB and 1 MB of second-level cache for each core, and share over 30 MB.
+constexpr int64_t kSharedWeightBytes = 16 << 20;          // Of transformed weights that all threads read.
+constexpr int64_t kSharedInputBytes = 12 << 20;           // Of transformed inputs that all threads read.
 constexpr int64_t kOwnBytes = 256 << 10;                  // Of transformed inputs that one thread has to itself.
 constexpr int64_t kLeastOwnChunk = 12, kMostChunk = 288;  // Patches.
 constexpr int64_t kLeastForStrassen = 128;                // Channels.
@@ -32,14 +33,15 @@ public:
           panels_(divide_up(outputs_.length, kPanelLanes)),
           blocks_(divide_up(inputs_.length, kLanes)),
           weight_pitch_(inputs_.length | 1),
-          zeros_(x.channels) {}
+          zeros_(x.channels),
+          row_sizes_(kSplit > 1 ? y.channels : 0) {}
 
     // A narrow layer's transformed weights are shared, and each thread has its own patches. A wide layer's would not
     // fit the cache, so there the threads share the patches, and each transforms one panel of weights at a time.
     void run(const Threads& threads) {
         const int64_t weight_bytes = panels_ * panel_size() * sizeof(Panel);
         const bool has_enough_patches = patches_.size() >= 2 * kLeastOwnChunk * std::min(threads.count, panels_);
-        if (weight_bytes <= kSharedBytes && has_enough_patches)
+        if (weight_bytes <= kSharedWeightBytes && has_enough_patches)
             run_by_patches(threads);
         else
             run_by_panels(threads);
@@ -114,7 +116,7 @@ private:
     }
 
     void run_by_panels(const Threads& threads) {
-        const int64_t length = chunk_length(patches_.size(), kSharedBytes, kRows), pitch = length * blocks_ | 1;
+        const int64_t length = chunk_length(patches_.size(), kSharedInputBytes, kRows), pitch = length * blocks_ | 1;
         const int64_t workers = std::min(threads.count, panels_), own = panel_size() + length * kProductPitch;
         Scratch scratch(threads, kArea * pitch * sizeof(Pixel) + workers * own * sizeof(Panel) + kCacheLine);
         Pixel* const inputs = scratch.take<Pixel>(kArea * pitch);
@@ -134,8 +136,8 @@ private:
         }
     }
 
-    void spread_panel(int64_t panel, Panel* result) const {
-        spread_weights<Scheme>(weight_, inputs_, outputs_, panel, result, weight_pitch_);
+    void spread_panel(int64_t panel, Panel* result) {
+        spread_weights<Scheme>(weight_, inputs_, outputs_, panel, result, weight_pitch_, row_sizes_.data());
     }
 
     __attribute__((noinline)) void spread_patch(const Chunk& chunk, int64_t index) {
@@ -210,7 +212,8 @@ private:
                                 store(pixel + channel, then(value, row, column, pixel + channel), lanes);
                             }
                 };
-                const Vector scale = finish_.scale_at(patch.image * channels.total + channel, lanes);
+                Vector scale = finish_.scale_at(patch.image * channels.total + channel, lanes);
+                if constexpr (kSplit > 1) scale *= load(row_sizes_.data() + channel, lanes);
                 if constexpr (kOverlaps) {
                     write([&](Vector value, int row, int column, const Stored* there) INLINE_LAMBDA {
                         const bool adds = (column < kOverlap && adds_left) || (row < kOverlap && adds_top) ||
@@ -237,13 +240,13 @@ private:
     const Patches patches_;
     const int64_t panels_, blocks_, weight_pitch_;
     std::vector<Stored> zeros_;
+    std::vector<Real> row_sizes_;  // What `spread_weights` divides each output channel's weights by.
 };
 
 }  // namespace
 
 // `stride` is 1 or 2, or -2 for the transposed convolution, whose `finish` may only scale. With `flip`, the taps are
-// read in reverse. The batch's length has no say in the scheme, so that a picture does not depend on what is drawn with
-// it.
+// read in reverse. The choice of scheme ignores the batch size, so that an image does not depend on its batch.
 EXPORT Status convolve(const Threads* threads, const Images* x, const Real* styles, const Weights* weight, int64_t flip,
                        int64_t stride, int64_t padding, const Finish* finish, const Images* y) try {
     prefer_huge_pages(*y);
@@ -252,7 +255,7 @@ EXPORT Status convolve(const Threads* threads, const Images* x, const Real* styl
         Convolution<decltype(scheme)>(*x, styles, taps, padding, *finish, *y).run(*threads);
     };
     // StyleGAN3 pads its images by 2, so patches that cover the input may be fewer than those that cover the output.
-    // Their overlaps are added in the result, which must therefore have full precision.
+    // Their overlaps are added in the result. In bfloat16, the small saving is not worth that further rounding.
     const bool may_cover_input = padding == 2 && finish->only_scales() && sizeof(Stored) == sizeof(Real);
     if (stride != 1)
         stride == 2 ? run(Strided()) : run(Transposed<Strided>());

@@ -1,5 +1,5 @@
-// y = styles * second(activation(first(x * gains + bias))), two resamplers chained so that the high-rate image stays in
-// cache.
+// y = styles * second(activation(first(x * gains + bias))). The resamplers are chained, so that the high-rate image
+// stays in the cache.
 // The gradient is the same chain with the adjoint resamplers exchanged, and the activation replayed from its record.
 #include "filtered_lrelu.h"
 
@@ -59,11 +59,11 @@ public:
             input.load(row, first_.span().left, first_.span().width, pixels, scales.gains, scales.bias);
         };
         const auto high_row = [&](int64_t row, Pixel* pixels) {
-            const Fetcher ahead = fetcher(tile, row, input, output);
-            if (!activation_.record) return activate<false>(row, pixels, input_row, ahead);
-            if (activation_.replay) return replay(tile, row, pixels, input_row, ahead, activation_.clamp, [] {});
+            aim_fetchers(tile, row, input, output);
+            if (!activation_.record) return activate<false>(row, pixels, input_row);
+            if (activation_.replay) return replay(tile, row, pixels, input_row, activation_.clamp, [] {});
             std::fill(all_words_.begin(), all_words_.end(), 0);
-            activate<true>(row, pixels, input_row, ahead);
+            activate<true>(row, pixels, input_row);
             // Tiles overlap by the second filter's halo; neighbours store the same word there.
             uint32_t* const target = record(tile, row);
             for (int64_t i = 0, count = second_.span().width; i < count; ++i)
@@ -88,7 +88,8 @@ public:
             input.load(row, first_.span().left, first_.span().width, pixels, scales.styles);
         };
         const auto high_row = [&](int64_t row, Pixel* pixels) {
-            replay(tile, row, pixels, input_row, fetcher(tile, row, input, output), 0, [&] {
+            aim_fetchers(tile, row, input, output);
+            replay(tile, row, pixels, input_row, 0, [&] {
                 const int64_t owned = std::min(second_.span().width, last_column - second_.span().left);
                 if (row < last_row) add_clamped(pixels, owned, words_, totals.clamped);
             });
@@ -111,18 +112,21 @@ private:
         first_.begin(Tile{tile.group, 0, 0, second_.span().left, second_.span().width});
     }
 
-    // For the rows that are read and written soon after this one of the high rate is made. Each step of the upsampler
-    // is one input pixel wide. Where that is more than an output pixel, alternate rows fetch alternate pixels.
-    Fetcher fetcher(Tile tile, int64_t row, const PlaneGroup& input, const PlaneGroup& output) const {
-        const int64_t up = first_filter_.x.up, down = second_filter_.x.down;
-        const int64_t m = std::max<int64_t>(row - second_filter_.y.last_input(0) + down - 1, 0) / down;
-        return {input.at(first_filter_.y.last_input(row) + 2, first_.span().left),
-                output.at(m, tile.left + (up > down ? row % 2 : 0)), x_.column_stride, y_.column_stride * up / down};
+    // At the rows that are read and written soon after this one of the high rate is made. Several rows of the high rate
+    // belong to each of those, and take turns with its pixels.
+    void aim_fetchers(Tile tile, int64_t row, const PlaneGroup& input, const PlaneGroup& output) {
+        if constexpr (!kIsGeneral) {
+            const int64_t up = first_filter_.x.up, down = second_filter_.x.down;
+            const int64_t m = std::max<int64_t>(row - second_filter_.y.last_input(0) + down - 1, 0) / down;
+            const int64_t input_row = first_filter_.y.last_input(row) + 2;
+            first_.ahead = {input.at(input_row, first_.span().left + row % up), up * x_.column_stride};
+            second_.ahead = {output.at(m, tile.left + row % down), down * y_.column_stride};
+        }
     }
 
     template <bool kRecords, class Source>
-    void activate(int64_t row, Pixel* pixels, Source& source, Fetcher ahead) {
-        Rectifier<kRecords, !kIsGeneral> rectifier{ahead, Real(activation_.slope), words_};
+    void activate(int64_t row, Pixel* pixels, Source& source) {
+        Rectifier<kRecords, !kIsGeneral> rectifier{Real(activation_.slope), words_};
         first_.row(row, pixels, source, rectifier);
         if (rectifier.reached(activation_.clamp)) clamp_row(pixels, second_.span().width, activation_.clamp, words_);
     }
@@ -130,14 +134,14 @@ private:
     // If some samples of the row were clamped, `on_clamped` is called while `pixels` holds the row before its
     // activation.
     template <class Source, class Callback>
-    void replay(Tile tile, int64_t row, Pixel* pixels, Source& source, Fetcher ahead, Real clamp, Callback on_clamped) {
+    void replay(Tile tile, int64_t row, Pixel* pixels, Source& source, Real clamp, Callback on_clamped) {
         const int64_t count = second_.span().width;
         const uint32_t* const words = record(tile, row);
         for (int64_t i = 0; i < count; i += kCacheLine / sizeof *words)
             __builtin_prefetch(words + activation_.width + i);
         std::copy_n(words, count, words_);
         const bool has_clamped = std::accumulate(words, words + count, 0u, std::bit_or<>()) & kClampedBits;
-        Replayer replayer{ahead, has_clamped ? 1 : Real(activation_.slope), words_};
+        Replayer replayer{has_clamped ? 1 : Real(activation_.slope), words_};
         first_.row(row, pixels, source, replayer);
         if (!has_clamped) return;
         on_clamped();

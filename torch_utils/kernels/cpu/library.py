@@ -47,14 +47,18 @@ def library(dtype: torch.dtype) -> ctypes.CDLL:
     """The kernels that serve tensors of this dtype. Unless they came prebuilt, their first use builds them."""
     stored = _C_TYPES.get(dtype, "float")
     if stored not in _libraries:
-        path = prebuilt_library(stored) or build_library(stored)
+        prebuilt = prebuilt_library(stored)
+        path = prebuilt or build_library(stored)
         try:
             loaded = ctypes.CDLL(str(path))
         except OSError as error:
-            raise BuildError(
-                f"Cannot load the CPU kernels: {error}. Set DNNLIB_CACHE_DIR to a folder that is not mounted noexec, "
-                "or CXX to a compiler that suits this Python."
-            ) from error
+            remedy = (
+                "They came prebuilt. Install the package from its source instead, and it will build its own."
+                if prebuilt
+                else "Set DNNLIB_CACHE_DIR to a folder that is not mounted noexec, or CXX to a compiler that suits "
+                "this Python."
+            )
+            raise BuildError(f"Cannot load the CPU kernels: {error}. {remedy}") from error
         for name, arguments in _SIGNATURES.items():
             getattr(loaded, name).argtypes = [c_char_p, *arguments]
         _libraries[stored] = loaded
@@ -74,7 +78,8 @@ def call(name: str, dtype: torch.dtype, *arguments: Any) -> None:
     """Run a kernel. Like PyTorch's own operators on a CPU, it raises `RuntimeError` if it is refused memory."""
     kernel, threads = getattr(library(dtype), name), (_thread_pool() or 0, torch.get_num_threads())
     if (status := kernel(_THREADS.pack(*threads, 0), *arguments)) < 0:  # It asks for this many KB of working memory.
-        scratch = memory.empty([-status * 1024], [1], torch.uint8)
+        with memory.reusing():
+            scratch = memory.empty([-status * 1024], [1], torch.uint8)
         status = kernel(_THREADS.pack(*threads, scratch.data_ptr()), *arguments)
     if status:
         if status == _OUT_OF_MEMORY:

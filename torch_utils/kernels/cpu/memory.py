@@ -1,16 +1,19 @@
-"""The kernels' large results and their working memory come from one region, which is used again and again.
+"""One region of memory that is used again and again, for the kernels' large results and their working memory.
 
-The C library gives large blocks back to the system as soon as they are freed, and the page faults of the next tensor can
-take longer than the kernel that fills it. It also cannot put one of PyTorch's aligned tensors where one of the same size
-has just been, so its heap grows by a third beyond what is in use.
+The C library gives large blocks back to the system as soon as they are freed, and the page faults of the next tensor
+can take longer than the kernel that fills it. It also cannot put one of PyTorch's aligned tensors where one of the same
+size has just been, so its heap grows by a third beyond what is in use.
 
-A tensor from here is like any other, except that its storage cannot be resized.
+The storage of a tensor in the region cannot be resized. So the region serves only inside `reusing`, which the
+generators and the trainer put around their intermediate results. An operator that a user calls returns a normal tensor.
 """
 
+import contextlib
 import math
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +21,7 @@ import torch
 from torch import Tensor
 
 _LARGE_BYTES = 2**20
-_REGION_BYTES = 2**29  # Only the part that has been used takes memory. What does not fit is left to PyTorch.
+_REGION_BYTES = 2**29  # Only the pages that have been used are resident. What does not fit is left to PyTorch.
 _ALIGNMENT = 64
 
 
@@ -61,12 +64,28 @@ class _Region:
 
 
 _region = _Region()
+_is_reusing = ContextVar("is_reusing", default=False)
+
+
+@contextlib.contextmanager
+def reusing() -> Iterator[None]:
+    """Inside the block, this thread's large results come from the region."""
+    token = _is_reusing.set(True)
+    try:
+        yield
+    finally:
+        _is_reusing.reset(token)
+
+
+def resizable(x: Tensor) -> Tensor:
+    """A result of `reusing` in the form in which a user may get it: copied, if it lies in the region."""
+    return x if x.untyped_storage().resizable() else x.clone()
 
 
 def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
     """An uninitialised tensor, whose strides must be dense."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _LARGE_BYTES or (memory := _region.take(size)) is None:
+    if size < _LARGE_BYTES or not _is_reusing.get() or (memory := _region.take(size)) is None:
         return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
     return torch.empty(0, dtype=dtype, device="cpu").set_(torch.from_numpy(memory).untyped_storage(), 0, shape, strides)
 

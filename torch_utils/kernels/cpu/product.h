@@ -15,6 +15,10 @@ constexpr int kPanelVectors = 2;
 #endif
 constexpr int kPanelLanes = kPanelVectors * kVectorLanes;
 
+// AVX-512 uses up its operands faster than a hardware prefetcher brings them. Both lie in the order in which they are
+// needed, so the inner loop fetches them this many terms ahead. With narrower vectors, that gains nothing.
+constexpr int kTermsAhead = VECTOR_BYTES == 64 ? 16 : 0;
+
 // The columns that the inner loop makes at once.
 struct Panel {
     Vector part[kPanelVectors];
@@ -41,6 +45,11 @@ void multiply(const Real* a, const Panel* b, int64_t depth, int64_t span, Panel*
         const auto add_term = [&](int k) INLINE_LAMBDA {
             UNROLL for (int row = 0; row < kRowCount; ++row)
                 UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] += Layout::at(a, row, k) * b[k].part[v];
+            if constexpr (kTermsAhead > 0) {
+                // A block of the left operand is needed whole at its first term, so it is fetched one block earlier.
+                __builtin_prefetch(a + (k + kTermsAhead + kLanes) * (Layout::kBlockStep / kLanes));
+                UNROLL for (int v = 0; v < kVectors; ++v) __builtin_prefetch(&b[k + kTermsAhead].part[v]);
+            }
         };
         int64_t rest = depth < span + span / 2 ? depth : span;
         depth -= rest;

@@ -1,5 +1,7 @@
 """How the C++ sources are compiled, for this CPU or for a wheel. The wheel's build runs this file without PyTorch."""
 
+import shlex
+import sys
 from pathlib import Path
 
 SOURCES = Path(__file__).parent
@@ -23,6 +25,11 @@ def instruction_sets(target: str) -> dict[str, tuple[str, ...]]:
     return {"AVX512": _AVX512, "AVX2": _AVX2, "DEFAULT": ()} if target.startswith("x86_64") else {"DEFAULT": ()}
 
 
+def split_command(command: str) -> list[str]:
+    """The words of `CXX` or `CXXFLAGS`. On Windows, a backslash belongs to a path and escapes nothing."""
+    return shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
+
+
 def for_this_cpu(target: str) -> str:
     return "-mcpu=native" if target.startswith(("arm64", "aarch64")) else "-march=native"
 
@@ -30,6 +37,10 @@ def for_this_cpu(target: str) -> str:
 def compile_flags(target: str, version: str, stored: str) -> list[str]:
     """`target` and `version` are what the compiler prints for `-dumpmachine` and `--version`."""
     flags = [*_FLAGS, f"-DSTORED={stored}"]
+    if "clang" not in version:
+        # For some CPUs, GCC would unfuse the multiply-adds of a loop with a single sum. Such a loop ends some chunks
+        # of work, so rounding would depend on the number of threads and on the batch.
+        flags.append("--param=avoid-fma-max-bits=0")
     if not _is_windows(target):
         return [*flags, "-fPIC", "-fvisibility=hidden", "-pthread"]
     # On Windows, GCC puts vectors on a stack that it has not aligned for them. The assembler can make that harmless.

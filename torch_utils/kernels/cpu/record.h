@@ -37,23 +37,10 @@ INLINE Vector limit(uint32_t word, int p, Real clamp) {
     return was_positive(word, p) ? Vector{} + clamp : Vector{} - clamp;
 }
 
-// Fetches the tensors' next rows into the cache, a pixel at a time while the filters keep the core busy. Hardware
-// prefetchers lose a stream that takes one cache line from each pixel.
-struct Fetcher {
-    INLINE void fetch() {
-        __builtin_prefetch(input, 0, 2), __builtin_prefetch(input + kLanes - 1, 0, 2);
-        __builtin_prefetch(output, 1, 2), __builtin_prefetch(output + kLanes - 1, 1, 2);
-        input += input_step, output += output_step;
-    }
-
-    const Stored *input, *output;
-    int64_t input_step, output_step;
-};
-
 // The leaky ReLU. It notes the largest magnitude that it makes and, if kRecords, the signs. With kIsGentle the slope
 // must be at most 1, and the work takes one instruction less.
 template <bool kRecords, bool kIsGentle>
-struct Rectifier : Fetcher {
+struct Rectifier {
     INLINE Vector operator()(Vector value, int64_t i, int p) {
         if constexpr (kRecords && kVectorLanes == 8)
             reinterpret_cast<uint8_t*>(words + i)[p] = pack(value > 0);
@@ -74,7 +61,7 @@ struct Rectifier : Fetcher {
 };
 
 // The slopes that a record names.
-struct Replayer : Fetcher {
+struct Replayer {
     INLINE Vector operator()(Vector value, int64_t i, int p) const {
         return was_positive(words[i], p) ? value : value * slope;
     }

@@ -35,7 +35,7 @@ public:
 
 private:
     static constexpr int64_t kMostTaps = 4;
-    static constexpr auto kUnchanged = [](Vector sum, int64_t, int64_t) INLINE_LAMBDA { return sum; };
+    static constexpr auto kUnchanged = [](Vector sum, int64_t) INLINE_LAMBDA { return sum; };
 
     // The inputs that reach output m along an axis of this length, and their weights.
     struct Terms {
@@ -61,7 +61,7 @@ private:
             const int64_t i = std::min(next, length - kVectorLanes);  // The last vector may repeat some lanes.
             Vector sum{};
             UNROLL for (int k = 0; k < kCount; ++k) sum += terms.weights[k] * load(source + k * step + i);
-            store(target + i, then(sum, i, kVectorLanes));
+            store(target + i, then(sum, i));
         }
     }
 
@@ -69,9 +69,10 @@ private:
         const int64_t channels = y_.channels;
         Stored* target = y_.at(image, row, 0);
         if (!finish_) {
-            for (const Terms& terms : columns_)
-                combine(terms, line + terms.first * channels, channels, channels, target, kUnchanged),
-                    target += channels;
+            for (const Terms& terms : columns_) {
+                combine(terms, line + terms.first * channels, channels, channels, target, kUnchanged);
+                target += channels;
+            }
             return;
         }
         const Finish finish = *finish_;
@@ -80,9 +81,9 @@ private:
             const Terms& terms = columns_[column];
             const Real noise = finish.noise_at(image, row, column);
             combine(terms, line + terms.first * channels, channels, channels, target,
-                    [&](Vector sum, int64_t c, int64_t lanes) INLINE_LAMBDA {
-                        return curve(sum * finish.scale_at(image * channels + c, lanes) +
-                                     (finish.bias_at(c, lanes) + noise));
+                    [&](Vector sum, int64_t c) INLINE_LAMBDA {
+                        return curve(sum * finish.scale_at(image * channels + c, kVectorLanes) +
+                                     (finish.bias_at(c, kVectorLanes) + noise));
                     });
         }
     }

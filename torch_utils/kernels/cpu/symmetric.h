@@ -18,6 +18,18 @@ inline bool is_symmetric(const Filter& filter, const Factors& factors, int64_t u
            are_mirrored(factors.rows);
 }
 
+// Brings pixels of a tensor into the cache, one at a time while a filter keeps the core busy. Hardware prefetchers lose
+// a stream that takes one cache line from each pixel, and a burst of requests would make the core wait.
+struct Fetcher {
+    INLINE void fetch() {
+        __builtin_prefetch(next, 0, 2), __builtin_prefetch(next + kLanes - 1, 0, 2);
+        next += step;
+    }
+
+    const Stored* next;
+    int64_t step;
+};
+
 // For a separable filter. Six inputs make a group of kUp outputs.
 template <int kUp>
 class Upsampler {
@@ -33,7 +45,7 @@ public:
         vertical_ = Taps(factors.columns[0]), horizontal_ = Taps(factors.rows[0]);
     }
 
-    // How mirrored before and past the tile `row` may write.
+    // How far before and past the tile `row` may write.
     static int64_t overrun(const Filter&) { return kUp; }
 
     void begin(Tile tile) {
@@ -50,8 +62,10 @@ public:
         const int64_t group = filter_.y.first_input(m);
         if (group >= first_group_ + kGroups) filter_vertically(group, source);
         const Pixel* line = &lines_[((group - first_group_) * kUp + place_in_group(filter_.y, m)) * pitch_];
-        filter_horizontally(line, span_.length - 5, -skipped_, horizontal_, out, then);
+        filter_horizontally(line, span_.length - 5, -skipped_, horizontal_, out, then, ahead);
     }
+
+    Fetcher ahead{};  // While a row is made, this takes a step for every kUp inputs.
 
 private:
     static constexpr int kGroups = 4 / kUp, kRingRows = 5 + kGroups;
@@ -118,11 +132,12 @@ private:
 
     template <class Then>
     __attribute__((noinline)) static void filter_horizontally(const Pixel* line, int64_t groups, int64_t start,
-                                                              const Taps& given, Pixel* out, Then& result) {
+                                                              const Taps& given, Pixel* out, Then& result,
+                                                              Fetcher ahead) {
         const Taps taps = given;  // Copies stay in registers, since no store can reach them.
         Then then = result;
         for (const Pixel* const end = line + groups; line < end; ++line, start += kUp) {
-            then.fetch();
+            if ((start & (kUp - 1) * kUp) == 0) ahead.fetch();
             UNROLL for (int p = 0; p < kParts; ++p) {
                 const Halves halves = taps.apply([&](int k) INLINE_LAMBDA { return line[k].part[p]; });
                 UNROLL for (int i = 0; i < kUp; ++i) out[start + i].part[p] = then(halves[i], start + i, p);
@@ -174,12 +189,14 @@ public:
                 (rank_ == 1   ? filter_horizontally<1>
                  : rank_ == 2 ? filter_horizontally<2>
                  : rank_ == 3 ? filter_horizontally<3>
-                              : filter_horizontally<4>)(&line_[margin_], factors_, tile_.width, slot(next_row_));
+                              : filter_horizontally<4>)(&line_[margin_], factors_, tile_.width, slot(next_row_), ahead);
             }
             filter_vertically(filter_.y.first_input(m));
         }
         return &results_[index * pitch_];
     }
+
+    Fetcher ahead{};  // While a row of the source is narrowed, this takes a step for every kDown outputs.
 
 private:
     static constexpr int kAtOnce = 4, kTaps = 6 * kDown, kRingRows = (kAtOnce - 1) * kDown + kTaps;
@@ -200,12 +217,15 @@ private:
     }
 
     template <int kRank>
-    static void filter_horizontally(const Pixel* line, const Factors& factors, int64_t width, Vector* out) {
+    static void filter_horizontally(const Pixel* line, const Factors& factors, int64_t width, Vector* out,
+                                    Fetcher ahead) {
         constexpr int kCount = kRank == 1 ? 4 : 2;
         Vector taps[kRank][kTaps / 2];
         for (int r = 0; r < kRank; ++r)
             for (int k = 0; k < kTaps / 2; ++k) taps[r][k] = Vector{} + factors.rows[r][k];
-        for (int64_t x = 0; x < width; x += kCount, line += kCount * kDown)
+        for (int64_t x = 0; x < width; x += kCount, line += kCount * kDown) {
+            UNROLL for (int i = 0; i < kCount; ++i)
+                if ((x + i) % kDown == 0) ahead.fetch();
 #pragma GCC unroll 1
             for (int p = 0; p < kParts; ++p) {
                 Vector sums[kRank][kCount] = {};
@@ -214,6 +234,7 @@ private:
                 UNROLL for (int r = 0; r < kRank; ++r)
                     UNROLL for (int i = 0; i < kCount; ++i) out[((x + i) * kParts + p) * kRank + r] = sums[r][i];
             }
+        }
     }
 
     __attribute__((noinline)) void filter_vertically(int64_t first) {

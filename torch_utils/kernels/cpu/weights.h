@@ -1,6 +1,8 @@
 // Transforms a convolution's weights. Nothing is kept between calls, since a weight can be edited without a trace.
 #pragma once
 
+#include <cmath>
+
 #include "patches.h"
 #include "product.h"
 
@@ -32,14 +34,36 @@ void gather_taps(const Weights& weight, int64_t input, int64_t inputs, int64_t o
                 taps[k * kTapArea + tap][lane] = weight.at(output + lane, input + k, tap / kTaps, tap % kTaps);
 }
 
+// A power of two near the largest magnitude among one output channel's 1x1 weights, or 0 if all of them vanish.
+inline Real row_size(const Weights& weight, int64_t output) {
+    const Real* const row = &weight.at(output, 0, 0, 0);
+    const int64_t dense = weight.channel_stride == 1 ? weight.channels / kVectorLanes * kVectorLanes : 0;
+    Vector peaks{};
+    for (int64_t i = 0; i < dense; i += kVectorLanes) {
+        const Vector value = magnitude(load(row + i));
+        peaks = value > peaks ? value : peaks;
+    }
+    Real peak = 0;
+    for (int lane = 0; lane < kVectorLanes; ++lane) peak = std::max(peak, Real(peaks[lane]));
+    for (int64_t i = dense; i < weight.channels; ++i) peak = std::max(peak, std::abs(row[i * weight.channel_stride]));
+    return std::isnormal(peak) ? std::ldexp(Real(1), std::ilogb(peak)) : 0;
+}
+
 // Writes one panel of transformed weights, as [point][input channel].
+// A scheme that splits the channels adds up the weights of different output channels, so a small row would drown in the
+// rounding errors of a large one. Each row is therefore divided by its size, which goes to `row_sizes`.
 template <class Scheme>
 __attribute__((noinline)) void spread_weights(const Weights weight, Channels<Scheme::kSplit> inputs,
                                               Channels<Scheme::kSplit> outputs, int64_t panel, Panel* result,
-                                              int64_t point_pitch) {
+                                              int64_t point_pitch, Real* row_sizes) {
     constexpr int kTaps = Scheme::kTaps, kSplit = Scheme::kSplit, kTapArea = kTaps * kTaps;
     constexpr int kSide = kTaps * kSplit * kSplit, kRanges = kSplit * kSplit;
     const int64_t pitch = point_pitch * kPanelVectors;
+    Panel factors[kRanges] = {};
+    for (int out = 0; kSplit > 1 && out < kRanges; ++out)
+        for (int64_t lane = 0, offset = panel * kPanelLanes; lane < kPanelLanes; ++lane, ++offset)
+            if (const int64_t output = out * outputs.length + offset; offset < outputs.length && output < outputs.total)
+                if ((row_sizes[output] = row_size(weight, output))) factors[out][lane] = 1 / row_sizes[output];
     // The taps of a few input channels, moved so that the output channels lie in the lanes.
     Panel taps[kRanges][kRanges][kLanes * kTapArea];
     for (int64_t start = 0; start < inputs.length; start += kLanes) {
@@ -58,7 +82,8 @@ __attribute__((noinline)) void spread_weights(const Weights weight, Channels<Sch
                     [&](int row, int column) INLINE_LAMBDA {
                         const int in = row / kSplit % kSplit * kSplit + column / kSplit % kSplit;
                         const int out = row % kSplit * kSplit + column % kSplit;
-                        return taps[in][out][k * kTapArea + row / kRanges * kTaps + column / kRanges].part[v];
+                        const Panel& tap = taps[in][out][k * kTapArea + row / kRanges * kTaps + column / kRanges];
+                        return kSplit > 1 ? tap.part[v] * factors[out].part[v] : tap.part[v];
                     },
                     [&](int, int, Vector value) INLINE_LAMBDA { *target = value, target += pitch; });
             }
