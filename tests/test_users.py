@@ -3,9 +3,9 @@
 import json
 
 import numpy as np
+import other_formats
 import pytest
 import torch
-from conformance import read
 from helpers import ROOT, fail, npy, photographs, pixels_of, succeed, write_files
 from runs import only_run, run_script, statistics
 
@@ -44,7 +44,7 @@ def test_the_references_stylegan3_command(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_mmgeneration_fine_tuning_with_scores_on_few_pictures(tmp_path):
-    (source := tmp_path / "iter_800000.pth").write_bytes(read("networks/mmgen_stylegan2.pth"))
+    (source := tmp_path / "iter_800000.pth").write_bytes(other_formats.file("mmgen_stylegan2.pth"))
     data = photographs(tmp_path / "photos", 40)
     flags = "--aug=noaug --mirror=1 --batch=4 --kimg=0.008 --metrics=fd_resnet18,kd_resnet18 --metric-samples=40"
     succeed(

@@ -126,3 +126,10 @@ def test_the_demo_with_anything_of_ones_own_is_the_plain_recipe(own):
 def test_fine_tuning_keeps_the_models_size_also_with_a_prepared_set(tmp_path):
     flags = f"--resume={model_file(tmp_path, 'sg2_rgb')}", f"--data={write_dataset(tmp_path / 'a.zip', 64)}"
     assert "Read as:             32x32" in succeed("train", "--cfg=quick", *flags, "--dry-run")
+
+
+@pytest.mark.parametrize(("kimg", "half_life"), [(3, 0.5), (16, 2.5)])
+def test_the_average_keeps_up_with_short_fine_tuning(kimg, half_life, tmp_path):
+    source, data = model_file(tmp_path, "sg2_rgb"), write_dataset(tmp_path / "a.zip", 32)
+    flags = f"--resume={source}", f"--data={data}", f"--kimg={kimg}", "--device=cpu"
+    assert f'"ema_kimg": {half_life},' in succeed("train", "--cfg=quick", *flags, "--dry-run")

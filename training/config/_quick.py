@@ -21,6 +21,7 @@ _ON_A_GPU = {0: (64, 8192), 10: (128, 8192), 60: (256, 16384)}  # Not tuned.
 _ALIGNED = 0.45
 _FEW_PICTURES = 500  # Mirror images included. With fewer, the critic would memorise them unless they are augmented.
 _NARROW = 128  # Networks with no more channels than this learn best at a high rate.
+_HALF_LIVES = 6  # After so many, the average of a fine-tuned generator keeps under 2% of the source model.
 _FROM_A_MODEL = "cbase", "cmax"
 
 
@@ -72,6 +73,8 @@ def choose(s: Settings, dataset: Dataset, dry_run: bool) -> tuple[Settings, dict
     }
     if not (is_alone or on_gpu):
         choices |= {"dlr": rate, "gamma": 0.5 * (side / 32) ** 2, "aug": s.aug if s.diffaugment else "noaug"}
+    if s.resume and s.kimg < _HALF_LIVES * (s.batch or choices["batch"]) * 10 / 32:  # That is the default half-life.
+        choices["ema_kimg"] = float(f"{s.kimg / _HALF_LIVES:.2g}")
     made = {
         name: value
         for name, value in choices.items()
