@@ -45,7 +45,7 @@ def layout_grid(
     chw_to_hwc: bool = True,
     to_numpy: bool = True,
 ) -> Any:
-    """An NCHW batch as one picture, row by row."""
+    """An NCHW batch as one image, row by row."""
     import torch
 
     from stylegan.images import quantise

@@ -1,4 +1,4 @@
-"""Make pictures with a trained network. The same as `stylegan generate`; see `--help`."""
+"""Make images with a trained network. The same as `stylegan generate`; see `--help`."""
 
 from stylegan_cli.generate import generate
 

@@ -1,4 +1,4 @@
-"""Find the w that draws a picture. The same as `stylegan project`, with the function that scripts import from it."""
+"""Find the w that draws an image. The same as `stylegan project`, with the function that scripts import from it."""
 
 from typing import TYPE_CHECKING, Any
 

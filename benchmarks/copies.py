@@ -1,4 +1,4 @@
-"""Plants copies of real pictures, and counts how many `memorisation` finds, and how many held-out pictures it flags.
+"""Plants copies of real images, and counts how many `memorisation` finds, and how many held-out images it flags.
 
 Each of SOURCES is split at random into five parts. Each part is held out in turn, and the rest is the training set.
 """
@@ -76,7 +76,7 @@ _LEAST_FOUND, _MOST_ACCUSED = 0.95, 0.05
 @click.option("--seed", type=click.IntRange(min=0), default=1, show_default=True)
 def main(sources: tuple[str, ...], seed: int) -> None:
     kinds, missed = [*PROMISED, *HARDER, "Held out"], []
-    click.echo(f"| Set | Pictures | {' | '.join(kinds)} |\n{'|---' * (2 + len(kinds))}|")
+    click.echo(f"| Set | Images | {' | '.join(kinds)} |\n{'|---' * (2 + len(kinds))}|")
     for source in sources:
         random = np.random.default_rng(seed)
         with contextlib.closing(ImageFolderDataset(source, resize=True)) as dataset:

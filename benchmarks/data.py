@@ -51,9 +51,9 @@ def main() -> None:
         few, many = (in_fresh_process(_memory_mb, path) for path in paths)
         per_picture = (many - few) * 2**20 / 180_000
         click.echo(
-            f"Peak memory: {few:.0f} MB for 20,000 pictures and {many:.0f} for 200,000; {per_picture:.0f} bytes each"
+            f"Peak memory: {few:.0f} MB for 20,000 images and {many:.0f} for 200,000; {per_picture:.0f} bytes each"
         )
-    # A picture's pixels take 3072 bytes, and its entries in the indexes of the zip and the cache under 1000.
+    # An image's pixels take 3072 bytes, and its entries in the indexes of the zip and the cache under 1000.
     if plain / ours < 4 or min(margins) < 10 or per_picture > 1024:
         raise click.ClickException("The targets are 4x, 10x, and no memory beyond the index.")
 
@@ -113,7 +113,7 @@ def _write_tiles(folder: Path, count: int) -> Path:
 
 
 def _memory_mb(path: Path) -> float:
-    """Preparing a set, and then loading 20,000 pictures from all over it."""
+    """Preparing a set, and then loading 20,000 images from all over it."""
     before = peak_mb()
     _loading_rate(path, 32, {"cfg": "tiny"}, 20_000)
     return peak_mb() - before

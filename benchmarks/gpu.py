@@ -52,7 +52,7 @@ _ALL = [configuration._replace(cuda_graphs=True) for configuration in trial.CONF
 MEASURED = sorted(_ALL, key=lambda configuration: (256, 1024, 128).index(configuration.resolution))
 STUDIED = MEASURED[:2]  # StyleGAN2 and StyleGAN3-T at 256 px.
 DEMO_KIMG = 18.0
-_LEAST_VARIETY = 0.05  # Flat or identical pictures have none.
+_LEAST_VARIETY = 0.05  # Flat or identical images have none.
 
 # A label, the optimisations that are off, and other settings.
 VARIANTS: tuple[tuple[str, tuple[str, ...], dict[str, Any]], ...] = (
@@ -88,7 +88,7 @@ class Session:
                     expected = trainer.G_ema.cpu()(z.cpu(), c.cpu(), noise_mode="const")
             is_close = bool((got - expected).abs().max() <= 0.02 * expected.abs().max())
             click.echo(f"{preset}: do replays equal ordinary steps? {_yes(is_replaying)}")
-            click.echo(f"{preset}: do pictures equal the CPU's? {_yes(is_close)}")
+            click.echo(f"{preset}: do images equal the CPU's? {_yes(is_close)}")
             is_sound = is_sound and is_replaying and is_close
         return is_sound
 

@@ -26,7 +26,7 @@ def main(count: int) -> None:
             seconds[name], memory = in_fresh_process(_start, folder)
             click.echo(f"{name}: {seconds[name]:.1f} s and {memory:.0f} MB, {memory * 2**20 / count:.0f} bytes a file")
     if seconds["With one more"] > seconds["At first"] / 5:
-        raise click.ClickException("The target is that one more picture takes a fifth of the first start, or less.")
+        raise click.ClickException("The target is that one more image takes a fifth of the first start, or less.")
 
 
 def _write(folder: Path, numbers: range) -> None:

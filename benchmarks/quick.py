@@ -1,6 +1,6 @@
 """Compares --cfg=quick with the best plain recipe, which gets six times as long. Leave the machine idle meanwhile.
 
-Each SUBJECT is a source of at least 2,000 pictures. Runs that WORKDIR already holds are not repeated. With the
+Each SUBJECT is a source of at least 2,000 images. Runs that WORKDIR already holds are not repeated. With the
 defaults, each subject takes four hours.
 """
 
@@ -24,7 +24,7 @@ from stylegan.images import as_rgb, enlarge
 from stylegan.perception import detectors
 
 _SIDE, _JUDGED_SIDE, _SAMPLES = 32, 98, 500
-_HELD_OUT = slice(1500, 2000)  # Of the shuffled pictures. Settings were chosen on the 500 before those.
+_HELD_OUT = slice(1500, 2000)  # Of the shuffled images. Settings were chosen on the 500 before those.
 _PLAIN = f"--config={Path(__file__).with_name('small_data.toml')}", "--gamma=0.5", "--aug=noaug", "--metrics=none"
 ARMS = {"plain": (*_PLAIN, "--minutes=30"), "quick": ("--cfg=quick", "--mirror=1", "--minutes=5")}
 
@@ -32,9 +32,9 @@ ARMS = {"plain": (*_PLAIN, "--minutes=30"), "quick": ("--cfg=quick", "--mirror=1
 class Result(NamedTuple):
     kimg: float
     score: float
-    copies: float  # The share of the samples that `memorisation` flags, and that of held-out pictures.
+    copies: float  # The share of the samples that `memorisation` flags, and that of held-out images.
     copies_held_out: float
-    chroma: float  # Over that of the held-out pictures. The score misses dull colours.
+    chroma: float  # Over that of the held-out images. The score misses dull colours.
 
 
 def save_pictures(folder: Path, pictures: np.ndarray) -> None:
@@ -44,7 +44,7 @@ def save_pictures(folder: Path, pictures: np.ndarray) -> None:
 
 
 def read_pictures(source: str | Path, order: slice | None = None) -> np.ndarray:
-    """NHWC. With `order`, that part of the pictures after shuffling."""
+    """NHWC. With `order`, that part of the images after shuffling."""
     with contextlib.closing(ImageFolderDataset(source, _SIDE, resize=True)) as dataset:
         chosen = np.random.RandomState(0).permutation(len(dataset))[order] if order else range(len(dataset))
         return np.stack([dataset[index][0].transpose(1, 2, 0) for index in chosen])
@@ -53,7 +53,7 @@ def read_pictures(source: str | Path, order: slice | None = None) -> np.ndarray:
 def split(subject: str, folder: Path, sizes: tuple[int, ...]) -> None:
     pictures = read_pictures(subject, slice(_HELD_OUT.stop))
     if len(pictures) < _HELD_OUT.stop:
-        raise click.ClickException(f"{subject} has {len(pictures)} pictures, and {_HELD_OUT.stop} are needed.")
+        raise click.ClickException(f"{subject} has {len(pictures)} images, and {_HELD_OUT.stop} are needed.")
     for name, part in {"held-out": _HELD_OUT, **{f"train-{size}": slice(size) for size in sizes}}.items():
         if not (folder / name).exists():
             save_pictures(folder / name, pictures[part])
@@ -61,7 +61,7 @@ def split(subject: str, folder: Path, sizes: tuple[int, ...]) -> None:
 
 @torch.no_grad()
 def judge(real: np.ndarray, generated: np.ndarray) -> float:
-    """The kernel distance on DINOv2's features, which no arm trains against. Real pictures score about 0."""
+    """The kernel distance on DINOv2's features, which no arm trains against. Real images score about 0."""
     network = detectors.load("dinov2", torch.device("cpu")).network
 
     def features(pictures: np.ndarray) -> torch.Tensor:
@@ -101,7 +101,7 @@ def score(outdir: Path, data: Path) -> Result:
 @click.option("--size", "sizes", type=click.IntRange(1, 1000), multiple=True, default=(1000, 100))
 @click.option("--seeds", type=click.IntRange(1), default=3)
 def main(workdir: Path, subjects: tuple[str, ...], sizes: tuple[int, ...], seeds: int) -> None:
-    click.echo("| Subject | Pictures | Arm | Seed | kimg | Score | Copies | Held-out copies | Chroma |\n" + "|---" * 9)
+    click.echo("| Subject | Images | Arm | Seed | kimg | Score | Copies | Held-out copies | Chroma |\n" + "|---" * 9)
     losses: list[str] = []
     rows: list[np.ndarray] = []
     for (number, subject), size in itertools.product(enumerate(subjects), sizes):
@@ -115,7 +115,7 @@ def main(workdir: Path, subjects: tuple[str, ...], sizes: tuple[int, ...], seeds
             scores[arm].append(result.score)
             rows += map(as_rgb, read_pictures(outdir / "samples")[:24])
         if max(scores["quick"]) > min(scores["plain"]):
-            losses.append(f"{size} pictures of {subject}")
+            losses.append(f"{size} images of {subject}")
     stylegan.save_image(enlarge(stylegan.tile(rows, 24), 2), workdir / "samples.png")
     if losses:
         raise click.ClickException(f"The worst quick run is behind the best plain one on {', '.join(losses)}.")

@@ -1,4 +1,4 @@
-"""Sampling one picture at a time, at a large size, and in bfloat16."""
+"""Sampling one image at a time, at a large size, and in bfloat16."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ _BATCH = 8
 
 
 def live_figures() -> Iterator[Figure]:
-    """One picture at a time, as in the explorer, against a batch. Both sides draw as many pictures, in turns."""
+    """One image at a time, as in the explorer, against a batch. Both sides draw as many images, in turns."""
     for preset, side, cbase in (
         ("stylegan2", 256, 16384),
         ("stylegan2", 512, 32768),
@@ -26,7 +26,7 @@ def live_figures() -> Iterator[Figure]:
         alone, together = map(min, zip(*turns, strict=True))
         yield Figure(f"Frames a second of {name}, one at a time", _BATCH / alone, "{:.2g}")
         yield Figure(
-            f"Time per picture of {name}, one at a time against {_BATCH}", alone / together, "{:.2f}x", at_most=1.2
+            f"Time per image of {name}, one at a time against {_BATCH}", alone / together, "{:.2f}x", at_most=1.2
         )
 
 

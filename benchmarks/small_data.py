@@ -1,4 +1,4 @@
-"""Compares training from scratch with fine-tuning, on a small set of pictures. It takes two hours on one core.
+"""Compares training from scratch with fine-tuning, on a small set of images. It takes two hours on one core.
 
 A network is first trained on SOURCE. Every recipe then trains on TARGET for the same length, and its snapshots are
 scored against HELD_OUT, a larger set like TARGET. Runs that WORKDIR already holds are not repeated.

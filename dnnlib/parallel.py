@@ -19,4 +19,4 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item], title
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
         batches = (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
         results = (result for batch in batches for result in pool.map(function, batch))
-        yield from tqdm(results, title, total=len(items), unit="picture", leave=False, disable=None, delay=0.5)
+        yield from tqdm(results, title, total=len(items), unit="image", leave=False, disable=None, delay=0.5)

@@ -32,9 +32,9 @@ def draw_figure(samples: CopyResults, baseline: CopyResults, preview_of: Callabl
     top, rows = 2 * _LINE + 2 * _GAP, -(-len(samples.closest) // _COLUMNS)
     figure = PIL.Image.new("RGB", (_GAP + _COLUMNS * width, top + rows * height), "white")
     draw = PIL.ImageDraw.Draw(figure)
-    title = "The samples most like copies, each followed by its nearest training pictures."
+    title = "The samples most like copies, each followed by its nearest training images."
     draw.text((_GAP, _GAP), title, "black", font)
-    shares = f"Copies: {samples.share:.1%} of the samples, and {baseline.share:.1%} of the real baseline pictures."
+    shares = f"Copies: {samples.share:.1%} of the samples, and {baseline.share:.1%} of the real baseline images."
     draw.text((_GAP, _GAP + _LINE), f"{shares} This check proves no privacy.", "black", font)
 
     def caption(start: str, name: str) -> str:

@@ -19,7 +19,7 @@ from metrics._copy_search import Match
 from stylegan.images import save_image
 
 CAVEAT = (
-    "This check proves no privacy. A model can give away parts of pictures, or who is in them, without copying a whole "
+    "This check proves no privacy. A model can give away parts of images, or who is in them, without copying a whole "
     "one, and other samples may be copies where these were not."
 )
 
@@ -81,7 +81,7 @@ def check_destination(picture: str | os.PathLike[str] | None, metrics: Sequence[
     if "memorisation" not in metrics:
         raise UserError("--sheet is drawn by memorisation, which is not among --metrics. Add it.")
     if Path(picture).suffix.lower() not in PIL.Image.registered_extensions():
-        raise UserError(f"{picture} does not end in the suffix of a picture format. Use .png.")
+        raise UserError(f"{picture} does not end in the suffix of an image format. Use .png.")
     if not Path(picture).parent.is_dir():
         raise UserError(f"There is no folder for {picture}. Create {Path(picture).parent}, or give another path.")
 
@@ -104,11 +104,11 @@ def save(picture: str | os.PathLike[str], figure: np.ndarray, samples: CopyResul
 def summary(record: Mapping[str, Any], picture: str | os.PathLike[str] | None) -> str:
     """Format a record of `memorisation` for the console."""
     results, names = record["results"], list(record["copied_files"])
-    reals = "held-out pictures" if record["held_out"] else "training pictures, each compared with the others"
+    reals = "held-out images" if record["held_out"] else "training images, each compared with the others"
     rows = {
         "Copies": f"{results['memorisation']:.1%} of {record['num_gen']:,} samples",
         "Baseline": f"{results['memorisation_baseline']:.1%} of {record['num_baseline']:,} {reals}",
-        "Compared with": f"{record['num_real']:,} training pictures, by {record['detector']}",
+        "Compared with": f"{record['num_real']:,} training images, by {record['detector']}",
     }
     if names:
         rows["Copied files"] = f"{record['num_copied_files']:,}; most often {', '.join(names[:5])}"
@@ -116,7 +116,5 @@ def summary(record: Mapping[str, Any], picture: str | os.PathLike[str] | None) -
         rows["Details"] = f"{picture} shows the closest samples, and {list_file(picture).name} lists every copy"
     notes = [CAVEAT]
     if results["memorisation_baseline"] >= _HIGH_BASELINE:
-        notes.insert(
-            0, "The real pictures have near-duplicates, so only a share well above the baseline shows copying."
-        )
+        notes.insert(0, "The real images have near-duplicates, so only a share well above the baseline shows copying.")
     return table(rows, notes)

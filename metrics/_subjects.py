@@ -50,7 +50,7 @@ class Subjects:
         if table is None:
             return self
         if not (keywords := self.options["dataset_kwargs"]):
-            raise UserError("--labels applies to the real pictures, and none were given. Add --data.")
+            raise UserError("--labels applies to the real images, and none were given. Add --data.")
         return replace(self, options=self.options | {"dataset_kwargs": keywords | {"labels": os.fspath(table)}})
 
     def is_on_own_data(self, result: Mapping[str, Any]) -> bool:
@@ -141,7 +141,7 @@ def _held_out(shape: ImageShape, data: str | None, stored: Mapping[str, Any], na
     if "memorisation" not in names:
         raise UserError(
             "--held-out is the baseline of memorisation, which is not among --metrics. Add it. To compute a distance "
-            "to these pictures, give them as --data."
+            "to these images, give them as --data."
         )
     # Opened now, to report a mistake before any metric runs.
     with MetricOptions.opened(keywords := _dataset_keywords(shape, data, stored)):

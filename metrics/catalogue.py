@@ -50,7 +50,7 @@ def _features(
     detector_kwargs = {"return_features": True}
     real = compute_feature_stats_for_dataset(opts, detector, detector_kwargs, rel_hi=0, max_items=max_real, **capture)
     if real.num_items < _MIN_REALS:
-        raise UserError(f"{real.num_items} real pictures are too few for this metric. It needs {_MIN_REALS}.")
+        raise UserError(f"{real.num_items} real images are too few for this metric. It needs {_MIN_REALS}.")
     return real, _generated_features(opts, samples, detector, detector_kwargs, **capture)
 
 
@@ -72,7 +72,7 @@ def _frechet(detector: str, max_real: int | None, whole_set: bool, opts: MetricO
     real, generated = _features(opts, samples, detector, max_real, whole_set, capture_mean_cov=True)
     if real.num_items < real.num_features and opts.rank == 0:
         notify_once(
-            f"Warning: {real.num_items:,} real pictures are too few for a Fréchet distance on {real.num_features} "
+            f"Warning: {real.num_items:,} real images are too few for a Fréchet distance on {real.num_features} "
             f"features. It comes out too high, and only compares snapshots on this set. KID has no such bias: use "
             f"--metrics={_KID_FOR_DETECTOR[detector]}."
         )

@@ -63,7 +63,7 @@ def generated_pixels(opts: MetricOptions, count: int, at_once: int | None = None
     parts = zip(opts.draw_latents(count).split(at_once), opts.draw_labels(count).split(at_once), strict=True)
     images = torch.cat([opts.G(z, c, **opts.G_kwargs) for z, c in parts])
     if not images.isfinite().all():
-        raise UserError("The generator's pictures are not finite. Try --precision=fp32, or an earlier snapshot.")
+        raise UserError("The generator's images are not finite. Try --precision=fp32, or an earlier snapshot.")
     return quantise(images)
 
 
@@ -85,20 +85,20 @@ def compute_feature_stats_for_generator(
     """Return the features of `max_items` generated images. `jit` is accepted for compatibility, and ignored."""
     stats, detector = FeatureStats(**stats_kwargs), get_feature_detector(detector_url, opts.device)
     if stats.max_items is None:
-        raise TypeError("max_items must say how many pictures to generate")
+        raise TypeError("max_items must say how many images to generate")
 
     at_once = batch_gen or sampling.batch_size(opts.G, opts.device)
 
     def features(items: range) -> np.ndarray:
         return detector(as_rgb(generated_pixels(opts, len(items), at_once)), **detector_kwargs).cpu().numpy()
 
-    for rows in sharding.batches(opts, features, stats.max_items, batch_size, "Generated pictures", (rel_lo, rel_hi)):
+    for rows in sharding.batches(opts, features, stats.max_items, batch_size, "Generated images", (rel_lo, rel_hi)):
         is_first = not stats.num_items
         stats.append(rows)
         # The features are collected in parts and then concatenated, which takes twice their size.
         if is_first and stats.capture_all:
             need = 2 * stats.max_items * stats.all_features[0][0].nbytes
-            _limits.check_memory(need, f"The features of {stats.max_items:,} pictures", "Lower --metric-samples.")
+            _limits.check_memory(need, f"The features of {stats.max_items:,} images", "Lower --metric-samples.")
     opts.facts |= {"detector": getattr(detector, "identity", detector_url), "num_gen": stats.num_items}
     return stats
 
@@ -133,14 +133,14 @@ def compute_feature_stats_for_dataset(
             return detector(as_rgb(real_pixels(dataset, items).to(opts.device)), **detector_kwargs).cpu().numpy()
 
         stats = FeatureStats(max_items=count, **stats_kwargs)
-        for rows in sharding.batches(opts, features, count, batch_size, "Real pictures", (rel_lo, rel_hi)):
+        for rows in sharding.batches(opts, features, count, batch_size, "Real images", (rel_lo, rel_hi)):
             stats.append(rows)
     if path and opts.rank == 0:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             stats.save(path)
         except OSError as error:
-            notify_once(f"Note: cannot keep the real pictures' features in {path.parent}: {error.strerror}.")
+            notify_once(f"Note: cannot keep the real images' features in {path.parent}: {error.strerror}.")
     return stats
 
 

@@ -85,7 +85,7 @@ class _Check:
             pixels = generated_pixels(self._opts, len(items)).cpu()
             return self._batch([f"sample {index}" for index in items], pixels, is_baseline=False)
 
-        return sharding.batches(self._opts, batch, count, _BATCH, "Generated pictures", (0, 0.3))
+        return sharding.batches(self._opts, batch, count, _BATCH, "Generated images", (0, 0.3))
 
     def stored(self, dataset: Any, most: int, is_baseline: bool) -> Iterator[_Batch]:
         """Yield batches of all of a dataset's images, or of a random sample of `most`."""
@@ -96,7 +96,7 @@ class _Check:
             indices = chosen[items.start : items.stop]
             return self._batch([_name_of(dataset, i) for i in indices], real_pixels(dataset, indices), is_baseline)
 
-        tag, span = ("Baseline pictures", (0.3, 0.4)) if is_baseline else ("Generated pictures", (0, 0.3))
+        tag, span = ("Baseline images", (0.3, 0.4)) if is_baseline else ("Generated images", (0, 0.3))
         return sharding.batches(self._opts, batch, len(chosen), _BATCH, tag, span)
 
     def _batch(self, names: list[str], pixels: Tensor, is_baseline: bool) -> _Batch:
@@ -114,7 +114,7 @@ class _Check:
         def describe(items: range) -> Descriptors:
             return Descriptors.of(self._training_pixels(items), self.detector, opts.device, with_mirrored=False)
 
-        for part in sharding.batches(opts, describe, len(self._training), _BATCH, "Real pictures", (0.4, 0.8)):
+        for part in sharding.batches(opts, describe, len(self._training), _BATCH, "Real images", (0.4, 0.8)):
             search.add(part)
         matches = sharding.batches(
             opts, lambda items: [search.match(i) for i in items], len(images), _BATCH, "Compared", (0.8, 1)
@@ -145,4 +145,4 @@ def _detector(opts: MetricOptions) -> Any:
 
 def _name_of(dataset: Any, index: int) -> str:
     """Return an image's file name, or its index if the dataset class has no names."""
-    return dataset.name_of(index) if hasattr(dataset, "name_of") else f"picture {index}"
+    return dataset.name_of(index) if hasattr(dataset, "name_of") else f"image {index}"

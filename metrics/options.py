@@ -73,7 +73,7 @@ class MetricOptions:
     @contextlib.contextmanager
     def dataset(self, **changes: Any) -> Iterator[Any]:
         if not self.dataset_kwargs:
-            raise UserError("This metric needs the real pictures, or their labels. Give them with --data.")
+            raise UserError("This metric needs the real images, or their labels. Give them with --data.")
         with self.opened(self.dataset_kwargs | changes) as dataset:
             yield dataset
 

@@ -53,7 +53,7 @@ def score(
         subjects = _subjects.of_images(generated, metrics, data, held_out)
         sheet = sheet or Run("").memorisation_file(name_of(generated))
     else:
-        raise UserError("Give one thing to score: a model with --network, or its pictures with --generated.")
+        raise UserError("Give one thing to score: a model with --network, or its images with --generated.")
     subjects = subjects.with_labels(labels)
     if subjects.options["dataset_kwargs"] and mirror is not None:
         subjects.options["dataset_kwargs"]["xflip"] = mirror
@@ -83,6 +83,4 @@ def _report(result: EasyDict, subjects: _subjects.Subjects, network: str | None)
     record = _record_of({**result, "data": subjects.options["dataset_kwargs"].get("path")}, run, network)
     print(line := json.dumps(record, default=str))
     append_line(run.other_scores_file, line)
-    notify_once(
-        f"Note: scores on other pictures than the run's own stay out of its curves, in {run.other_scores_file}."
-    )
+    notify_once(f"Note: scores on other images than the run's own stay out of its curves, in {run.other_scores_file}.")

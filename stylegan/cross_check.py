@@ -32,7 +32,7 @@ def cross_check(G: Generator, batch: int = 1) -> None:
         return  # The weights are at fault, not the device.
     if not (got - expected).abs().mean() <= _TOLERANCE * expected.abs().mean():
         raise UserError(
-            f"On {device.type}, PyTorch {torch.__version__} draws another picture with this network than on the CPU. "
+            f"On {device.type}, PyTorch {torch.__version__} draws another image with this network than on the CPU. "
             "Update PyTorch and the operating system, or use --device=cpu."
         )
     _largest_checked[G] = batch

@@ -101,10 +101,10 @@ def save_image(pixels: np.ndarray, path: str | os.PathLike[str], record: Mapping
     if 1 < channels <= 4 and pixels.dtype != np.uint8:
         raise UserError(f"A colour image must be uint8, not {pixels.dtype}. Scale it to 0..255 and convert it first.")
     if channels > 4:
-        raise UserError(f"A picture file cannot hold {channels} channels. Call the network from Python instead.")
+        raise UserError(f"An image file cannot hold {channels} channels. Call the network from Python instead.")
     kind = PIL.Image.registered_extensions().get(Path(path).suffix.lower())
     if kind is None:
-        raise UserError(f"{path} does not end in the suffix of a picture format. Use .png.")
+        raise UserError(f"{path} does not end in the suffix of an image format. Use .png.")
     if kind == "JPEG" and channels == 4:
         pixels = as_rgb(pixels)
     options: dict[str, Any] = {}

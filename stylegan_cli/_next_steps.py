@@ -21,7 +21,7 @@ def closing_message(run: Run) -> str:
     }
     rows = table({label: file.name for label, file in files.items() if file})
     message = f"\nDone. The results are in {run}\n{rows}"
-    return f"{message}\n\nTo generate pictures, run:\n{_generate_command(run)}" if run.latest else message
+    return f"{message}\n\nTo generate images, run:\n{_generate_command(run)}" if run.latest else message
 
 
 def _generate_command(run: Run) -> str:

@@ -30,7 +30,7 @@ class Target(NamedTuple):
 
 
 def result_folders(target: Path, outdir: Path) -> dict[Path, Path]:
-    """The folder for the results of each picture. In a folder of targets, at any depth, each gets its own."""
+    """The folder for the results of each image. In a folder of targets, at any depth, each gets its own."""
     if not target.is_dir():
         return {target: outdir}
     files = Folder(target.name, target).names
@@ -39,7 +39,7 @@ def result_folders(target: Path, outdir: Path) -> dict[Path, Path]:
 
 
 def read_targets(G: Generator, target: Path, folders: Mapping[Path, Path], **framing: Any) -> Iterator[Target]:
-    """Decode each picture when it is needed. In a folder, one that cannot be read is skipped with a warning."""
+    """Decode each image when it is needed. In a folder, one that cannot be read is skipped with a warning."""
     count = 0
     for file, outdir in folders.items():
         try:
@@ -52,7 +52,7 @@ def read_targets(G: Generator, target: Path, folders: Mapping[Path, Path], **fra
             count += 1
             yield Target(file, outdir, pixels)
     if not count:
-        raise InputError(f"{target} holds no picture that can be read. Give a picture, or a folder of pictures.")
+        raise InputError(f"{target} holds no image that can be read. Give an image, or a folder of images.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +64,7 @@ class ResultWriter:
     save_video: bool
 
     def write(self, target: Target, found: Projection) -> dict[str, np.ndarray]:
-        """Write one target's results, and return the generated pictures by the stems of their files."""
+        """Write one target's results, and return the generated images by the stems of their files."""
         G, folder, writer = self.G, target.outdir, ImageWriter(self.G, "png")
         folder.mkdir(exist_ok=True)
         stylegan.save_image(target.pixels, folder / "target.png")
@@ -108,7 +108,7 @@ class ResultWriter:
                 stylegan.save_image(stylegan.tile(pairs, min(len(pairs), 4)), outdir / "grid.png")
         worst, median = max(rows, key=lambda row: row[self.loss]), np.median([row["psnr"] for row in rows])
         summary = {
-            "Projected": f"{len(rows)} pictures, with a median match of {median:.1f} dB",
+            "Projected": f"{len(rows)} images, with a median match of {median:.1f} dB",
             "Matched worst": f"{worst['file']}, with a distance of {worst[self.loss]:.3g} and {worst['psnr']:.1f} dB",
             "Errors": outdir / "errors.csv",
             "Side by side": outdir / "grid.png",

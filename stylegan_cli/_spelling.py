@@ -9,7 +9,7 @@ from training.config._fork_settings import FORK_SETTINGS, ForkSetting, fork_sett
 _ANIMATION = "Here the video command makes videos, --w-frames sets their length, and --trunc sets the truncation."
 _OF_OTHER_COMMANDS = {
     "generate": {
-        "process": ForkSetting(f"chooses between pictures and videos. {_ANIMATION}", ("image",)),
+        "process": ForkSetting(f"chooses between images and videos. {_ANIMATION}", ("image",)),
         "interpolation": ForkSetting(f"chooses the path of a video. {_ANIMATION}"),
         "frames": ForkSetting(f"is the length of a video. {_ANIMATION}"),
         "savegrid": ForkSetting("is --grid here."),

@@ -13,7 +13,7 @@ _COUNT = click.IntRange(min=1)
 
 
 @click.command(cls=Command, context_settings=HELP)
-@click.option("--source", metavar="PATH", required=True, help="The pictures: anything that training takes as --data.")
+@click.option("--source", metavar="PATH", required=True, help="The images: anything that training takes as --data.")
 @click.option(
     "--dest", metavar="PATH", required=True, help="The dataset to write: a .zip file, or a folder that is new or empty."
 )
@@ -21,7 +21,7 @@ _COUNT = click.IntRange(min=1)
     "--resolution",
     type=parse_size,
     metavar="WxH",
-    help="The size to write, such as 256 or 640x384. The default depends on the pictures.",
+    help="The size to write, such as 256 or 640x384. The default depends on the images.",
 )
 @click.option(
     "--width", type=_COUNT, help="The width. With --height, this is how stylegan2-ada-pytorch gives the resolution."
@@ -30,7 +30,7 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--transform",
     type=click.Choice(TRANSFORMS),
-    help="How pictures are brought to that size.  [default: stretch with a resolution, center-crop without]",
+    help="How images are brought to that size.  [default: stretch with a resolution, center-crop without]",
 )
 @click.option(
     "--resize-filter",
@@ -41,7 +41,7 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--channels", type=int, help=RULES["channels"].help)
 @flags.reading
-@click.option("--max-images", type=_COUNT, help="Take only the first so many pictures.")
+@click.option("--max-images", type=_COUNT, help="Take only the first so many images.")
 @click.option("--no-labels", is_flag=True, help="Leave out the labels of dataset.json, a table or class folders.")
 def dataset(
     source: str,
@@ -52,7 +52,7 @@ def dataset(
     no_labels: bool,
     **options: Any,
 ) -> None:
-    """Write pictures as a prepared dataset, which NVIDIA's code reads too.
+    """Write images as a prepared dataset, which NVIDIA's code reads too.
 
     Training does not need this step.
 
@@ -68,4 +68,4 @@ def dataset(
 
     report = export_dataset(source, dest, size=resolution, use_labels=not no_labels, **options)
     echo_table(report.summary(), report.notes())
-    click.echo(f"Wrote {report.findings.count:,} pictures to {dest}")
+    click.echo(f"Wrote {report.findings.count:,} images to {dest}")

@@ -17,7 +17,7 @@ from stylegan_cli.common import HELP, Command, parse_path
     type=parse_path,
     metavar="DIR",
     default="_screenshots",
-    help="The folder in which the Save button puts pictures.",
+    help="The folder in which the Save button puts images.",
 )
 @click.option("--host", default="127.0.0.1", help="The address to listen on. Anyone who reaches it can use the page.")
 @click.option(

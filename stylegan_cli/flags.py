@@ -48,7 +48,7 @@ truncation = click.option(
     type=parse_number,
     metavar="FLOAT",
     default=1.0,
-    help="The truncation psi. Values below 1 move pictures towards the average one, trading variety for quality.",
+    help="The truncation psi. Values below 1 move images towards the average one, trading variety for quality.",
 )
 class_choice = click.option(
     "--class",

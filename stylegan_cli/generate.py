@@ -29,19 +29,19 @@ from stylegan_cli.common import (
 _TOPICS = {
     "Basics": ["network", "seeds", "projected-w", "outdir", "grid", "format", "batch"],
     "Synthetic datasets": ["count", "class-mix", "first-seed"],
-    "Steering the pictures": ["trunc", "class", "edit", "noise-mode", "noise-seed", "translate", "rotate"],
+    "Steering the images": ["trunc", "class", "edit", "noise-mode", "noise-seed", "translate", "rotate"],
 }
 
 
 @click.command(cls=Command, topics=_TOPICS, context_settings=HELP | {"show_default": True})
 @flags.network
 @click.option(
-    "--seeds", type=parse_ranges, metavar="LIST", help="The seeds to draw, such as 0,1,4-6. Each gives one picture."
+    "--seeds", type=parse_ranges, metavar="LIST", help="The seeds to draw, such as 0,1,4-6. Each gives one image."
 )
 @click.option(
     "--count",
     type=Count(),
-    help="Make a dataset of this many pictures, with a manifest.csv. Repeat the command to resume it.",
+    help="Make a dataset of this many images, with a manifest.csv. Repeat the command to resume it.",
 )
 @click.option(
     "--class-mix",
@@ -49,10 +49,10 @@ _TOPICS = {
     help="The proportions of the classes in that dataset, such as cat:3,dog:1.  [default: all equal]",
 )
 @click.option(
-    "--first-seed", type=flags.SEED, metavar="SEED", help="The seed of that dataset's first picture.  [default: 0]"
+    "--first-seed", type=flags.SEED, metavar="SEED", help="The seed of that dataset's first image.  [default: 0]"
 )
 @flags.outdir
-@click.option("--grid", is_flag=True, help="Also put all pictures side by side in grid.png.")
+@click.option("--grid", is_flag=True, help="Also put all images side by side in grid.png.")
 @click.option(
     "--format",
     "kind",
@@ -69,10 +69,10 @@ _TOPICS = {
     type=parse_vec2,
     metavar="X,Y",
     default="0,0",
-    help="Move a StyleGAN3 picture right and down, in image widths.",
+    help="Move a StyleGAN3 image right and down, in image widths.",
 )
 @click.option(
-    "--rotate", type=parse_number, metavar="DEGREES", default=0.0, help="Rotate a StyleGAN3 picture anticlockwise."
+    "--rotate", type=parse_number, metavar="DEGREES", default=0.0, help="Rotate a StyleGAN3 image anticlockwise."
 )
 @click.option(
     "--projected-w", metavar="FILE", help="Draw the latents w in this .npz, .npy or .pt file instead of seeds."
@@ -86,7 +86,7 @@ _TOPICS = {
     help="Move along a direction in W, as DIRECTION:AMOUNT or DIRECTION:AMOUNT:LAYERS. Examples are pca0:2, "
     "smile.npy:2 and sefa3:-1.5:0-4. It can be given several times.",
 )
-@click.option("--batch", type=Count(), help="How many pictures to make at once. The default depends on the resolution.")
+@click.option("--batch", type=Count(), help="How many images to make at once. The default depends on the resolution.")
 @flags.computing
 @flags.model_flags
 def generate(
@@ -106,9 +106,9 @@ def generate(
     first_seed: int | None = None,
     **rendering: Any,
 ) -> None:
-    """Make pictures with a trained network.
+    """Make images with a trained network.
 
-    A seed gives the same picture as in NVIDIA's code.
+    A seed gives the same image as in NVIDIA's code.
 
     \b
     stylegan generate --network=network-snapshot-000100.pkl --seeds=0-15 --outdir=out --grid
@@ -123,7 +123,7 @@ def generate(
     if not count and (class_mix is not None or first_seed is not None):
         raise click.UsageError("--class-mix and --first-seed are for a dataset. Give its size as --count.")
     if class_mix is not None and class_idx is not None:
-        raise click.UsageError("--class gives all pictures one label, and --class-mix several. Give only one of them.")
+        raise click.UsageError("--class gives all images one label, and --class-mix several. Give only one of them.")
 
     import stylegan
     from stylegan.formats.projected import read_points
@@ -168,7 +168,7 @@ def _rendering(G: Generator, kind: str, edits: tuple[Any, ...], **given: Any) ->
 
     given |= effective_noise(G, given.pop("noise_mode"), given.pop("noise_seed", None))
     if not can_move(G) and (given["rotate"] or any(given["translate"])):
-        warn("--translate and --rotate are ignored: only StyleGAN3 can move its pictures.")
+        warn("--translate and --rotate are ignored: only StyleGAN3 can move its images.")
         del given["rotate"], given["translate"]
     if kind == "png16" and not _deep_images.fits_png16(window := _deep_images.value_range(G)):
         click.echo("Note: the data's {:g} to {:g} become 0 to 65535. --format=npy keeps its units.".format(*window))
@@ -185,7 +185,7 @@ def _write_set(G: Generator, outdir: Path, count: int, **options: Any) -> None:
     with progress_bar(None, count) as bar:
         added = stylegan.generate_set(G, outdir, count, progress=lambda done: bar.update(done - bar.n), **options)
     earlier = f", which already had the other {count - added:,}" if added < count else ""
-    click.echo(f"Wrote {added:,} pictures to {outdir}{earlier}. {outdir / MANIFEST} lists them.")
+    click.echo(f"Wrote {added:,} images to {outdir}{earlier}. {outdir / MANIFEST} lists them.")
 
 
 def _write_pictures(G: Generator, outdir: Path, kind: str, grid: bool, count: int, items: Iterable[Any]) -> None:
@@ -214,24 +214,24 @@ def _write_pictures(G: Generator, outdir: Path, kind: str, grid: bool, count: in
             note_of(path).write_text(record["Class"], "utf-8", "backslashreplace")
         if grid:
             cells.append(writer.as_bytes(pixels))
-    click.echo(f"Wrote {count} pictures to {outdir}" if count > 1 else f"Wrote {path}")
+    click.echo(f"Wrote {count} images to {outdir}" if count > 1 else f"Wrote {path}")
     if grid:
         stylegan.save_image(stylegan.tile(cells), outdir / "grid.png")
         click.echo(f"The grid is {outdir / 'grid.png'}")
 
 
 def _keep_other_class(path: Path, label: str) -> str | None:
-    """Rename the picture at `path` if it is of another class, and return what to tell the user."""
+    """Rename the image at `path` if it is of another class, and return what to tell the user."""
     from stylegan.tools._image_files import file_name_for, note_of, recorded_class
 
     if (earlier := recorded_class(path)) == label:
         return None
     if earlier is None:
-        return f"Pictures of unknown class are being replaced, such as {path}."
+        return f"Images of unknown class are being replaced, such as {path}."
     stem = f"{path.stem}-{file_name_for(str(earlier))}"
     names = (path.with_stem(stem + (f"_{number}" if number > 1 else "")) for number in itertools.count(1))
     kept = next(name for name in names if not name.exists() or recorded_class(name) == earlier)
     if path.suffix == ".npy":
         note_of(path).replace(note_of(kept))
     path.replace(kept)
-    return f"{path.parent} had these seeds in another class. Those pictures are kept under names such as {kept.name}."
+    return f"{path.parent} had these seeds in another class. Those images are kept under names such as {kept.name}."

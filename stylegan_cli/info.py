@@ -16,14 +16,12 @@ from training.config.settings import RULES
 
 @click.command(cls=Command, context_settings=HELP)
 @click.argument("path")
-@click.option(
-    "--sheet", type=parse_path, metavar="FILE", help="Save a grid of the pictures, as training will see them."
-)
+@click.option("--sheet", type=parse_path, metavar="FILE", help="Save a grid of the images, as training will see them.")
 @click.option(
     "--resolution",
     type=parse_size,
     metavar="WxH",
-    help="The size to read the pictures at. Training at that size then reuses the prepared pictures.",
+    help="The size to read the images at. Training at that size then reuses the prepared images.",
 )
 @click.option("--transform", type=click.Choice(TRANSFORMS), default="center-crop", help=RULES["transform"].help)
 @click.option("--channels", type=int, help=RULES["channels"].help)
@@ -52,7 +50,7 @@ def info(path: str, everything: bool, sheet: Path | None, **reading: Any) -> Non
     use_labels = bool(reading["labels"] or reading["label_columns"])  # If so, faulty labels are an error.
     dataset = ImageFolderDataset(path, resize=True, bits=None, use_labels=use_labels, **reading)
     with contextlib.closing(dataset):
-        report, rows = dataset.report(thorough=True), {"Usable": f"{len(dataset):,} pictures"}
+        report, rows = dataset.report(thorough=True), {"Usable": f"{len(dataset):,} images"}
         if sheet:
             sheet.parent.mkdir(parents=True, exist_ok=True)
             rows["Sheet"] = f"{sheet}, with {save_sheet(dataset, sheet):,} of them"
@@ -73,7 +71,7 @@ def _model_or_run(path: str) -> dict[str, str]:
     if is_model(path):
         return model(path)
     folder = Path(path).expanduser()
-    # A folder that holds both pictures and runs is a dataset.
+    # A folder that holds both images and runs is a dataset.
     if not (runs := runs_in(path)) or (runs[0].path != folder and Folder(path, folder).names):
         return {}
     rows = {"Runs": f"{len(runs)}, of which this is the newest"} if len(runs) > 1 else {}

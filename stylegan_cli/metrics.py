@@ -12,7 +12,7 @@ from stylegan_cli.common import HELP, Command, Count, parse_path
 
 _TOPICS = {
     "What to score": ["network", "generated", "metrics", "metric-samples", "seed"],
-    "The real pictures": ["data", "labels", "mirror"],
+    "The real images": ["data", "labels", "mirror"],
     "Memorisation": ["held-out", "sheet"],
     "Running": ["gpus", "device", "precision", "verbose"],
 }
@@ -20,42 +20,38 @@ _TOPICS = {
 
 @click.command(cls=Command, topics=_TOPICS, context_settings=HELP | {"show_default": True})
 @click.option("--network", metavar="FILE", help=flags.MODEL_HELP)
-@click.option("--generated", metavar="PATH", help="A set of generated pictures to score, instead of a network.")
+@click.option("--generated", metavar="PATH", help="A set of generated images to score, instead of a network.")
 @click.option(
     "--metrics", "names", metavar="NAMES", default="fid50k_full", help="The metrics to compute, separated by commas."
 )
 @click.option(
-    "--data", metavar="PATH", help="The real pictures. The default is the data that the snapshot was trained on."
+    "--data", metavar="PATH", help="The real images. The default is the data that the snapshot was trained on."
 )
-@click.option(
-    "--labels", metavar="FILE", help="The table of the real pictures' labels, if it has moved since training."
-)
+@click.option("--labels", metavar="FILE", help="The table of the real images' labels, if it has moved since training.")
 @click.option(
     "--held-out",
     metavar="PATH",
-    help="Real pictures that were not used in training, as a baseline for the memorisation metric.",
+    help="Real images that were not used in training, as a baseline for the memorisation metric.",
 )
 @click.option(
     "--sheet",
     type=parse_path,
     metavar="FILE",
-    help="Save a grid of the samples that are closest to training pictures, each beside its match.",
+    help="Save a grid of the samples that are closest to training images, each beside its match.",
 )
 @click.option(
     "--mirror",
     type=bool,
     metavar="BOOL",
-    help="Add the mirror images of the real pictures, for the metrics that allow it.",
+    help="Add the mirror images of the real images, for the metrics that allow it.",
 )
 @click.option(
     "--metric-samples",
     "num_samples",
     type=Count(limit=_limits.METRIC_SAMPLES),
-    help="How many pictures to generate. By default each metric uses its standard number.",
+    help="How many images to generate. By default each metric uses its standard number.",
 )
-@click.option(
-    "--seed", type=Count(0, _limits.METRIC_SEED), default=0, help="The random seed of the generated pictures."
-)
+@click.option("--seed", type=Count(0, _limits.METRIC_SEED), default=0, help="The random seed of the generated images.")
 @click.option(
     "--gpus",
     type=Count(limit=_limits.PROCESSES),
@@ -67,7 +63,7 @@ _TOPICS = {
 @flags.detector_flag
 @flags.model_flags
 def metrics(network: str | None, names: str, gpus: int, **options: Any) -> None:
-    """Score a trained network, or a set of generated pictures.
+    """Score a trained network, or a set of generated images.
 
     Each result is printed as a line of JSON. These are the metrics:
 

@@ -55,7 +55,7 @@ def mix(
     col_w: tuple[str, ...] = (),
     **options: Any,
 ) -> None:
-    """Make a style-mixing grid: each row's picture, with some styles taken from each column's.
+    """Make a style-mixing grid: each row's image, with some styles taken from each column's.
 
     \b
     stylegan mix --network=network-snapshot-000100.pkl --rows=1-4 --cols=5-9 --styles=0-3 --outdir=out
@@ -90,4 +90,4 @@ def mix(
             )
             pictures[row, column] = pixels
     stylegan.save_image(stylegan.mixing_grid(pictures, rows, cols), outdir / "grid.png")
-    click.echo(f"Wrote {len(pictures)} pictures to {outdir}. The grid is {outdir / 'grid.png'}")
+    click.echo(f"Wrote {len(pictures)} images to {outdir}. The grid is {outdir / 'grid.png'}")

@@ -33,7 +33,7 @@ _TOPICS = {
 @click.command(cls=Command, topics=_TOPICS, context_settings=HELP | {"show_default": True})
 @flags.network
 @click.option(
-    "--target", type=parse_path, metavar="PATH", required=True, help="The picture to match, or a folder of pictures."
+    "--target", type=parse_path, metavar="PATH", required=True, help="The image to match, or a folder of images."
 )
 @flags.outdir
 @click.option("--num-steps", type=Count(), default=1000, help="The number of optimisation steps.")
@@ -60,7 +60,7 @@ _TOPICS = {
     "--tune-steps",
     type=Count(least=0),
     default=0,
-    help="After the search, tune the network itself to the picture for this many steps. Try 350.",
+    help="After the search, tune the network itself to the image for this many steps. Try 350.",
 )
 @click.option("--seed", type=flags.SEED, default=303, help="The random seed of the search.")
 @click.option(
@@ -69,7 +69,7 @@ _TOPICS = {
 @click.option(
     "--batch",
     type=Count(),
-    help="How many pictures of a folder to project at once. The default depends on the resolution.",
+    help="How many images of a folder to project at once. The default depends on the resolution.",
 )
 @click.option(
     "--transform",
@@ -95,7 +95,7 @@ def project(
     padding: str | None = None,
     **options: Any,
 ) -> None:
-    """Find the latent w that reproduces a picture, or each picture of a folder.
+    """Find the latent w that reproduces an image, or each image of a folder.
 
     The commands generate and video take the result as --projected-w.
 
@@ -118,15 +118,13 @@ def project(
     except UserError as error:
         raise UserError(f"{error}\nOr add --save-video=0.") from error
     if target.is_dir() and outdir.resolve().is_relative_to(target.resolve()):
-        raise UserError(
-            f"Results in {outdir} would be mistaken for pictures of {target}. Choose an --outdir outside it."
-        )
+        raise UserError(f"Results in {outdir} would be mistaken for images of {target}. Choose an --outdir outside it.")
     G = stylegan.load(source := file_of(network), device)
     if options["fit_noise"] and not has_noise(G):
         warn("--fit-noise is ignored: this network has no noise inputs. Only StyleGAN2 has them.")
         options["fit_noise"] = False
     if options["fit_noise"] and (options.get("batch") or 1) > 1:
-        warn("--batch is ignored: --fit-noise takes one picture at a time.")
+        warn("--batch is ignored: --fit-noise takes one image at a time.")
     folders = result_folders(target, outdir)
     results = (folder / name for folder in folders.values() for name in _RESULTS if tune_steps or "tuned" not in name)
     refuse_overwriting([target, network], results)

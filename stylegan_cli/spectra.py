@@ -14,10 +14,8 @@ from stylegan_cli.common import HELP, Between, Command, Count, parse_number, par
 
 _source = flags.together(
     click.option("--source", metavar="PATH", required=True, help="A dataset, or a model file."),
-    click.option("--num", type=Count(), help="How many pictures to use. For a dataset, the default is all of them."),
-    click.option(
-        "--seed", type=flags.SEED, default=0, help="The random seed that chooses or generates those pictures."
-    ),
+    click.option("--num", type=Count(), help="How many images to use. For a dataset, the default is all of them."),
+    click.option("--seed", type=flags.SEED, default=0, help="The random seed that chooses or generates those images."),
     click.option("--resolution", type=parse_size, metavar="WxH", help="Crop and resize a dataset to this size."),
     flags.computing,
     flags.model_flags,
@@ -40,7 +38,7 @@ def _plotting(smooth: float) -> Callable[..., Any]:
 
 @click.group(cls=TopicGroup, context_settings=HELP | {"show_default": True})
 def spectra() -> None:
-    """Compare the average spectra of real and generated pictures.
+    """Compare the average spectra of real and generated images.
 
     \b
     stylegan spectra stats --source=photos/
@@ -69,7 +67,7 @@ def stats(**source: Any) -> None:
     type=parse_number,
     metavar="FLOAT",
     required=True,
-    help="The mean pixel value of the real pictures, which stats prints.",
+    help="The mean pixel value of the real images, which stats prints.",
 )
 @click.option(
     "--std",

@@ -44,7 +44,7 @@ _TOPICS = {
     "Networks": _flags_of(sections.Networks, sections.Generator, sections.Discriminator),
     "Batch, loss and optimisers": _flags_of(sections.Schedule, sections.Loss, sections.Optimizer),
     "Augmentation": _flags_of(sections.Augmentation),
-    "Methods for few pictures and little time": _flags_of(sections.Methods),
+    "Methods for few images and little time": _flags_of(sections.Methods),
     "Snapshots, metrics and logging": _flags_of(sections.Reporting),
     "Hardware": _flags_of(sections.Hardware),
 }
@@ -99,7 +99,7 @@ class _TrainCommand(Command):
 @detector_flag
 @model_flags
 def train(config: str | None, dry_run: bool, carry_on: bool, verbose: bool = False, **flags: Any) -> None:
-    """Train a generator on your pictures.
+    """Train a generator on your images.
 
     Only --data is needed. A preset, which --cfg chooses, may change the defaults shown here.
 

@@ -34,7 +34,7 @@ _TOPICS = {
 @click.command(cls=Command, topics=_TOPICS, context_settings=HELP | {"show_default": True})
 @flags.network
 @click.option(
-    "--seeds", type=parse_range, metavar="LIST", help="The seeds of the pictures to pass through, such as 0-15."
+    "--seeds", type=parse_range, metavar="LIST", help="The seeds of the images to pass through, such as 0-15."
 )
 @click.option(
     "--projected-w",
@@ -46,7 +46,7 @@ _TOPICS = {
     "--keyframes",
     type=parse_path,
     metavar="FILE",
-    help="A TOML or JSON file that lists the pictures to pass through, and their timing.",
+    help="A TOML or JSON file that lists the images to pass through, and their timing.",
 )
 @click.option(
     "--output",
@@ -79,9 +79,9 @@ _TOPICS = {
     "--audio",
     type=parse_path,
     metavar="FILE",
-    help="Make the picture react to this sound file, which also becomes the soundtrack.",
+    help="Make the image react to this sound file, which also becomes the soundtrack.",
 )
-@click.option("--audio-strength", type=Between(0, 10), default=1.0, help="How strongly the picture reacts to --audio.")
+@click.option("--audio-strength", type=Between(0, 10), default=1.0, help="How strongly the image reacts to --audio.")
 @click.option(
     "--time-lapse",
     is_flag=True,
@@ -94,7 +94,7 @@ _TOPICS = {
 @flags.computing
 @flags.model_flags
 def video(network: str, output: str | Path, time_lapse: bool, fps: float | None, scale: int, **options: Any) -> None:
-    """Make a video that morphs from picture to picture, or a time-lapse of training.
+    """Make a video that morphs from image to image, or a time-lapse of training.
 
     \b
     stylegan video --network=network-snapshot-000100.pkl --seeds=0-31 --grid=4x2 --output=walk.mp4

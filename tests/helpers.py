@@ -53,7 +53,7 @@ def write_files(path, files):
 
 
 def write_dataset(path, resolution=16, channels=3, images=8, classes=0):
-    """Write a dataset in which every pixel of picture i is i, except for a left column of 255."""
+    """Write a dataset in which every pixel of image i is i, except for a left column of 255."""
     files = {}
     for index in range(images):
         pixels = np.full((resolution, resolution, channels), index, np.uint8)

@@ -1,6 +1,6 @@
 """Trains once in peace, and once with 20 stops at random moments, after each of which the data or the runs move.
 
-Usage: killer.py FOLDER FLAG... The pictures are in FOLDER/photos.
+Usage: killer.py FOLDER FLAG... The images are in FOLDER/photos.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""People who come from elsewhere, each from their own command to pictures."""
+"""People who come from elsewhere, each from their own command to images."""
 
 import json
 

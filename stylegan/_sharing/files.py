@@ -26,7 +26,7 @@ def export_file(
         if suffix != ".onnx":
             raise UserError(f"Only an .onnx file has a choice of inputs, and {path} is not one. Leave them out.")
         error = onnx_file.write_onnx(path, G, truncation_psi, onnx_inputs)
-        notify(f"Under ONNX Runtime, its pictures are within {error:.1g} of PyTorch's.")
+        notify(f"Under ONNX Runtime, its images are within {error:.1g} of PyTorch's.")
         return
     if generator_only:
         # Our safetensors reader derives G from G_ema. The readers of the other formats require both.

@@ -1,8 +1,8 @@
 """Reads training images from folders, archives, arrays, videos and other sources.
 
 Most programs need only `image_folder.ImageFolderDataset`, which runs these steps. First, a source (`sources`) lists the
-pictures and reads their bytes. A `survey` of their headers then suggests a `recipe`: the size, channels and crop to
-use. Finally `preparation` decodes each picture once by that recipe (`decoding`), and keeps the pixels in the `cache`.
+images and reads their bytes. A `survey` of their headers then suggests a `recipe`: the size, channels and crop to
+use. Finally `preparation` decodes each image once by that recipe (`decoding`), and keeps the pixels in the `cache`.
 """
 
 from pathlib import Path

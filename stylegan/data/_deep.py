@@ -1,4 +1,4 @@
-"""Decodes pictures with more than 8 bits per channel, and applies windows.
+"""Decodes images with more than 8 bits per channel, and applies windows.
 
 A window is the pair of stored values that are mapped to black and white, as in medical imaging.
 """
@@ -27,7 +27,7 @@ _SAMPLE_SIDE = 128
 
 
 class Values(NamedTuple):
-    """A picture's values as its file stores them, before any scaling."""
+    """An image's values as its file stores them, before any scaling."""
 
     colours: np.ndarray  # [H, W, 1 or 3].
     alpha: np.ndarray | None = None  # [H, W], from 0 to 1.
@@ -41,7 +41,7 @@ def has_deep_colour(image: Image.Image) -> bool:
 
 
 def is_deep(picture: Image.Image | np.ndarray) -> bool:
-    """Whether the picture has more than 8 bits. With a colour profile it does not count, since sRGB gets 8."""
+    """Whether the image has more than 8 bits. With a colour profile it does not count, since sRGB gets 8."""
     if isinstance(picture, np.ndarray):
         return picture.dtype not in (np.uint8, np.bool_)
     return picture.mode in GREY_MODES or (has_deep_colour(picture) and not picture.info.get("icc_profile"))
@@ -127,7 +127,7 @@ def framed(planes: list[Image.Image], box: Box, size: Size, recipe: Recipe) -> n
 
 
 def fitting_window(pictures: Iterable[Values]) -> Window | None:
-    """Choose a window that holds nearly all values. It is rounded, so that new pictures seldom change it."""
+    """Choose a window that holds nearly all values. It is rounded, so that new images seldom change it."""
     samples = []
     for colours, _, _ in pictures:
         step = math.ceil(max(colours.shape) / _SAMPLE_SIDE)

@@ -1,4 +1,4 @@
-"""Decodes pictures, and collects what that reveals: damaged, blank and duplicate pictures, and their brightness."""
+"""Decodes images, and collects what that reveals: damaged, blank and duplicate images, and their brightness."""
 
 import dataclasses
 import hashlib
@@ -28,17 +28,17 @@ _SAMPLE_SIDE = 64
 
 @dataclass
 class Findings:
-    """What decoding a source's pictures revealed. Pictures are identified by their index in the source."""
+    """What decoding a source's images revealed. Images are identified by their index in the source."""
 
-    count: int = 0  # The number of usable pictures.
+    count: int = 0  # The number of usable images.
     skipped: dict[int, str] = field(default_factory=dict)
     changes: Counter[str] = field(default_factory=Counter)
-    duplicates: dict[int, int] = field(default_factory=dict)  # Maps each copy to the first picture like it.
-    digest: str | None = None  # A hash of all the pixels, or `None` until every picture has been decoded.
-    hashes: bytes = b""  # For each usable picture, an 8-byte hash of its file and one of its pixels.
+    duplicates: dict[int, int] = field(default_factory=dict)  # Maps each copy to the first image like it.
+    digest: str | None = None  # A hash of all the pixels, or `None` until every image has been decoded.
+    hashes: bytes = b""  # For each usable image, an 8-byte hash of its file and one of its pixels.
     blank: Sequence[int] = ()
     levels: tuple[int, int] = (0, 255)  # Nearly all pixel values lie between these two.
-    dark_count: int = 0  # The number of pictures with nothing brighter than a quarter of white.
+    dark_count: int = 0  # The number of images with nothing brighter than a quarter of white.
 
     @classmethod
     def of(cls, ledger: Ledger, source: Source, indices: Sequence[int] | None = None) -> Self:
@@ -66,7 +66,7 @@ class Findings:
         )
 
     def only(self, rows: np.ndarray) -> Self:
-        """Return the findings for a subset, given as positions among the usable pictures."""
+        """Return the findings for a subset, given as positions among the usable images."""
         if self.digest is None:
             return self
         hashes = np.frombuffer(self.hashes, "<u8").reshape(-1, 2)[rows]
@@ -97,7 +97,7 @@ def _digest(hashes: np.ndarray) -> str:
 def decode_all(
     source: Source, recipe: Recipe, indices: Sequence[int], findings: Findings
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the index and pixels of each usable picture among `indices`, in order, decoding in parallel.
+    """Yield the index and pixels of each usable image among `indices`, in order, decoding in parallel.
 
     `findings` is filled in when the iterator is exhausted.
     """
@@ -110,7 +110,7 @@ def decode_all(
 def decode_unread(
     source: Source, recipe: Recipe, ledger: Ledger, indices: Sequence[int] | None = None
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Decode the pictures that the ledger has no outcome for, and record the outcomes.
+    """Decode the images that the ledger has no outcome for, and record the outcomes.
 
     Yields the ledger position and the pixels of each usable one. `indices` is as in `Findings.of`.
     """

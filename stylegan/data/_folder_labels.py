@@ -21,7 +21,7 @@ def common_folder(names: Sequence[str]) -> str:
 
 
 def from_folders(names: Sequence[str], where: str, rules: int = 2) -> Labels | None:
-    """Take the topmost folders that differ between the pictures as classes, or return `None` if there are none.
+    """Take the topmost folders that differ between the images as classes, or return `None` if there are none.
 
     Splits such as `train` and `test` are looked into, and shards such as `part-01` raise `Unlabelled`. With `rules=1`,
     as in the first release, the topmost folders are always the classes, in alphabetical order.
@@ -50,9 +50,7 @@ def from_folders(names: Sequence[str], where: str, rules: int = 2) -> Labels | N
 def from_topmost_folders(names: Sequence[str], where: str) -> Labels:
     """Take the topmost folders as classes, even if they look like splits or shards."""
     if not (folders := _topmost_folders(names, where)):
-        raise InputError(
-            f"{where} has no folders that tell its pictures apart. Sort them into a folder for each class."
-        )
+        raise InputError(f"{where} has no folders that tell its images apart. Sort them into a folder for each class.")
     return _numbered_by_value(folders)
 
 

@@ -1,4 +1,4 @@
-"""Records how a model's training pictures were cropped or padded, so that projection can treat its target alike.
+"""Records how a model's training images were cropped or padded, so that projection can treat its target alike.
 
 A framing is a plain list, since model files and `dataset.json` store it: the transform, the colour of the padding, and
 for `center-crop-wide` the strip's height as a fraction of its width. The default, a centre crop, is not recorded.
@@ -25,7 +25,7 @@ _WIDE, _USUAL_STRIP = "center-crop-wide", 0.75
 
 
 def of_recipe(recipe: Recipe, survey: Survey) -> list[Any] | None:
-    """Return the framing, or `None` for a centre crop or if the pictures already had the right aspect ratio."""
+    """Return the framing, or `None` for a centre crop or if the images already had the right aspect ratio."""
     width, height = recipe.size
     were_alike = all(w * height == h * width for w, h in survey.tally("size"))
     if recipe.transform in (None, "center-crop") or (were_alike and recipe.transform != _WIDE):
@@ -52,7 +52,7 @@ def _is_framing(value: Any) -> bool:
 
 
 def recipe_for(G: Any, channels: int, transform: str | None, padding: str | None) -> Recipe:
-    """Return the recipe that frames a picture like the generator's training data, unless the arguments differ."""
+    """Return the recipe that frames an image like the generator's training data, unless the arguments differ."""
     own, colour, strip = G.framing if _is_framing(getattr(G, KEY, None)) else ("center-crop", None, None)
     if (transform := transform or own) not in TRANSFORMS:
         raise UserError(f"There is no transform {transform!r}. Choose from {', '.join(TRANSFORMS)}.")

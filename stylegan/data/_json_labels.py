@@ -16,7 +16,7 @@ FILE_NAME = "dataset.json"
 
 
 def from_json(data: bytes, names: Sequence[str], where: str, folder: str = "", rules: int = 2) -> Labels | None:
-    """Read the labels of the pictures `names` from a `dataset.json`, or return `None` if it has none.
+    """Read the labels of the images `names` from a `dataset.json`, or return `None` if it has none.
 
     Its paths may be relative to `folder`, which holds the file. `where` names it in messages, and `rules` is as in
     `from_folders`.

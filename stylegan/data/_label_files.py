@@ -1,4 +1,4 @@
-"""Chooses where labels come from: a table that the user names, a file beside the pictures, or the source itself."""
+"""Chooses where labels come from: a table that the user names, a file beside the images, or the source itself."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ class Labelling(NamedTuple):
 
 
 def read_labels(source: Source, kept: np.ndarray, requested: Labelling) -> Labels | None:
-    """Return the labels of the pictures whose indices are `kept`, or `None` if there are none."""
+    """Return the labels of the images whose indices are `kept`, or `None` if there are none."""
     table = None if requested.table else _table_beside(source, kept, requested)
     if requested.columns and (requested.table == FOLDERS or not (requested.table or table)):
         raise InputError(f"--label-columns needs a table, and {source.location} has no labels.csv. Give --labels=FILE.")
@@ -75,7 +75,7 @@ def _table_beside(source: Source, kept: np.ndarray, requested: Labelling) -> str
     common = labels.common_folder(files)
     if len(whole := [file for file in beside if common.startswith(_folder_of(file))]) != 1:
         raise InputError(
-            f"{source.location} has {some_of(beside)}, and not one table for all its pictures. Name one with "
+            f"{source.location} has {some_of(beside)}, and not one table for all its images. Name one with "
             f"--labels, or give --labels={FOLDERS}."
         )
     return whole[0]
@@ -106,7 +106,7 @@ def _from_table_beside(source: Source, kept: np.ndarray, table: str, requested: 
 
 
 def _from_file(source: Source, kept: np.ndarray, data: bytes, where: str, folder: str, requested: Labelling) -> Labels:
-    """Read a label file. If files hold many pictures each, its entries may name files, frames or array indices."""
+    """Read a label file. If files hold many images each, its entries may name files, frames or array indices."""
 
     def read(names: Sequence[str]) -> Labels:
         if suffix_of(where) != ".json":
@@ -125,7 +125,7 @@ def _from_file(source: Source, kept: np.ndarray, data: bytes, where: str, folder
 
 
 def _by_file(source: Source, kept: np.ndarray, read: Callable[[Sequence[str]], Labels]) -> Labels:
-    """Read one label for each file, and give it to all the pictures in that file."""
+    """Read one label for each file, and give it to all the images in that file."""
     numbers: dict[str, int] = {}
     owners = [numbers.setdefault(source.file_of(index), len(numbers)) for index in kept.tolist()]
     found = read(list(numbers))

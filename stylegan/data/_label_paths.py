@@ -1,4 +1,4 @@
-"""Matches the paths in a label file to the pictures of a dataset, however the paths are written."""
+"""Matches the paths in a label file to the images of a dataset, however the paths are written."""
 
 import unicodedata
 from collections import defaultdict
@@ -60,9 +60,7 @@ def match(names: Sequence[str], entries: Sequence[str], where: str, folder: str 
     if missing := [name for name, entry in zip(names, found, strict=True) if not entry]:
         advice = "Add the missing entries."
         if unused := sorted(spare - owners.keys()):
-            advice = (
-                f"It has {some_of(unused)}, which no picture matches. Correct the paths, or add the missing entries."
-            )
+            advice = f"It has {some_of(unused)}, which no image matches. Correct the paths, or add the missing entries."
         raise InputError(f"{where} has no label for {some_of(missing)}. {advice}")
     return found
 

@@ -17,11 +17,11 @@ _MAX_CLASSES = 10**6
 
 
 class Labels(NamedTuple):
-    """The labels of a dataset's pictures, with what is known about their meaning."""
+    """The labels of a dataset's images, with what is known about their meaning."""
 
     values: np.ndarray  # int64 classes [N], or float32 vectors [N, D].
     class_names: list[str] | None = None
-    unused: Sequence[str] = ()  # The entries of the label file that match no usable picture.
+    unused: Sequence[str] = ()  # The entries of the label file that match no usable image.
     attributes: Sequence[_attributes.Attribute] | None = None  # What the parts of a label mean, if it has named ones.
     notes: Sequence[str] = ()  # Messages for the user about how the labels were read.
     origin: str | None = None  # The table that they are from.
@@ -47,7 +47,7 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def from_values(values: Any, class_names: Any, where: str) -> Labels:
-    """Make labels from one value for each picture: a class number, a class name or a vector."""
+    """Make labels from one value for each image: a class number, a class name or a vector."""
     return from_entries(values, class_names, where, None)
 
 

@@ -27,7 +27,7 @@ def label_warnings(labels: Labels) -> list[str]:
         elif "is_raw" not in attribute:
             found += _outliers(attribute["name"], columns[:, 0] * attribute["std"] + attribute["mean"])
     if (labels.values == labels.values[0]).all() and len(labels.values) > 1:
-        found.append("Warning: all pictures have the same label, so there is nothing to learn from it.")
+        found.append("Warning: all images have the same label, so there is nothing to learn from it.")
     if labels.attributes and is_raw(labels.attributes) and (largest := np.abs(labels.values).max()) > _LARGE:
         found.append(
             f"Warning: the labels hold numbers as large as {largest:g}, which drown out the others. Scale them to "
@@ -40,15 +40,15 @@ def _class_warnings(names: list[str], counts: np.ndarray, what: str) -> list[str
     used, found = np.flatnonzero(counts), []
     if empty := [names[number] for number in np.flatnonzero(counts == 0)[:_MOST_COMPARED]]:
         advice = "Number the classes from 0, without gaps" if empty[0].isdecimal() else "Add some, or drop the name"
-        found.append(f"Warning: no picture has the {what} {some_of(empty)}, so that will not be learned. {advice}.")
+        found.append(f"Warning: no image has the {what} {some_of(empty)}, so that will not be learned. {advice}.")
     if len(used) == 1:
-        found.append(f"Warning: all pictures have the {what} {names[used[0]]}, so there is nothing to learn from it.")
+        found.append(f"Warning: all images have the {what} {names[used[0]]}, so there is nothing to learn from it.")
     elif len(used) > 3 and np.median(counts[used]) == 1:
-        found.append(f"Warning: nearly every picture has a {what} of its own. Those look like names, not labels.")
+        found.append(f"Warning: nearly every image has a {what} of its own. Those look like names, not labels.")
     elif alike := _similar_names({names[number]: int(counts[number]) for number in used[:_MOST_COMPARED]}):
         found.append(f"Warning: these may be one {what}, spelt in two ways: {some_of(alike)}. If so, merge them.")
     elif rare := [names[n] for n in used if counts[n] <= min(2, _RARE * counts[used].mean())]:
-        found.append(f"Warning: the {what} {some_of(rare)} has only a picture or two. Check for a typo, or add more.")
+        found.append(f"Warning: the {what} {some_of(rare)} has only an image or two. Check for a typo, or add more.")
     return found
 
 

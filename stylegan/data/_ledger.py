@@ -1,4 +1,4 @@
-"""A ledger records the outcome of reading each picture, so that only new and changed pictures are read again."""
+"""A ledger records the outcome of reading each image, so that only new and changed images are read again."""
 
 import contextlib
 import json
@@ -14,9 +14,9 @@ from stylegan.data.errors import DAMAGED_IN_ARCHIVE
 
 _ENTRY = np.dtype(
     [
-        ("state", "<u8"),  # The picture's fingerprint, from `Source.picture_states`.
-        ("outcome", "<i4"),  # An index into `outcomes`, or -1 if the picture has not been read yet.
-        ("row", "<i8"),  # The picture's position in the file of prepared pixels.
+        ("state", "<u8"),  # The image's fingerprint, from `Source.picture_states`.
+        ("outcome", "<i4"),  # An index into `outcomes`, or -1 if the image has not been read yet.
+        ("row", "<i8"),  # The image's position in the file of prepared pixels.
         ("hashes", "<u8", 2),  # The hashes of its file and of its pixels.
         ("levels", "u1", 3),  # Its dark level, its bright level, and the widest spread of any channel.
     ]
@@ -24,9 +24,9 @@ _ENTRY = np.dtype(
 
 
 class Ledger:
-    """`entries` has a record for each picture, which refers to one of the distinct `outcomes`.
+    """`entries` has a record for each image, which refers to one of the distinct `outcomes`.
 
-    An outcome is a string with the reason why the picture cannot be used, or else a tuple: its header in a survey, or
+    An outcome is a string with the reason why the image cannot be used, or else a tuple: its header in a survey, or
     the conversions that it needed in decoding.
     """
 
@@ -44,7 +44,7 @@ class Ledger:
 
     @classmethod
     def load(cls, path: Path, states: np.ndarray) -> Self:
-        """Return a ledger for pictures with these `states`, filled in from the file. A damaged file is ignored."""
+        """Return a ledger for images with these `states`, filled in from the file. A damaged file is ignored."""
         ledger = cls(states)
         with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as file:
             stored, (outcomes, metadata) = file["entries"], json.loads(file["record"].tobytes())
@@ -61,7 +61,7 @@ class Ledger:
             nearest = order[np.searchsorted(stored["state"], states, sorter=order).clip(max=len(order) - 1)]
             is_known = stored["state"][nearest] == states
             self.entries[is_known] = stored[nearest[is_known]]
-        numbers = np.full(len(outcomes) + 1, -1)  # The extra element maps -1, for unread pictures, to itself.
+        numbers = np.full(len(outcomes) + 1, -1)  # The extra element maps -1, for unread images, to itself.
         for old in np.unique(self.entries["outcome"]).tolist():
             # Damaged members are read again, since an intact copy of the archive would give them the same states.
             if old >= 0 and not str(outcomes[old]).startswith(DAMAGED_IN_ARCHIVE):
@@ -89,12 +89,12 @@ class Ledger:
         return {index: self.outcomes[self.entries["outcome"][index]] for index in indices.tolist()}
 
     def tally(self) -> Counter[Any]:
-        """Count the outcomes of the usable pictures, in the order in which they first occur."""
+        """Count the outcomes of the usable images, in the order in which they first occur."""
         numbers, firsts, counts = np.unique(self.entries["outcome"][self.usable()], True, return_counts=True)
         return Counter({self.outcomes[numbers[i]]: int(counts[i]) for i in firsts.argsort()})
 
     def each(self, values: list[Any], unread: Any) -> np.ndarray:
-        """Expand one value for each outcome into one for each picture. Unread pictures get `unread`."""
+        """Expand one value for each outcome into one for each image. Unread images get `unread`."""
         return np.array([*values, unread])[self.entries["outcome"]]
 
     def _number(self, outcome: Any) -> int:

@@ -1,4 +1,4 @@
-"""Finds pictures that differ only in size, compression or exposure."""
+"""Finds images that differ only in size, compression or exposure."""
 
 import functools
 from collections.abc import Callable
@@ -14,19 +14,19 @@ _SIDE, _SKETCH_SIDE = 16, 4
 # flowers, and on emoji faces that differ in little but their mouths.
 _MEAN_DISTANCE, _PEAK_DISTANCE, _SKETCH_DISTANCE = 0.13, 0.6, 0.08
 _LEAST_CONTRAST, _EXPOSURE = 8, 32  # In levels out of 255.
-_PATIENCE = 4  # The search around a picture stops after this many neighbours in a row that are not duplicates.
+_PATIENCE = 4  # The search around an image stops after this many neighbours in a row that are not duplicates.
 
 
 def find_near_duplicates(read: Callable[[int], np.ndarray], preferred: np.ndarray, span: int = 255) -> dict[int, int]:
-    """Map each near-duplicate to the picture that is kept in its place.
+    """Map each near-duplicate to the image that is kept in its place.
 
-    Only a 4x4 sketch of each picture stays in memory. Pictures with similar sketches are then compared as 16x16
+    Only a 4x4 sketch of each image stays in memory. Images with similar sketches are then compared as 16x16
     thumbnails.
 
     Args:
-        read: Returns the CHW pixels of a picture, given its index.
-        preferred: The indices of all pictures, with those that should be kept first.
-        span: How many of the 255 levels the dataset uses. Without it, all pictures of a dark dataset would look alike.
+        read: Returns the CHW pixels of an image, given its index.
+        preferred: The indices of all images, with those that should be kept first.
+        span: How many of the 255 levels the dataset uses. Without it, all images of a dark dataset would look alike.
     """
     from scipy.spatial import cKDTree
 

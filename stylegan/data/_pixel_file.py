@@ -12,9 +12,9 @@ from stylegan.data.handles import Reopening
 
 
 class PixelFile:
-    """A file of raw CHW pictures of one `shape`, stored back to back.
+    """A file of raw CHW images of one `shape`, stored back to back.
 
-    `rows` gives each picture's position in the file, if they are not in order. The file is read rather than
+    `rows` gives each image's position in the file, if they are not in order. The file is read rather than
     memory-mapped, because mapped pages would count as the process's memory.
     """
 
@@ -25,7 +25,7 @@ class PixelFile:
         self._file = Reopening(path.open, "rb")
 
     def holds(self, count: int) -> bool:
-        """Whether the file exists and is long enough for `count` pictures."""
+        """Whether the file exists and is long enough for `count` images."""
         return self.path.exists() and self.path.stat().st_size >= count * math.prod(self.shape) * self._dtype.itemsize
 
     def read(self, row: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Saves a grid of a dataset's pictures as training will see them, for `stylegan info --sheet`."""
+"""Saves a grid of a dataset's images as training will see them, for `stylegan info --sheet`."""
 
 import os
 
@@ -12,7 +12,7 @@ _LEAST, _MOST = 16, 1024
 
 
 def save_sheet(dataset: Dataset, path: str | os.PathLike[str]) -> int:
-    """Save a grid of pictures that are evenly spaced over the dataset, and return how many it shows."""
+    """Save a grid of images that are evenly spaced over the dataset, and return how many it shows."""
     _, height, width = dataset.image_shape
     count = min(max(min(_SIDE**2 // (height * width), _MOST), _LEAST), len(dataset))
     chosen = np.linspace(0, len(dataset) - 1, count).round().astype(int).tolist()

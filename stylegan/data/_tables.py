@@ -1,4 +1,4 @@
-"""Turns a table into labels. Each column holds classes or numbers, and together they form a picture's label."""
+"""Turns a table into labels. Each column holds classes or numbers, and together they form an image's label."""
 
 import re
 import unicodedata
@@ -32,7 +32,7 @@ def from_table(
     columns: Sequence[str] | None = None,
     attributes: Sequence[Attribute] | None = None,
 ) -> Labels:
-    """Return the labels of the pictures `names`, from the bytes of a table.
+    """Return the labels of the images `names`, from the bytes of a table.
 
     `columns` selects the columns. If a model's `attributes` are given, the labels are encoded as they were for that
     model.
@@ -57,7 +57,7 @@ def from_table(
 
 
 class _Columns:
-    """Reads the columns of a table. For each picture, `rows` lists the table rows that name it."""
+    """Reads the columns of a table. For each image, `rows` lists the table rows that name it."""
 
     def __init__(self, table: Table, rows: list[list[tuple[int, list[str]]]], where: str) -> None:
         self._table, self._rows, self._where = table, rows, where

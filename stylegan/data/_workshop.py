@@ -1,4 +1,4 @@
-"""Surveys and prepares a source. Results are cached for each picture, so only new and changed ones are read."""
+"""Surveys and prepares a source. Results are cached for each image, so only new and changed ones are read."""
 
 import contextlib
 import os
@@ -38,7 +38,7 @@ class Workshop:
         self._shelf, self._states = PerPictureShelf(source.name, source.location), source.picture_states()
 
     def survey(self) -> Survey:
-        """Read the header of every picture that the cache does not know, and summarise all the headers."""
+        """Read the header of every image that the cache does not know, and summarise all the headers."""
         ledger = Ledger.load(path := self._shelf.path("headers.npz"), self._states)
         inspect_unread(self._source, ledger)
         survey = Survey.of(ledger, self._source)
@@ -49,7 +49,7 @@ class Workshop:
         return survey
 
     def window(self, survey: Survey, requested: str | Window | None) -> Window | None:
-        """Return the window that `requested` means. For `"auto"`, it is fitted to a sample of the pictures.
+        """Return the window that `requested` means. For `"auto"`, it is fitted to a sample of the images.
 
         The sample is chosen by the hashes of the names, so it changes little as the dataset grows.
         """
@@ -68,14 +68,14 @@ class Workshop:
 
         with warnings.catch_warnings(action="ignore"):  # Pillow's warnings do not name the file.
             if not (window := _deep.fitting_window(pictures())):
-                raise InputError(f"The pictures of {self._source.location} all have one value. Give --window=LO,HI.")
+                raise InputError(f"The images of {self._source.location} all have one value. Give --window=LO,HI.")
         self._remember("window.json", {"key": key, "window": window})
         return window
 
     def prepare(self, survey: Survey, recipe: Recipe) -> tuple[Findings, PixelFile | None]:
-        """Decode every picture by `recipe`, and return the findings and the cache file with the pixels.
+        """Decode every image by `recipe`, and return the findings and the cache file with the pixels.
 
-        The file is `None` if the pictures need no conversion, or in a dry run. They are then read from the source.
+        The file is `None` if the images need no conversion, or in a dry run. They are then read from the source.
         """
         is_plain = survey.uniform is not None and survey.uniform.channels == recipe.channels
         in_place = is_plain and recipe.transform is None and recipe.window is None and recipe.bits == 8
@@ -94,7 +94,7 @@ class Workshop:
         return findings, None if in_place else self._file(ledger, recipe)
 
     def near_duplicates(self, survey: Survey, recipe: Recipe) -> dict[int, int]:
-        """Map the index of each near-duplicate to that of the picture to keep, which is the larger one."""
+        """Map the index of each near-duplicate to that of the image to keep, which is the larger one."""
         findings, file = self.prepare(survey, recipe)
         if findings.digest is None:
             return {}
@@ -134,12 +134,12 @@ class Workshop:
             if not len(ledger.usable()):
                 raise nothing_usable(self._source, ledger.skipped())  # Raised here, so that no empty file is kept.
         if in_place:
-            ledger.metadata = {}  # The ledger now has pictures that an earlier pixel file lacks.
+            ledger.metadata = {}  # The ledger now has images that an earlier pixel file lacks.
         ledger.save(self.ledger_path(recipe))
         self._remove_outdated(ledger.metadata.get("file"))
 
     def _remove_outdated(self, own: str | None) -> None:
-        """Delete pixel files that were replaced, or of which half the pictures have left the source."""
+        """Delete pixel files that were replaced, or of which half the images have left the source."""
         for path in self._shelf.folder.glob("*.pixels"):
             if path.name != own:
                 ledger = Ledger.load(path.with_name(f"{path.name.rpartition('-')[0]}.npz"), self._states)

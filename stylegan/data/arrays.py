@@ -1,4 +1,4 @@
-"""Interprets arrays as pictures: which axis is which, and which values are black and white."""
+"""Interprets arrays as images: which axis is which, and which values are black and white."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from stylegan.data.errors import BadPicture
 
 RANGES = {"0..1": (0, 1), "-1..1": (-1, 1), "0..255": (0, 255), "0..65535": (0, 65535)}
 UNIT = "0..1"
-"""The ambiguous range: a bright picture in -1..1 also fits it, and so does a black picture in any range."""
+"""The ambiguous range: a bright image in -1..1 also fits it, and so does a black image in any range."""
 OTHER = "other"
 """A header's `value_range` if the values fit none of `RANGES`, and so need a window."""
 
@@ -21,23 +21,23 @@ class OutOfRange(BadPicture):
 
 
 def is_picture(shape: Sequence[int]) -> bool:
-    """Whether the shape is HW, HWC or CHW with up to 4 channels, or a batch of one such picture."""
+    """Whether the shape is HW, HWC or CHW with up to 4 channels, or a batch of one such image."""
     if len(shape) == 4 and shape[0] == 1:
         shape = shape[1:]
     return 0 not in shape and (len(shape) == 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= _MAX_CHANNELS))
 
 
 def is_stack(shape: Sequence[int]) -> bool:
-    """Whether the shape is that of several pictures along the first axis, and cannot be a single picture."""
+    """Whether the shape is that of several images along the first axis, and cannot be a single image."""
     return len(shape) > 2 and is_picture(shape[1:]) and not is_picture(shape)
 
 
 def as_hwc(array: np.ndarray) -> np.ndarray:
-    """Return a picture as [H, W, C]. Raises `BadPicture` if the array is not one picture."""
+    """Return an image as [H, W, C]. Raises `BadPicture` if the array is not one image."""
     if is_stack(array.shape):
-        raise BadPicture(f"is a stack of {len(array)} pictures. Keep stacks unpacked, in a folder of their own")
+        raise BadPicture(f"is a stack of {len(array)} images. Keep stacks unpacked, in a folder of their own")
     if not is_picture(array.shape) or array.dtype.kind not in "biuf":
-        raise BadPicture(f"holds {array.dtype} values of shape {list(array.shape)}, which is not a picture")
+        raise BadPicture(f"holds {array.dtype} values of shape {list(array.shape)}, which is not an image")
     array = np.atleast_3d(array[0] if array.ndim == 4 else array)
     first, _, last = array.shape
     return array if last <= _MAX_CHANNELS and (last != 4 or first not in (1, 3)) else array.transpose(1, 2, 0)

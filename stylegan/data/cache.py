@@ -77,7 +77,7 @@ class Shelf:
 
 
 class PerPictureShelf(Shelf):
-    """Cache files that record the state of each picture, and so stay valid when the source changes."""
+    """Cache files that record the state of each image, and so stay valid when the source changes."""
 
     def __init__(self, name: str, location: str) -> None:
         super().__init__(name, location, None)

@@ -1,4 +1,4 @@
-"""Recognises picture files, and opens them without reading their pixels yet."""
+"""Recognises image files, and opens them without reading their pixels yet."""
 
 import functools
 import io
@@ -14,7 +14,7 @@ from stylegan.data.errors import BadPicture
 DICOM_SUFFIXES = (".dcm", ".dicom")
 DICOM_START = 132  # A preamble of any 128 bytes, and the signature.
 
-# Pillow knows more formats, but some are not pictures (HDF5, MPEG), and EPS would start Ghostscript.
+# Pillow knows more formats, but some are not images (HDF5, MPEG), and EPS would start Ghostscript.
 _FORMATS = (
     *("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "PSD", "QOI", "ICO"),
     *("DDS", "PCX", "SGI", "DIB", "TGA"),  # These have weak signatures, so they are tried last.
@@ -27,7 +27,7 @@ _NOT_PICTURES = {
     *(".txt", ".caption", ".cls", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".xmp", ".md", ".pdf"),
     *(".db", ".ini", ".bak", ".part"),
 }
-# Under an unknown suffix, only these count as pictures. Many raw camera formats would pass for TIFF.
+# Under an unknown suffix, only these count as images. Many raw camera formats would pass for TIFF.
 _WEB_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "AVIF", "HEIF")
 _LEAST_ARRAY_SIDE = 8
 
@@ -39,7 +39,7 @@ def suffix_of(name: str) -> str:
 
 
 def is_picture(name: str) -> bool | None:
-    """Whether the suffix is that of a picture, or `None` if it does not tell, as with many web downloads."""
+    """Whether the suffix is that of an image, or `None` if it does not tell, as with many web downloads."""
     suffix = suffix_of(name)
     return True if suffix in _suffixes() else False if suffix in _NOT_PICTURES else None
 
@@ -80,7 +80,7 @@ def open_picture(file: IO[bytes], name: str) -> Image.Image | np.ndarray:
         if starts_like_a_picture(start, ["TIFF"]):
             return _read_tiff(file, name)
         is_page = start.lstrip().startswith(b"<")
-        raise BadPicture("is a web page, not a picture" if is_page else "is damaged, or not a picture") from None
+        raise BadPicture("is a web page, not an image" if is_page else "is damaged, or not an image") from None
     limits.check_pixels(image.size, name)
     if image.format == "TIFF" and _has_deep_planes(image):
         return _read_tiff(file, name)
@@ -117,7 +117,7 @@ def _read_npy(file: IO[bytes], name: str) -> np.ndarray:
     if dtype.hasobject:
         raise BadPicture("holds pickled objects, which are never loaded. Save a plain array")
     if arrays.is_picture(shape) and sorted(shape)[-2] < _LEAST_ARRAY_SIDE:
-        raise BadPicture(f"has the shape {list(shape)}, which is too narrow for a picture")
+        raise BadPicture(f"has the shape {list(shape)}, which is too narrow for an image")
     # Unlike `np.load`, this does not allocate whatever size the header claims.
     return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")
 
@@ -127,7 +127,7 @@ def _read_dicom(file: IO[bytes], name: str) -> np.ndarray:
 
     header = _dicom_files.read_header(file, name)
     if not _dicom_files.count_frames(header):
-        raise BadPicture("is a DICOM file without a picture")
+        raise BadPicture("is a DICOM file without an image")
     return _dicom_files.read_frame(file, header, 0, name)
 
 

@@ -1,4 +1,4 @@
-"""Decodes a stored picture into upright sRGB pixels of the size that a recipe asks for."""
+"""Decodes a stored image into upright sRGB pixels of the size that a recipe asks for."""
 
 import contextlib
 import math
@@ -16,7 +16,7 @@ from stylegan.data.errors import BadPicture
 from stylegan.data.recipe import MODES, Box, Recipe, Size
 
 Stored = IO[bytes] | np.ndarray | Image.Image
-"""A picture as a source holds it."""
+"""An image as a source holds it."""
 
 SCALED, BLACK = "from values in ", "to nearly black"
 
@@ -26,7 +26,7 @@ _DRAFT_MARGIN = 1.5
 
 
 class Header(NamedTuple):
-    """What is known of a picture before it is decoded."""
+    """What is known of an image before it is decoded."""
 
     size: Size
     channels: int  # 1 for grey, 3 for colour, and one more with transparency.
@@ -36,7 +36,7 @@ class Header(NamedTuple):
 
 
 def inspect(stored: Stored, name: str) -> Header:
-    """Return a picture's header, decoding as little as possible. Raises `BadPicture`."""
+    """Return an image's header, decoding as little as possible. Raises `BadPicture`."""
     with _opened(stored, name) as picture:
         if isinstance(picture, np.ndarray):
             height, width, channels = arrays.as_hwc(picture).shape
@@ -79,7 +79,7 @@ def decode(stored: Stored, name: str, recipe: Recipe) -> tuple[np.ndarray, set[s
 
 
 def own_values(stored: Stored, name: str) -> _deep.Values:
-    """Return a picture's stored values, without scaling, rotating or resizing. Raises `BadPicture`."""
+    """Return an image's stored values, without scaling, rotating or resizing. Raises `BadPicture`."""
     with _opened(stored, name) as picture:
         return _deep.values_of(picture, set())
 
@@ -88,7 +88,7 @@ def _placement(size: Size, name: str, recipe: Recipe, changes: set[str]) -> tupl
     if recipe.transform is None and size != recipe.size:
         raise InputError(
             f"{name} is {size[0]}x{size[1]}, not {recipe.size[0]}x{recipe.size[1]}. "
-            "Pass resize=True to crop and resize the pictures."
+            "Pass resize=True to crop and resize the images."
         )
     box, target = recipe.placement(size)
     changes |= _geometry_changes(size, box, target, recipe)
@@ -118,7 +118,7 @@ def read_picture(path: str | os.PathLike[str], recipe: Recipe) -> np.ndarray:
 
 
 def has_deep_values(path: str | os.PathLike[str]) -> bool:
-    """Whether the file is a picture with more than 8 bits per channel."""
+    """Whether the file is an image with more than 8 bits per channel."""
     with contextlib.suppress(BadPicture):
         return inspect(Path(path).open("rb"), Path(path).as_posix()).is_deep
     return False
@@ -135,7 +135,7 @@ def _opened(stored: Stored, name: str) -> Iterator[Image.Image | np.ndarray]:
     except (BadPicture, UserError, MemoryError):
         raise
     except Exception as error:  # A decoder fed arbitrary bytes can fail in any way.
-        # A disk error may be temporary, so the picture must not be recorded as damaged.
+        # A disk error may be temporary, so the image must not be recorded as damaged.
         if isinstance(error, OSError) and error.errno not in (None, 22):
             raise InputError(f"Cannot read {name}: {error.strerror}. Check the disk, and try again.") from error
         raise BadPicture(f"is damaged or cut short ({str(error).strip() or type(error).__name__})") from error
@@ -174,7 +174,7 @@ def _upright(image: Image.Image, orientation: int) -> Image.Image:
 
 
 def _load(image: Image.Image, recipe: Recipe, changes: set[str]) -> tuple[Image.Image, Size, Box]:
-    """Return the upright 8-bit image, its upright size in the file, and the box that the picture covers in it.
+    """Return the upright 8-bit image, its upright size in the file, and the box that its content covers in it.
 
     A JPEG may be reduced while it is decoded. Its box can then end in the middle of a pixel.
     """

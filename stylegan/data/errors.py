@@ -6,7 +6,7 @@ DAMAGED_IN_ARCHIVE = "is damaged in the archive"
 
 
 class BadPicture(Exception):
-    """One picture has to be skipped. The message continues the picture's name, as in "is empty"."""
+    """One image has to be skipped. The message continues the image's name, as in "is empty"."""
 
 
 class NotFetched(InputError):

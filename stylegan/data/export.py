@@ -49,12 +49,12 @@ def export_dataset(
     Args:
         source: Anything that `--data` accepts.
         dest: A `.zip` file, or a new or empty folder.
-        size: The width and height of the result. By default, a square that suits the pictures.
-        transform: How pictures are brought to that size. The default is `"stretch"` if `size` is given, as in NVIDIA's
+        size: The width and height of the result. By default, a square that suits the images.
+        transform: How images are brought to that size. The default is `"stretch"` if `size` is given, as in NVIDIA's
             tool, and `"center-crop"` otherwise.
-        channels: 1 for grey, 3 for RGB or 4 for RGBA. By default it follows from the pictures.
+        channels: 1 for grey, 3 for RGB or 4 for RGBA. By default it follows from the images.
         resize_filter: The name of one of Pillow's resampling filters.
-        max_images: Write at most this many pictures.
+        max_images: Write at most this many images.
         use_labels: Whether to write the labels.
         labels: As in `ImageFolderDataset`.
         label_columns: As in `ImageFolderDataset`.
@@ -80,7 +80,7 @@ def export_dataset(
         left_out = workshop.near_duplicates(survey, recipe) if dedupe else {}
         order = [index for index in pictures.export_order() if index not in left_out][:max_images]
         numbers = np.zeros(len(pictures.names), np.int64)
-        numbers[order] = np.arange(len(order))  # Skipped pictures keep their numbers.
+        numbers[order] = np.arange(len(order))  # Skipped images keep their numbers.
 
         findings, kept = Findings(), []
         for index, pixels in decode_all(pictures, recipe, order, findings):
@@ -127,7 +127,7 @@ def _member_name(number: int) -> str:
 
 
 def _png(pixels: np.ndarray) -> bytes:
-    """Encode a PNG without compression, because training decodes each picture many times."""
+    """Encode a PNG without compression, because training decodes each image many times."""
     buffer = io.BytesIO()
     Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)).save(buffer, "PNG", compress_level=0)
     return buffer.getvalue()

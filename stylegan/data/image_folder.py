@@ -1,4 +1,4 @@
-"""The dataset that training uses for any source of pictures."""
+"""The dataset that training uses for any source of images."""
 
 import contextlib
 import hashlib
@@ -24,17 +24,17 @@ from stylegan.data.sources import open_source
 
 
 class ImageFolderDataset(Dataset):
-    """The pictures of a folder, an archive or any other source, in the order of their names.
+    """The images of a folder, an archive or any other source, in the order of their names.
 
-    Pictures that cannot be read are skipped, and `report` names them.
+    Images that cannot be read are skipped, and `report` names them.
 
     Args:
         path: Anything that `--data` accepts.
-        resolution: A side, `"WxH"` or `(width, height)`. Without `resize`, every picture must already have this size.
-        resize: Whether to bring the pictures to the resolution. If none is given, a prepared dataset keeps its own, and
+        resolution: A side, `"WxH"` or `(width, height)`. Without `resize`, every image must already have this size.
+        resize: Whether to bring the images to the resolution. If none is given, a prepared dataset keeps its own, and
             any other gets `fallback_resolution` or a square that suits it.
-        transform: How pictures are resized: `"center-crop"`, `"center-crop-wide"`, `"pad"` or `"stretch"`.
-        channels: 1 for grey, 3 for RGB or 4 for RGBA. By default it follows from the pictures.
+        transform: How images are resized: `"center-crop"`, `"center-crop-wide"`, `"pad"` or `"stretch"`.
+        channels: 1 for grey, 3 for RGB or 4 for RGBA. By default it follows from the images.
         fallback_resolution: The resolution for a dataset that is not prepared, if `resolution` is not given.
         dry_run: Download nothing, and write nothing to the cache.
         class_order: The class names in the order in which to number them, if that differs from the source's.
@@ -45,7 +45,7 @@ class ImageFolderDataset(Dataset):
             classes, and tables are not looked for.
         window: The stored values to map to black and white, or `"auto"`.
         padding: The colour of the borders that `transform` adds.
-        bits: With 16, images are float32 values from 0 to 255. `None` chooses 16 if the pictures have more than 8 bits.
+        bits: With 16, images are float32 values from 0 to 255. `None` chooses 16 if the files have more than 8 bits.
         dedupe: Leave out near-duplicates.
         fps: How many frames to take from each second of video.
         **super_kwargs: `max_size`, `use_labels`, `xflip` and `random_seed`, as in `Dataset`.
@@ -130,12 +130,12 @@ class ImageFolderDataset(Dataset):
         if self.recipe.window or not self.survey.is_deep:
             return self.recipe.window and list(self.recipe.window)
         ranges = self.survey.tally("value_range")
-        is_typed = 2 * ranges[None] > ranges.total()  # Most pictures are uint16, whose dtype implies the range.
+        is_typed = 2 * ranges[None] > ranges.total()  # Most images are uint16, whose dtype implies the range.
         return list(map(float, arrays.RANGES["0..65535" if is_typed else self.recipe.usual_range]))
 
     @property
     def framing(self) -> list[Any] | None:
-        """How the pictures were brought to their shape, unless they were cropped to their centres."""
+        """How the images were brought to their shape, unless they were cropped to their centres."""
         return _framing.of_recipe(self.recipe, self.survey) or _framing.recorded_in(self._source)
 
     @property

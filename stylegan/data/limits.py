@@ -20,7 +20,7 @@ def max_pixels() -> int:
 
 
 def check_pixels(size: tuple[int, int], name: str) -> None:
-    """Raise `InputError` if a picture of this size has too many pixels."""
+    """Raise `InputError` if an image of this size has too many pixels."""
     if size[0] * size[1] > max_pixels():
         raise too_many_pixels(f"{name} ({size[0]}x{size[1]})")
 
@@ -30,9 +30,9 @@ def too_many_pixels(name: str) -> InputError:
 
 
 def check_file(size: int, name: str) -> None:
-    """Raise `InputError` if `size` bytes are too many for one picture."""
+    """Raise `InputError` if `size` bytes are too many for one image."""
     if size > (limit := _FILE_BYTES * _factor()):
-        raise _refusal(f"{name} has {_gib(size)}, over the limit of {_gib(limit)} for one picture. Remove it")
+        raise _refusal(f"{name} has {_gib(size)}, over the limit of {_gib(limit)} for one image. Remove it")
 
 
 def check_unpacked(size: int, archive: Path) -> None:

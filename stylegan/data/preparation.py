@@ -1,4 +1,4 @@
-"""Decodes every picture once, to find damaged and duplicate ones and to cache the pixels that needed converting."""
+"""Decodes every image once, to find damaged and duplicate ones and to cache the pixels that needed converting."""
 
 from stylegan.data._findings import Findings, decode_all
 from stylegan.data._pixel_file import PixelFile

@@ -1,4 +1,4 @@
-"""The recipe says what pictures are converted to, and computes how they are cropped, resized and padded."""
+"""The recipe says what images are converted to, and computes how they are cropped, resized and padded."""
 
 import math
 from dataclasses import dataclass
@@ -18,14 +18,14 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class Recipe:
-    """The size, channels and bit depth that pictures are converted to, and how they get there."""
+    """The size, channels and bit depth that images are converted to, and how they get there."""
 
     size: Size
     channels: int
-    transform: str | None = "center-crop"  # One of `TRANSFORMS`. With `None`, pictures must already have the size.
+    transform: str | None = "center-crop"  # One of `TRANSFORMS`. With `None`, images must already have the size.
     resize_filter: str = "lanczos"
     usual_range: str = "0..1"  # The range to assume for floats that fit more than one of `arrays.RANGES`.
-    window: Window | None = None  # The values of black and white. Without one, they follow from a picture's type.
+    window: Window | None = None  # The values of black and white. Without one, they follow from an image's type.
     padding: str | None = None  # A colour that Pillow knows.
     bits: int = 8  # Or 16.
 
@@ -45,7 +45,7 @@ class Recipe:
         return self.channels, width if self.transform == "center-crop-wide" else height, width
 
     def placement(self, size: Size) -> tuple[Box, Size]:
-        """Return the box to crop from an upright picture of this size, and the size to resize it to."""
+        """Return the box to crop from an upright image of this size, and the size to resize it to."""
         (width, height), (wanted_width, wanted_height) = size, self.size
         kept_width, kept_height, result = width, height, self.size
         if self.transform == "center-crop":
@@ -66,7 +66,7 @@ class Recipe:
     def frame(self, image: Image.Image, box: Box, size: Size, blank: float | None = None) -> Image.Image:
         """Crop `box` from `image`, resize it to `size`, and centre it on the padding.
 
-        Pixels outside the box do not affect the result. If `image` is one channel of a picture, `blank` is its padding
+        Pixels outside the box do not affect the result. If `image` is a single channel, `blank` is its padding
         value.
         """
         left, top, right, bottom = box

@@ -25,7 +25,7 @@ KINDS = {1: "grey", 2: "grey with transparency", 3: "RGB", 4: "RGBA"}
 
 _NOTABLE_LOSS = 0.2  # A square crop discards a quarter of a 4:3 photograph.
 _LITTLE_RANGE = 0.3
-_FAR_BELOW = 0.5  # Pictures below this fraction of the resolution are reported as very small.
+_FAR_BELOW = 0.5  # Images below this fraction of the resolution are reported as very small.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Report:
     labels: Labels | None
     label_fault: str | None = None
     is_size_chosen: bool = False  # The resolution was chosen automatically.
-    near_duplicates: Mapping[int, int] = field(default_factory=dict)  # Maps each to the picture to keep.
+    near_duplicates: Mapping[int, int] = field(default_factory=dict)  # Maps each to the image to keep.
     is_deduped: bool = False  # The near-duplicates are left out.
     judges_labels: bool = True  # The notes include warnings about the labels.
 
@@ -76,7 +76,7 @@ class Report:
         return {label: value for label, value in rows.items() if value}
 
     def notes(self, most: int = 100) -> list[str]:
-        """Return the warnings and notes, naming at most `most` skipped pictures."""
+        """Return the warnings and notes, naming at most `most` skipped images."""
         skipped = list(self.findings.skipped.items())
         notes = [f"Warning: skipped {self.source.names[index]}, which {reason}." for index, reason in skipped[:most]]
         if len(skipped) > most:
@@ -87,7 +87,7 @@ class Report:
             notes.append(f"Note: links that lead upward, or to folders already read, were not followed: {links}.")
         notes += self._label_notes()
         if len(ranges := [change for change in self.findings.changes if change.startswith(SCALED)]) > 1:
-            notes.append(f"Warning: pictures were scaled {' and '.join(ranges)}. --window=LO,HI scales all alike.")
+            notes.append(f"Warning: images were scaled {' and '.join(ranges)}. --window=LO,HI scales all alike.")
         if self._uses_little_range:
             notes.append(self._range_warning())
         else:
@@ -95,17 +95,17 @@ class Report:
         if self.findings.changes["put over white"]:
             notes.append("Note: transparent parts were filled with white. --channels=4 keeps them.")
         if self.findings.changes["stretched"] and self.recipe.transform == "stretch":
-            notes.append("Note: pictures were stretched out of shape. --transform=center-crop or pad avoids that.")
+            notes.append("Note: images were stretched out of shape. --transform=center-crop or pad avoids that.")
         if self.is_size_chosen and self.recipe.transform == "center-crop":
             notes += self._crop_notes()
         if self.findings.digest is None:
-            notes.append("Note: only the pictures' headers were read. A real run checks their pixels too.")
+            notes.append("Note: only the images' headers were read. A real run checks their pixels too.")
         return notes
 
     def _label_notes(self) -> list[str]:
         notes = [f"Note: the labels cannot be used. {self.label_fault}"] if self.label_fault else []
         if self.labels and self.labels.unused:
-            notes.append(f"Note: there are labels for {some_of(self.labels.unused)}, but no such pictures are in use.")
+            notes.append(f"Note: there are labels for {some_of(self.labels.unused)}, but no such images are in use.")
         if self.judges_labels and self.labels:
             notes += [*self.labels.notes, *label_warnings(self.labels)]
         elif self.judges_labels and not notes and (tables := unread_tables(self.source)):
@@ -123,14 +123,14 @@ class Report:
         advice = f"Narrow --window={window_text(self.recipe.window)}, or give" if self.recipe.window else "Give"
         example = ", such as --window=0,4095 for 12 bits" if self.survey.is_deep and not self.recipe.window else ""
         return (
-            f"Warning: the pictures use only {(high - low + 1) / 256:.0%} of the range from black to white, so they "
+            f"Warning: the images use only {(high - low + 1) / 256:.0%} of the range from black to white, so they "
             f"come out {look}. {advice} --window=auto or the values of black and white{example}."
         )
 
     def _darkness_notes(self) -> list[str]:
-        """Warn about a dataset in which only some of the pictures use the whole range."""
+        """Warn about a dataset in which only some of the images use the whole range."""
         dark, depths = self.findings.dark_count, self.survey.tally("is_deep")
-        start = f"Warning: {dark:,} of the pictures come out nearly black."
+        start = f"Warning: {dark:,} of the images come out nearly black."
         if len(depths) > 1 and any(count / 2 < dark < 2 * count for count in depths.values()):
             return [
                 f"{start} The set has {depths[True]:,} with more than 8 bits and {depths[False]:,} without, and no "
@@ -153,7 +153,7 @@ class Report:
         aspects = sizes[:, 0] / sizes[:, 1]
 
         def discarded(width: int, height: int) -> float:
-            """Return the fraction of the median picture that a crop to this shape discards."""
+            """Return the fraction of the median image that a crop to this shape discards."""
             ratios = aspects * height / width
             return float(1 - np.median(np.minimum(ratios, 1 / ratios)))
 
@@ -161,12 +161,10 @@ class Report:
             return []
         area, aspect = math.prod(self.recipe.size), np.median(aspects)
         (better,) = nearest_sizes((math.sqrt(area * aspect), math.sqrt(area / aspect)), 1)
-        note = (
-            f"Note: cropping to {self.recipe.size[0]}x{self.recipe.size[1]} discards {lost:.0%} of a typical picture."
-        )
+        note = f"Note: cropping to {self.recipe.size[0]}x{self.recipe.size[1]} discards {lost:.0%} of a typical image."
         if discarded(*better) < lost / 2:
             return [f"{note} --resolution={as_resolution(better)} would keep {1 - discarded(*better):.0%} of it."]
-        return [f"{note} The pictures differ in shape, so no one size suits them. --transform=pad keeps them whole."]
+        return [f"{note} The images differ in shape, so no one size suits them. --transform=pad keeps them whole."]
 
     def _sizes(self) -> str:
         sizes = [f"{width}x{height}" for width, height in sorted(self.survey.tally("size"), key=np.prod)]

@@ -1,4 +1,4 @@
-"""Reads every picture's header, and derives a recipe from the results."""
+"""Reads every image's header, and derives a recipe from the results."""
 
 import warnings
 from collections import Counter
@@ -32,18 +32,18 @@ def check_side(side: Resolution | None) -> None:
 
 
 def is_trainable(size: Size) -> bool:
-    """Whether pictures of this size keep it when no resolution is given: squares whose side is a power of two."""
+    """Whether images of this size keep it when no resolution is given: squares whose side is a power of two."""
     return is_standard_square(size)
 
 
 @dataclass(frozen=True)
 class Survey:
-    """How many of a source's pictures have each header, and which ones cannot be read."""
+    """How many of a source's images have each header, and which ones cannot be read."""
 
     headers: Counter[Header]
-    skipped: dict[int, str]  # The reason for each skipped picture, by its index in the source.
+    skipped: dict[int, str]  # The reason for each skipped image, by its index in the source.
     has_one_range: bool
-    # The width and height of each picture, or zeros if it is skipped.
+    # The width and height of each image, or zeros if it is skipped.
     sizes: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int), compare=False)
 
     @classmethod
@@ -72,7 +72,7 @@ class Survey:
         return cls(Counter(headers), dict(record["skipped"]), record["has_one_range"])
 
     def tally(self, field: str) -> Counter[Any]:
-        """Count the pictures by the value of one field of their headers."""
+        """Count the images by the value of one field of their headers."""
         counts: Counter[Any] = Counter()
         for header, count in self.headers.items():
             counts[getattr(header, field)] += count
@@ -80,18 +80,18 @@ class Survey:
 
     @property
     def uniform(self) -> Header | None:
-        """The header of the pictures if all are 8-bit and have the same one, and otherwise `None`."""
+        """The header of the images if all are 8-bit and have the same one, and otherwise `None`."""
         first = next(iter(self.headers))
         return first if len(self.headers) == 1 and first.is_plain else None
 
     @property
     def is_prepared(self) -> bool:
-        """Whether all pictures are 8-bit squares of one size, and that size is a power of two."""
+        """Whether all images are 8-bit squares of one size, and that size is a power of two."""
         return self.uniform is not None and is_trainable(self.uniform.size)
 
     @property
     def is_deep(self) -> bool:
-        """Whether most of the pictures have more than 8 bits."""
+        """Whether most of the images have more than 8 bits."""
         return 2 * self.tally("is_deep")[True] > self.headers.total()
 
     @property
@@ -99,7 +99,7 @@ class Survey:
         return self.tally("size").most_common(1)[0][0]
 
     def sensible_side(self) -> int:
-        """Choose a resolution: the size of most pictures if it is trainable, or else near the median shorter side."""
+        """Choose a resolution: the size of most images if it is trainable, or else near the median shorter side."""
         sizes = self.tally("size")
         if is_trainable(self.common_size) and 2 * sizes[self.common_size] > sizes.total():
             return self.common_size[0]
@@ -135,7 +135,7 @@ class Survey:
         return Recipe(size, channels, transform, resize_filter, self._usual_range(), window, padding, bits)
 
     def _usual_range(self) -> str:
-        """Return the widest range that a third of the pictures need. In a stack, one picture is enough."""
+        """Return the widest range that a third of the images need. In a stack, one image is enough."""
         ranges = self.tally("value_range")
         del ranges[None]
         least = 1 if self.has_one_range else max(ranges.total() / 3, 1)
@@ -143,7 +143,7 @@ class Survey:
 
 
 def inspect_unread(source: Source, ledger: Ledger) -> None:
-    """Read the headers of the pictures that the ledger has no outcome for, and record them."""
+    """Read the headers of the images that the ledger has no outcome for, and record them."""
 
     def look(index: int) -> Header | str:
         try:
@@ -171,11 +171,11 @@ def _check_padding(padding: str | None, transform: str | None) -> None:
 
 
 def nothing_usable(source: Source, skipped: dict[int, str]) -> InputError:
-    """Return the error for a source in which no picture can be used."""
+    """Return the error for a source in which no image can be used."""
     reasons = [f"{source.names[index]} {reason}" for index, reason in skipped.items()]
     if reasons and all("--window" in reason for reason in reasons):
         return InputError(f"{source.location} needs a window: {reasons[0]}.")
     if reasons:
-        return InputError(f"{source.location} holds no picture that can be used: {some_of(reasons)}.")
+        return InputError(f"{source.location} holds no image that can be used: {some_of(reasons)}.")
     others = f", only {some_of(source.ignored)}" if source.ignored else ""
-    return InputError(f"{source.location} holds no pictures{others}. Give a folder or an archive with pictures in it.")
+    return InputError(f"{source.location} holds no images{others}. Give a folder or an archive with images in it.")

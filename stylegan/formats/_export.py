@@ -48,7 +48,7 @@ def export_snapshot(path: str | os.PathLike[str], contents: Mapping[str, Any], t
         raise UserError("There is no generator to export. Use a file that has one.")
     if suffix == ".onnx":
         error = onnx_file.write_onnx(path, contents["G_ema"], truncation_psi)
-        notify(f"Under ONNX Runtime, its pictures are within {error:.1g} of PyTorch's.")
+        notify(f"Under ONNX Runtime, its images are within {error:.1g} of PyTorch's.")
     elif truncation_psi != 1:
         raise UserError(f"Only .onnx files have their truncation built in. For {suffix}, give --trunc when you sample.")
     else:

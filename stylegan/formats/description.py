@@ -63,7 +63,7 @@ def describe(contents: Mapping[str, Any], source: str) -> dict[str, str]:
         rows["Values"] = "{:g} is black and {:g} is white".format(*window)
     rows["Discriminator"] = "none, so fine-tuning starts a fresh one" if D is None else size(D)
     if isinstance(data := contents["training_set_kwargs"], Mapping):
-        rows["Trained on"] = f"{data.get('max_size', 'the')} pictures in {data.get('path')}"
+        rows["Trained on"] = f"{data.get('max_size', 'the')} images in {data.get('path')}"
     if G is not None:
         word = quoted(source)
         rows["To sample"] = f"stylegan generate --network={word} --seeds=0-15 --outdir=out"

@@ -152,7 +152,7 @@ def checkpoint_of(contents: Mapping[str, Any]) -> dict[str, Any]:
     if any(width != (512 if side <= 32 else multiplier * 16384 // side) for side, width in widths.items()):
         notify(f"Note: rosinality's code needs its table of channels changed to {widths}.")
     if G.synthesis.b4.conv1.conv_clamp is not None:
-        notify("Note: rosinality's code does not clamp activations, so its pictures differ if any reach the clamp.")
+        notify("Note: rosinality's code does not clamp activations, so its images differ if any reach the clamp.")
     return checkpoint
 
 

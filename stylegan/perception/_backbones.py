@@ -61,7 +61,7 @@ class ResNet18Maps(nn.Module):
     """The feature maps of ResNet-18's first three stages. On a CPU, the fourth is not worth its time."""
 
     moment_weights = 0.2, 0.4, 1.0  # The weight of each feature map's statistics in the loss.
-    _SIDES = 64, 256  # Pictures outside this range are resized. Below it, the last map would be too small.
+    _SIDES = 64, 256  # Images outside this range are resized. Below it, the last map would be too small.
 
     def __init__(self, network: Any) -> None:
         super().__init__()

@@ -227,7 +227,7 @@ def _transformed_synthesis(G: Generator, translate: Sequence[float], rotate: flo
     """Return `G.synthesis` with this translation and rotation. `G` is not changed, as other threads may use it."""
     if not can_move(G):
         if rotate or any(translate):
-            raise UserError("Only StyleGAN3 can translate and rotate its pictures, and this is a StyleGAN2.")
+            raise UserError("Only StyleGAN3 can translate and rotate its images, and this is a StyleGAN2.")
         return G.synthesis
     shift = [share * image_size(G)[0] / G.img_resolution for share in translate]
     stored = G.synthesis.input.transform

@@ -56,7 +56,7 @@ def pictures_of(
         dataset = ImageFolderDataset(source, resolution, resize=True, max_size=count, random_seed=seed)
         return len(dataset), _read(dataset)
     if count is None:
-        raise UserError("A network makes any number of pictures. Say how many with --num.")
+        raise UserError("A network makes any number of images. Say how many with --num.")
     G = load(source, device)
     if resolution is not None and as_size(resolution) != (size := image_size(G)):
         raise UserError(f"{source} draws at {size_text(size)}. Give that --resolution to the dataset instead.")
@@ -121,5 +121,5 @@ def average_spectrum(pictures: Iterable[Tensor], mean: float, std: float, beta: 
     for picture in pictures:
         total, count = total + power_spectrum((picture.cpu().double() - mean) / std, beta, interp), count + 1
     if not count:
-        raise UserError("There are no pictures to take a spectrum of.")
+        raise UserError("There are no images to take a spectrum of.")
     return Spectrum((total / count).numpy(), len(total) // interp)

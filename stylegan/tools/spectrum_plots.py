@@ -30,7 +30,7 @@ def slices(spectra: Mapping[str, Spectrum], smooth: float = 0, figure: Figure | 
     """Plot each spectrum from its centre outwards, along the x axis and along the diagonal."""
     sizes = {(spectrum.image_size, len(spectrum.power)) for spectrum in spectra.values()}
     if len(sizes) != 1:
-        raise UserError("The spectra differ in size. Make them from pictures of one resolution, with one --interp.")
+        raise UserError("The spectra differ in size. Make them from images of one resolution, with one --interp.")
     ((side, bins),) = sizes
     figure, outwards = _sized(figure, 11, 4.5), np.arange(bins // 2, bins + 1)
     planes = [decibels(spectrum, smooth) for spectrum in spectra.values()]

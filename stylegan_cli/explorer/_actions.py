@@ -57,7 +57,7 @@ def show_projection(scene: Scene, is_shown: bool) -> Values:
 def project(scene: Scene, upload: dict[str, Any] | None) -> Values:
     tab = scene.tab
     if (file := Path(upload["path"]) if upload else tab.upload) is None:
-        raise UserError("Upload a picture first.")
+        raise UserError("Upload an image first.")
     G, values = scene.model.G, scene.values
     check_range(scene.components["steps"], values["steps"])
     check_label(G, values["class_idx"])
@@ -95,7 +95,7 @@ def stop(scene: Scene) -> Values:
 def add_pick(scene: Scene) -> Values:
     if len(scene.tab.picks) >= _MAX_PICKS:
         raise UserError(f"There is room for {_MAX_PICKS} picks. Remove some in the Film tab.")
-    scene.controls  # noqa: B018  # Raises if there is no picture to pick.
+    scene.controls  # noqa: B018  # Raises if there is no image to pick.
     scene.tab.picks.append(Pick(scene.tab.settings, scene.projected))
     scene.tab.notice = f"This is pick {len(scene.tab.picks)}. The Film tab shows them all."
     return {}
@@ -108,7 +108,7 @@ def remove_picks(scene: Scene, count: int = _MAX_PICKS) -> Values:
 
 
 def play_morph(scene: Scene) -> Values:
-    """Start a film from the current picture through the next seeds, with the same settings."""
+    """Start a film from the current image through the next seeds, with the same settings."""
     points, seeds = [w_of(scene.model, scene.controls, scene.projected)], []
     for step in range(1, _MORPH_SEEDS):
         seeds.append((scene.controls.seed + step) % 2**32)
@@ -120,7 +120,7 @@ def play_morph(scene: Scene) -> Values:
 
 def make_film(scene: Scene) -> Values:
     if len(picks := usable_picks(scene)) < 2:
-        raise UserError("A film needs two picks or more. Under the picture, press Add to the picks.")
+        raise UserError("A film needs two picks or more. Under the image, press Add to the picks.")
     return _start_film(scene, [w_of(scene.model, *pick) for pick in picks.values()], f"A film of {len(picks)} picks.")
 
 

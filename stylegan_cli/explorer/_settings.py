@@ -76,7 +76,7 @@ def seed_in(component: Any, value: Any) -> int:
 
 
 def controls_for(G: Generator, values: Values, components: dict[str, Any], is_projected: bool) -> Controls:
-    """Validate the values. Controls that do not affect the picture get a neutral value, whatever they hold."""
+    """Validate the values. Controls that do not affect the image get a neutral value, whatever they hold."""
     checked: Values = {name: values[name] for name in CONTROLS}
     for name in ("mix_styles", "edit_styles"):
         checked[name] = sorted(row for row in checked[name] if row in range(G.num_ws))
@@ -112,7 +112,7 @@ def check_label(G: Generator, choice: str | None) -> None:
 
 
 def describe_picture(G: Generator, controls: Controls, projection: str | None = None) -> str:
-    """Describe all settings that make the picture. `projection` describes the w that replaces the seed, if any."""
+    """Describe all settings that make the image. `projection` describes the w that replaces the seed, if any."""
     details = [f"class {label_text(G, chosen_label(G, controls.class_idx))}"] if G.c_dim else []
     if controls.psi != 1 and controls.cutoff:
         some = f" of the first {controls.cutoff:g} styles" if controls.cutoff < G.num_ws else ""

@@ -51,7 +51,7 @@ class Settings(NamedTuple):
 
 
 class Pick(NamedTuple):
-    """A picture that the user has chosen as a keyframe of the film."""
+    """An image that the user has chosen as a keyframe of the film."""
 
     settings: Settings
     projected: Tensor | None

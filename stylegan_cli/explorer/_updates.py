@@ -27,7 +27,7 @@ class PageUpdater:
         self._models, self._components, self._tabs = models, components, tabs
 
     def update(self, tab: BrowserTab, values: Values, action: Action | None = None) -> Iterator[Values]:
-        """Run `action`, and yield updates: first for the controls and the picture, then for each slow view."""
+        """Run `action`, and yield updates: first for the controls and the image, then for each slow view."""
         if action or values != tab.settings.values:
             tab.notice = ""
         updates: Values = {}

@@ -52,7 +52,7 @@ class Scene(NamedTuple):
 
     @property
     def record(self) -> dict[str, str]:
-        """The metadata for the picture's file."""
+        """The metadata for the image's file."""
         controls, origin = self.controls, None if self.projected is None else "A projection"
         record = {"Model": self.model.name, "Description": describe_picture(self.model.G, controls, origin)}
         return record | ({} if origin else {"Seed": str(controls.seed)})
@@ -120,7 +120,7 @@ def _picture(scene: Scene, folder: Path) -> Values:
 
 
 def gallery_size(model: Model) -> int:
-    """Return how many seeds the gallery shows. A CPU takes about a second for each large picture, so it shows fewer."""
+    """Return how many seeds the gallery shows. A CPU takes about a second for each large image, so it shows fewer."""
     is_slow = math.prod(image_size(model.G)) > 128**2 and next(model.G.parameters()).device.type == "cpu"
     return 6 if is_slow else 24
 
@@ -291,4 +291,4 @@ VIEWS = {
     "curves": View("Curves", {"curves": None, "curves_note": gr.update(visible=False)}, _curves_key, _curves),
     "gallery": View("Seeds", {"gallery": None}, _gallery_key, _gallery),
 }
-"""The views in the order in which they are sent, so that the picture does not wait for the others."""
+"""The views in the order in which they are sent, so that the image does not wait for the others."""

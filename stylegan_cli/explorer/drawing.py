@@ -1,4 +1,4 @@
-"""Generating the picture, and a layer's activations, from the values of the controls."""
+"""Generating the image, and a layer's activations, from the values of the controls."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -61,7 +61,7 @@ def w_of(model: Model, controls: Controls, projected: Tensor | None = None) -> T
 
 
 def picture_of(model: Model, controls: Controls, projected: Tensor | None = None) -> np.ndarray:
-    """Return the picture of `w_of`, with the chosen noise, translation and rotation."""
+    """Return the image of `w_of`, with the chosen noise, translation and rotation."""
     G = model.G
     options: dict[str, Any] = {"translate": (controls.x, controls.y), "rotate": controls.angle} if can_move(G) else {}
     is_seeded = controls.noise == "random"  # This is the noise that `generate --noise-seed` gives.
@@ -70,7 +70,7 @@ def picture_of(model: Model, controls: Controls, projected: Tensor | None = None
 
 
 def display_layer(model: Model, controls: Controls, projected: Tensor | None = None) -> LayerDisplay:
-    """Generate the picture, and show the output of the chosen layer."""
+    """Generate the image, and show the output of the chosen layer."""
     with inspection.watching(model.G, controls.layer) as outputs:
         picture = picture_of(model, controls, projected)
     planes = outputs.get(controls.layer, torch.tensor(picture).permute(2, 0, 1) / 127.5 - 1)

@@ -46,7 +46,7 @@ def lay_out(labels: list[str]) -> SimpleNamespace:
             with gr.Tabs() as ui.tools:
                 _tools(ui)
         with gr.Column(scale=6, elem_id="displays"):
-            ui.recipe = _text("recipe", label="What makes this picture", lines=2)
+            ui.recipe = _text("recipe", label="What makes this image", lines=2)
             with gr.Tabs() as ui.displays:
                 _displays(ui, labels)
     return ui
@@ -112,12 +112,12 @@ def _tools(ui: SimpleNamespace) -> None:
         ui.noise = gr.Radio(list(NOISE_MODES), value="const", label="Noise", info="Only StyleGAN2 has noise.")
         ui.noise_seed = gr.Number(0, label="Seed of the random noise", precision=0)
     with _panel(ui, "tools", "Move"):
-        gr.Markdown("Only StyleGAN3 can move its pictures.")
+        gr.Markdown("Only StyleGAN3 can move its images.")
         ui.x, ui.y = (gr.Slider(-1, 1, 0, step=0.005, label=label) for label in ("Right", "Down"))
         ui.angle = gr.Slider(-180, 180, 0, step=1, label="Degrees anticlockwise")
     with _panel(ui, "tools", "Project"):
         with gr.Row(equal_height=True):
-            ui.upload = gr.File(label="A picture", height=170, elem_id="upload", min_width=140)
+            ui.upload = gr.File(label="An image", height=170, elem_id="upload", min_width=140)
             ui.target, ui.so_far = _image("target", "Target", 170), _image("so_far", "So far", 170)
         ui.status = _text("status")
         with gr.Row():
@@ -165,7 +165,7 @@ def _film(ui: SimpleNamespace) -> None:
             gr.DownloadButton("Download the film"),
             gr.DownloadButton("Download its keyframes"),
         )
-    ui.seconds = gr.Slider(0.2, 5, 1.2, step=0.2, label="Seconds from picture to picture")
+    ui.seconds = gr.Slider(0.2, 5, 1.2, step=0.2, label="Seconds from image to image")
     ui.picks = _gallery("picks")
     with gr.Row():
         ui.remove_pick, ui.clear_picks = _buttons("Remove the last pick", "Remove all picks")

@@ -25,7 +25,7 @@ class Model:
     G: Generator
     folder: Path | None  # The folder of the model's run, if the explorer was given that folder.
     directions: dict[str, Tensor] = field(default_factory=dict)  # A cache for `edit_offset`.
-    name: str = ""  # The name that is recorded in saved pictures.
+    name: str = ""  # The name that is recorded in saved images.
     file_state: object = None  # It changes when the file is written again, as network-best.pkl is.
 
     @property

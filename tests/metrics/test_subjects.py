@@ -1,4 +1,4 @@
-"""Which pictures a metric is given, and which scores are a run's own."""
+"""Which images a metric is given, and which scores are a run's own."""
 
 import json
 import pickle
@@ -20,7 +20,7 @@ from training.reports.curves import read_curves
 
 def test_scores_on_other_data_stay_out_of_the_run(tmp_path):
     data, other = photographs(tmp_path / "data", 12), photographs(tmp_path / "other", 13)
-    (other / "0.jpg").unlink()  # As many pictures, so that no count tells the sets apart.
+    (other / "0.jpg").unlink()  # As many images, so that no count tells the sets apart.
     scoring = {"metrics": "kd_resnet18,memorisation", "metric_samples": 10}
     succeed("train", *flags(tmp_path, data=str(data), kimg=0.008, **scoring))
     run = stylegan.Run(only_run(tmp_path))
@@ -38,7 +38,7 @@ def test_scores_on_other_data_stay_out_of_the_run(tmp_path):
     score(f"--network={run.snapshots[0]}", "--seed=1")  # Training has scored this one.
     moved = data.rename(tmp_path / "moved")
     shutil.copytree(other, data)
-    score()  # Its folder now holds other pictures.
+    score()  # Its folder now holds other images.
     apart = [(record["data"], record.get("held_out")) for record in read_records(run.other_scores_file)]
     assert apart == [(str(other), None), (str(data), str(other)), (str(data), None)]
     assert (run.scores, run.best.read_bytes()) == (before, best)

@@ -22,7 +22,7 @@ def picture(source, index):
 
 
 def pictures(data, **options):
-    """Read the pictures as the threads of another process would, after this process has used the source."""
+    """Read the images as the threads of another process would, after this process has used the source."""
     with contextlib.closing(open_source(data, **options)) as source:
         picture(source, 0)
         with contextlib.closing(pickle.loads(pickle.dumps(source))) as copy, ThreadPoolExecutor(3) as pool:

@@ -152,7 +152,7 @@ def test_transforms():
         (npy(np.array([print], object)), "pickled objects"),
         (npy(np.full((8, 8), np.nan)), "NaN or infinite"),
         (npy(SMOOTH / 54 - 2.1), "with --window=LO,HI"),
-        (npy(np.zeros(9)), "not a picture"),
+        (npy(np.zeros(9)), "not an image"),
         (npy(np.zeros((2, 8, 8, 3))), "a stack of 2"),
     ],
     ids=range(8),

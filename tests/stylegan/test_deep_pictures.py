@@ -1,4 +1,4 @@
-"""Pictures with more than 8 bits, windows, and padding."""
+"""Images with more than 8 bits, windows, and padding."""
 
 import io
 
@@ -77,9 +77,9 @@ def test_without_a_window_the_type_gives_the_range_and_a_warning_says_so(tmp_pat
 @pytest.mark.parametrize(
     ("bright", "window", "warning"),
     [
-        (encode((SCAN[..., 0] >> 4).astype(np.uint8)), None, "4 of the pictures come out nearly black. The set has 4"),
-        (encode((SCAN[..., 0] >> 4).astype(np.uint8)), "0,4095", "1 of the pictures come out nearly black. The set"),
-        (png16(SCAN[..., :1] << 4), None, "4 of the pictures come out nearly black. If they should be brighter"),
+        (encode((SCAN[..., 0] >> 4).astype(np.uint8)), None, "4 of the images come out nearly black. The set has 4"),
+        (encode((SCAN[..., 0] >> 4).astype(np.uint8)), "0,4095", "1 of the images come out nearly black. The set"),
+        (png16(SCAN[..., :1] << 4), None, "4 of the images come out nearly black. If they should be brighter"),
     ],
     ids=range(3),
 )

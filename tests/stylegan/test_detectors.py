@@ -59,7 +59,7 @@ def _forget_detectors():
 
 
 class Replay(torch.nn.Module):
-    """A generator that hands out given pictures."""
+    """A generator that hands out given images."""
 
     z_dim, c_dim, img_resolution, synthesis = 1, 0, 64, None
 

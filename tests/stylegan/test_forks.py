@@ -106,7 +106,7 @@ FORMS = {
 
 
 def assert_tunes_and_exports(file, twin, folder, *flags):
-    """With a learning rate of zero, the run must keep the pictures."""
+    """With a learning rate of zero, the run must keep the images."""
     data = write_dataset(folder / "data", twin.img_resolution, twin.img_channels, classes=twin.c_dim)
     brief = "--batch=2", "--kimg=0.002", "--metrics=none", "--glr=0", "--aug=noaug", f"--cond={bool(twin.c_dim)}"
     (folder / "grid.toml").write_text("grid = 1")

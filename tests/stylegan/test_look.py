@@ -59,8 +59,8 @@ def test_dedupe_keeps_the_largest_of_each_with_its_label(untidy, tmp_path):
     assert items(untidy, dedupe=True) == left
     dataset = ImageFolderDataset(untidy, 16, resize=True, dedupe=True, use_labels=True)
     assert [dataset.class_names[label.argmax()] for _, label in dataset] == [name[1] for name in left]
-    assert "Wrote 10 pictures" in succeed("dataset", f"--source={untidy}", f"--dest={tmp_path}/set.zip", "--dedupe")
-    assert "10 pictures" in row(succeed("train", f"--data={untidy}", "--dedupe", "--metrics=none", "-n"), "Training on")
+    assert "Wrote 10 images" in succeed("dataset", f"--source={untidy}", f"--dest={tmp_path}/set.zip", "--dedupe")
+    assert "10 images" in row(succeed("train", f"--data={untidy}", "--dedupe", "--metrics=none", "-n"), "Training on")
 
 
 def test_a_still_scene_leaves_one_frame(tmp_path):
@@ -91,12 +91,12 @@ def test_a_run_is_described_as_a_run(tmp_path):
         assert "stylegan2" in row(output, "Generator")
     assert "--sheet shows a dataset" in fail("info", run, f"--sheet={tmp_path}/sheet.png")
     write_files(run.parent, scenes(1, 2))
-    assert row(succeed("info", run.parent), "Usable").endswith(" 2 pictures")
+    assert row(succeed("info", run.parent), "Usable").endswith(" 2 images")
 
 
 @pytest.fixture
 def opened(monkeypatch):
-    """The names of the files that are opened as pictures."""
+    """The names of the files that are opened as images."""
     names, open_picture = set(), codecs.open_picture
 
     def noting(file, name):
@@ -109,7 +109,7 @@ def opened(monkeypatch):
 
 @pytest.mark.parametrize("name", ["photos", "photos.zip"])
 def test_adding_one_picture_prepares_one(name, cache, opened, tmp_path):
-    items(path := write_files(tmp_path / name, scenes(0, 2, 4) | {"bad.png": b"no picture"}))
+    items(path := write_files(tmp_path / name, scenes(0, 2, 4) | {"bad.png": b"no image"}))
     running = ImageFolderDataset(path, 16, resize=True)
     opened.clear()
     if path.is_dir():

@@ -26,7 +26,7 @@ def picture(G, ws):
 
 @pytest.mark.parametrize("family", ["stylegan2", "stylegan3"])
 def test_a_models_own_picture_is_recovered(family):
-    """The StyleGAN3 has seen 6 kimg of the demo's faces. An untrained one's pictures vary too wildly for descent."""
+    """The StyleGAN3 has seen 6 kimg of the demo's faces. An untrained one's images vary too wildly for descent."""
     trained = ROOT / "tests/emoji-stylegan3.safetensors"
     G = stylegan.load(trained) if family == "stylegan3" else generator("sg2_rgb")
     (target,) = stylegan.generate(G, [1])

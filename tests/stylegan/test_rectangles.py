@@ -106,7 +106,7 @@ def photos(folder, sizes):
 
 def test_a_crop_that_discards_much_is_announced(tmp_path):
     wide, mixed = photos(tmp_path / "wide", [(80, 48)] * 3), photos(tmp_path / "mixed", [(80, 40), (40, 80)] * 2)
-    note = "cropping to 32x32 discards 40% of a typical picture. --resolution=40x24 would keep 100%"
+    note = "cropping to 32x32 discards 40% of a typical image. --resolution=40x24 would keep 100%"
     assert note in succeed("train", "-n", f"--data={wide}")
     assert "cropping to" not in succeed("train", "-n", f"--data={wide}", "--resolution=32")
     assert "--transform=pad keeps them whole" in succeed("info", mixed)

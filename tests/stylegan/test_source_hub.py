@@ -72,7 +72,7 @@ def test_a_folder_of_shards_gives_its_training_split(tmp_path):
     assert "not data/test-00000-of-00001.parquet" in open_source(path).notes[-1]
     assert pictures(f"{path}#mask") == PIXELS[::-1].tolist()
     assert "tabby (2)" in succeed("info", path)
-    with pytest.raises(UserError, match="no label for picture 0"):
+    with pytest.raises(UserError, match="no label for image 0"):
         labels(path / "data/test-00000-of-00001.parquet")
 
 
@@ -98,11 +98,11 @@ def test_plain_tables_and_their_faults(tmp_path):
     path.write_bytes(path.read_bytes()[:-50])
     assert "download is damaged or cut short" in fail("info", path)
     pq.write_table(pa.table({"url": ["a.png"]}), path)
-    assert "no column of picture files, only url" in fail("info", path)
+    assert "no column of image files, only url" in fail("info", path)
     pq.write_table(pa.table({"image": [{"bytes": PNGS[0]}, None, {"bytes": None, "path": "/a/b.png"}]}), path)
     output = succeed("info", path)
-    assert "picture 1, which is empty" in output
-    assert "picture 2, which is not in the table, which only has its path, /a/b.png" in output
+    assert "image 1, which is empty" in output
+    assert "image 2, which is not in the table, which only has its path, /a/b.png" in output
 
 
 @pytest.fixture

@@ -101,11 +101,11 @@ def test_a_folder_of_stacks_takes_classes_from_folders_and_keeps_each_files_stat
 @pytest.mark.parametrize(
     ("arrays", "choice", "message"),
     [
-        ({"a": PIXELS, "b": PIXELS}, "", "more than one array of pictures: a, b. Name one, as in"),
-        ({"a": PIXELS}, "#b", "no array of pictures called 'b'. It has a."),
+        ({"a": PIXELS, "b": PIXELS}, "", "more than one array of images: a, b. Name one, as in"),
+        ({"a": PIXELS}, "#b", "no array of images called 'b'. It has a."),
         ({"a": PIXELS}, "#a,b", "no array of labels called 'b'"),
         ({"flat": np.zeros((6, 784), np.uint8)}, "", "has only flat (uint8 [6, 784])"),
-        ({"a": PIXELS, "labels": [0, 1]}, "", "2 labels for 6 pictures"),
+        ({"a": PIXELS, "labels": [0, 1]}, "", "2 labels for 6 images"),
         ({"a": PIXELS, "fine_labels": CLASSES, "coarse_labels": CLASSES}, "", "a.npz#a,fine_labels"),
         ({"a": PIXELS, "labels": np.array([{}] * 6)}, "", "pickled objects, which are never loaded"),
     ],

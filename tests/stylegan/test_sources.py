@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("cache")
 
 
 def contents(source, use_labels=True):
-    """Read the pictures as a data loader in another process would."""
+    """Read the images as a data loader in another process would."""
     dataset = pickle.loads(pickle.dumps(ImageFolderDataset(source, use_labels=use_labels)))
     pixels, labels = map(np.stack, zip(*dataset, strict=True))
     return pixels.tolist(), labels.argmax(1).tolist() if labels.size else None
@@ -290,7 +290,7 @@ REFUSED = {
     "cut.npy": (npy(PIXELS)[:5000], "whole .npy file"),
     "table.npy": (npy(np.zeros((5, 784))), "has the shape [5, 784]"),
     "cut-images-idx3-ubyte.gz": (idx(PIXELS[:, 0])[:900], "cut short"),
-    "one.png": (PNGS[0], "is one picture"),
+    "one.png": (PNGS[0], "is one image"),
     "faces.h5": (b"\x89HDF", "cut short"),
     "faces.nii": (b"\x5c\x01", "not in a format that can be read"),
 }

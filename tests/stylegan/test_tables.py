@@ -79,7 +79,7 @@ def test_json_lines():
         (CLEAN + "a.png,m,20.5\n", "labels a.png twice, differently, on lines 2 and 6"),
         (CLEAN.replace("b.png", "bb.png"), "no label for b.png. It has bb.png"),
         (CLEAN.replace("age", "Sex"), "two columns called"),
-        ("sex,age\nf,20\n", "No column of t.csv names the pictures"),
+        ("sex,age\nf,20\n", "No column of t.csv names the images"),
         (b"PK\3\4", "Save it as CSV"),
     ],
 )
@@ -94,7 +94,7 @@ def test_a_counter_of_rows_is_not_taken_for_the_numbers_of_the_pictures():
         assert read(header + rows, names=names, columns=["label"]).values.tolist() == [0, 0, 1, 1]
     with pytest.raises(InputError, match=r"no label for 1\.png"):
         read(",image_id,label\n" + rows.replace("3,1,", "3,9,"), names=names)
-    with pytest.raises(InputError, match=r"could each name the pictures, and they differ on line 2"):
+    with pytest.raises(InputError, match=r"could each name the images, and they differ on line 2"):
         read("id,subject,label\n" + rows, names=names)
 
 

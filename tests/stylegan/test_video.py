@@ -1,4 +1,4 @@
-"""Videos are decoded again, and their frames compared with the generator's pictures."""
+"""Videos are decoded again, and their frames compared with the generator's images."""
 
 import importlib.util
 import weakref

@@ -66,7 +66,7 @@ def test_the_demo_prints_a_screenful_and_a_bar_and_ends_with_a_command_that_work
 @pytest.mark.parametrize("verbose", [False, True])
 def test_details_go_to_the_log_and_to_verbose_while_warnings_always_show(verbose, tmp_path):
     data = write_dataset(tmp_path / "a", 8)
-    (data / "00000/broken.png").write_text("no picture")
+    (data / "00000/broken.png").write_text("no image")
     small = flags(tmp_path, data=str(data), kimg=0.008, metrics="fd_resnet18", metric_samples=10)
     output = succeed("train", *small, *["--verbose"] * verbose)
     log = (only_run(tmp_path) / "log.txt").read_text()
@@ -85,7 +85,7 @@ def test_the_next_command_of_a_conditional_run_has_a_label(labels, tmp_path, mon
     output = succeed("train", *flags(tmp_path, data="a", labels="a.csv", kimg=0.004))
     program, *arguments = shlex.split(output.splitlines()[-1])
     assert program == "stylegan"
-    assert "Wrote 16 pictures" in succeed(*arguments)
+    assert "Wrote 16 images" in succeed(*arguments)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the expected commands are quoted for a POSIX shell")
@@ -133,7 +133,7 @@ def test_help_is_grouped_by_topic():
     assert topics["Augmentation"] == ["--aug", "--p", "--target", "--augpipe", "--DiffAugment"]
     assert topics["Other options"] == ["--help"]
     assert sum(map(len, topics.values())) == len(main.commands["train"].params) + 1
-    assert re.search(r"Using a model:\n  generate +Make pictures with a trained network\.\n", succeed("--help"))
+    assert re.search(r"Using a model:\n  generate +Make images with a trained network\.\n", succeed("--help"))
 
 
 @pytest.mark.parametrize("one", [*COMMANDS, *main.commands["spectra"].commands.values()], ids=lambda one: one.name)

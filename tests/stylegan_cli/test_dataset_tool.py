@@ -52,7 +52,7 @@ def test_both_editions_flags(flags, part, method, source, tmp_path):
         ([], "no label for a b/1.png. Add the missing entries. Or leave all labels out with --no-labels"),
         (["--resolution=34"], "nearest such sizes are 32"),
         (["--transform=center-crop-wide"], "such as --resolution=512x384"),
-        (["--transform=center-crop-wide", "--resolution=64x32"], "no picture that can be used"),
+        (["--transform=center-crop-wide", "--resolution=64x32"], "no image that can be used"),
         (["--channels=2"], "Choose 1 for grey"),
     ],
 )

@@ -241,7 +241,7 @@ class TestInABrowser:
         page.tab.get_by_role("checkbox", name="1", exact=True).first.check()
         page.open_tab("Project")
         page.click("Project it")
-        page.wait_until(lambda: page.message() == "Upload a picture first.")
+        page.wait_until(lambda: page.message() == "Upload an image first.")
         page.tab.get_by_role("radio", name="resnet18").check()
         page.type("Steps", 2000)
         upload(page, "notes.png", b"text")
@@ -308,7 +308,7 @@ class TestInABrowser:
             page.click("Add to the picks")
             page.wait_until(lambda number=number: f"pick {number}" in page.message())
         page.open_tab("Film")
-        page.type("Seconds from picture to picture", 0.4)
+        page.type("Seconds from image to image", 0.4)
         for button, words, frames in (
             ("Play a morph", "seeds 30, 31, 32", 40),
             ("Make a film of the picks", "2 picks", 20),

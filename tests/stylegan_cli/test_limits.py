@@ -125,9 +125,7 @@ def test_a_setting_that_holds_itself_is_refused():
 
 def test_large_numbers_that_mean_never_or_all_are_taken(tmp_path):
     succeed("train", *flags(tmp_path, kimg=1e99, checkpoint_minutes=1e99, snap=2**63, cmax=2**63), "--dry-run")
-    assert "Wrote 2 pictures" in succeed(
-        "generate", f"--network={MODEL}", "--seeds=0,1", f"--batch={HUGE}", "--outdir=."
-    )
+    assert "Wrote 2 images" in succeed("generate", f"--network={MODEL}", "--seeds=0,1", f"--batch={HUGE}", "--outdir=.")
 
 
 def test_the_command_draws_the_widest_range_a_picture_at_a_time(monkeypatch, tmp_path):

@@ -23,7 +23,7 @@ def test_projecting_a_folder_decodes_each_picture_once_and_records_the_origin(tm
         assert picture.text["Projection"] == "1 steps in w with resnet18, seed 303"
 
     unreadable = write_files(tmp_path / "bad", {"a.png": "cut"})
-    assert "holds no picture" in fail(*project, f"--target={unreadable}", f"--outdir={tmp_path / 'none'}")
+    assert "holds no image" in fail(*project, f"--target={unreadable}", f"--outdir={tmp_path / 'none'}")
     assert not (tmp_path / "none").exists()
 
 

@@ -36,7 +36,7 @@ def check_this_instruction_set():
             (torch.dist(ours, expected) / expected.norm()).item() for ours, expected in zip(*results, strict=True)
         ]
         print(family.__name__, errors)
-        assert errors[0] < 5e-5  # The conformance tests' limit for StyleGAN2's pictures.
+        assert errors[0] < 5e-5  # The conformance tests' limit for StyleGAN2's images.
         assert errors[1] < 5e-3  # Theirs for a gradient, which jumps where rounding carries a value across a kink.
 
     # The other types have libraries of their own. With `native`, a failed self-check is an error.

@@ -137,7 +137,7 @@ def test_a_device_that_draws_flat_grey_is_caught(name, monkeypatch):
     faulty.register_forward_hook(lambda G, _, images: images * (G is not faulty or len(images) == 1))
     assert len(list(stylegan.generate(sound, range(2), **options))) == 2
     assert len(list(stylegan.generate(faulty, range(1), **options))) == 1
-    with pytest.raises(UserError, match=r"another picture .* --device=cpu"):
+    with pytest.raises(UserError, match=r"another image .* --device=cpu"):
         next(stylegan.generate(faulty, range(2), **options))
 
 

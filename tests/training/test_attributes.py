@@ -1,4 +1,4 @@
-"""A model that is trained from 12-bit pictures and a table: what it stores, and what every tool makes of that."""
+"""A model that is trained from 12-bit images and a table: what it stores, and what every tool makes of that."""
 
 import json
 import shutil
@@ -156,7 +156,7 @@ def test_a_run_keeps_its_window_and_scales_when_its_project_moves_and_grows(by_n
     write_files(moved / "scans", {"6.png": encode(np.full((8, 8), 9000, np.uint16))})
     (moved / "table.csv").write_text(TABLE + "6.png;f;99\n")
     again = ("train", f"--resume={only_run(moved)}") if by_name else command(moved, "--continue")
-    assert "changed data: 1 picture was added." in succeed(*again, "--kimg=0.012")
+    assert "changed data: 1 image was added." in succeed(*again, "--kimg=0.012")
     assert last_state(only_run(moved))["trainer"]["nimg"] == 12
     later = stylegan.load(only_run(moved))
     assert (later.label_attributes, later.value_range) == (G.label_attributes, G.value_range)
@@ -199,7 +199,7 @@ def test_stored_files_with_attributes_checksums_and_a_fingerprint_still_open(tmp
         np.testing.assert_allclose(values.ravel()[::8], json.loads((project / "expected.json").read_text()), atol=0.2)
     write_files(project / "scans", {"3.png": scans(9)["9.png"]})
     output = succeed("train", f"--resume={project / 'run'}", f"--data={project / 'scans'}", "--kimg=0.012")
-    assert "1 picture was added; 1 picture was removed." in output
+    assert "1 image was added; 1 image was removed." in output
     assert last_state(project / "run")["trainer"]["nimg"] == 12
 
 

@@ -19,7 +19,7 @@ MESSAGES = {
     "fixed augmentation without a probability": "--aug=fixed needs a probability",
     "a probability without fixed augmentation": "--p has no effect with --aug=ada",
     "a pipeline although augmentation is off": "--augpipe has no effect with --aug=noaug",
-    "subset larger than the dataset": "--subset=9 is more than the 8 pictures",
+    "subset larger than the dataset": "--subset=9 is more than the 8 images",
 }
 DATA = "--data=datasets/tiny32.zip"
 
@@ -181,8 +181,8 @@ def test_mistakes_name_the_way_out(flags, message):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.toml", r'data = "my pictures\new"'),
-        ("a.toml", r"data = 'my pictures\new'"),
+        ("a.toml", r'data = "my images\new"'),
+        ("a.toml", r"data = 'my images\new'"),
         ("a.json", r'{"data": ".\my pictures\new"}'),
         ("a.json", r'{"data": "my pictures\\new\\"}'),
         ("a.json", r'{"pathDB": "my pictures\new"}'),

@@ -82,7 +82,7 @@ def test_the_file_alone_shapes_the_networks(name, tune, tmp_path):
             (64, 4, 2),
             "adapted b4.torgb, b8.torgb, b16.torgb, b32.torgb, mapping.fc0; new b64, mapping.embed",
         ),
-        ("sg3t_cond_gray", (16, 3, 0), "dropped mapping.embed; then fitted to the file's pictures"),
+        ("sg3t_cond_gray", (16, 3, 0), "dropped mapping.embed; then fitted to the file's images"),
     ],
 )
 def test_everything_can_change_at_once(name, shape, told, tune, tmp_path, monkeypatch):

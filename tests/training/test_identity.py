@@ -84,7 +84,7 @@ def test_changes_to_the_data_are_named(project):
     (project / "photos/cat/0.png").unlink()
     (project / "photos/cat/1.png").rename(project / "photos/dog/1.png")
     pictures(project / "photos/dog", 6, 7)
-    expected = "changed data: 2 pictures were added; 1 picture was removed; 1 picture was labelled differently."
+    expected = "changed data: 2 images were added; 1 image was removed; 1 image was labelled differently."
     assert expected in remarks(project)
     assert expected in succeed("train", "-n", f"--resume={only_run(project)}")
 
@@ -94,13 +94,13 @@ def test_other_data_starts_a_run_and_says_what_was_passed_over(project):
     shutil.copytree(project / "photos", project / "relabelled")
     (project / "relabelled/cat/1.png").rename(project / "relabelled/dog/1.png")
     assert "00001-" in (said := remarks(project, data="relabelled"))
-    assert "1 picture was labelled differently" in said
+    assert "1 image was labelled differently" in said
 
     shutil.rmtree(project / "photos")
     pictures(project / "photos/cat", 10)
     pictures(project / "photos/dog", 11)
     assert "00001-" in (said := remarks(project))
-    assert "2 pictures were added, 6 pictures were removed" in said
+    assert "2 images were added, 6 images were removed" in said
     assert "which has --gamma=1 in place of --gamma=2" in remarks(project, "--gamma=2")
 
 
@@ -110,7 +110,7 @@ def test_renamed_classes_keep_their_numbers(project):
     assert "Warning" not in succeed(*command(project, "--kimg=0.016"))
     assert stylegan.load(only_run(project)).class_names == ["kitten", "dog"]
     stored = read_snapshot(only_run(project))["training_set_kwargs"]
-    dataset = construct_class_by_name(**stored)  # Its pictures come in the order of their names, so the dogs are first.
+    dataset = construct_class_by_name(**stored)  # Its images come in the order of their names, so the dogs are first.
     assert [dataset.get_label(index).argmax() for index in range(6)] == [1, 1, 1, 0, 0, 0]
 
 

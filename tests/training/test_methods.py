@@ -34,7 +34,7 @@ EVERYTHING = {
 
 
 class Blocks(Dataset):
-    """Eight pictures of coarse noise."""
+    """Eight images of coarse noise."""
 
     def __init__(self, channels=3, height=16, width=16, classes=0):
         super().__init__("blocks", [8, channels, height, width], use_labels=classes > 0)

@@ -103,7 +103,7 @@ def test_a_folder_has_a_card_and_loads_every_way(run, tmp_path, monkeypatch):
     page = MarkdownIt().enable("table").render(card.text)
     assert card.data.license == "cc-by-4.0"
     for text in (
-        "16 pictures",
+        "16 images",
         "batch=2",
         "aug=noaug",
         "<td>fd_resnet18</td>\n<td>12.5</td>",

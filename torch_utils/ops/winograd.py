@@ -112,7 +112,7 @@ def _input_gradient(weight: Tensor, dy: Tensor, size: Sequence[int], stride: int
 
 
 def _kernel_energy(weight: Tensor) -> Tensor:
-    """The sum of each kernel's squares. When one picture is drawn, PyTorch's two passes take longer than convolving."""
+    """The sum of each kernel's squares. When one image is drawn, PyTorch's two passes take longer than convolving."""
     if weight.is_cpu and not kernels.are_off() and weight.numel() > _LARGE_WEIGHT and weight.shape[2:] == (3, 3):
         is_plain = weight.dtype == torch.float32 and not kernels.is_differentiated(weight)
         if is_plain and kernels.use_native("convolve", weight.detach(), None, "cuda", _energy_trial):

@@ -35,7 +35,7 @@ def model_card(
     sections = [
         f"---\n{_header(G, history, licence)}\n---",
         f"# {_plain(title)}",
-        f"A {family_title(family_of(G))} that draws pictures of {shape_of(G)}. Exported by Evergreen StyleGAN.",
+        f"A {family_title(family_of(G))} that draws images of {shape_of(G)}. Exported by Evergreen StyleGAN.",
         f"![Samples]({folder.GRID})",
         _caption(grid, truncation_psi),
         "## Use",
@@ -89,8 +89,8 @@ def _usage(grid: Grid, repository: str | None, truncation_psi: float) -> str:
     source = f'"hf://{repository}")' if repository else '".")  # The path of this folder, or "hf://OWNER/NAME".'
     return (
         f"```python\nimport stylegan\n\nG = stylegan.load({source}\n"
-        f"pictures = stylegan.generate(G, seeds=range(16){options})\n"
-        'stylegan.save_image(stylegan.tile(pictures), "grid.png")\n```'
+        f"images = stylegan.generate(G, seeds=range(16){options})\n"
+        'stylegan.save_image(stylegan.tile(images), "grid.png")\n```'
     )
 
 
@@ -113,9 +113,9 @@ def _training_rows(contents: Mapping[str, Any], history: History) -> list[list[A
     if isinstance(data := contents["training_set_kwargs"], Mapping) and isinstance(data.get("max_size"), int):
         source = f" of {data['path']}" if is_public_data(data.get("path")) else ""
         mirrors = ", and their mirror images" if data.get("xflip") else ""
-        rows.append(["Data", f"{data['max_size']:,} pictures{source}{mirrors}"])
+        rows.append(["Data", f"{data['max_size']:,} images{source}{mirrors}"])
     if history.kimg is not None:
-        rows.append(["Length", f"{history.kimg:g} thousand pictures shown"])
+        rows.append(["Length", f"{history.kimg:g} thousand images shown"])
     if history.settings:
         rows.append(["Settings", _pairs(history.settings)])
     return rows
@@ -129,8 +129,8 @@ def _scores(history: History) -> str:
         + [f"{score[count]:,}" if score[count] else "" for count in ("num_real", "num_gen")]
         for score in history.scores
     ]
-    table = _table(["Metric", "Value", "Real pictures", "Generated pictures"], rows)
-    remarks = "They were measured on the training data. Compare only scores that used as many pictures."
+    table = _table(["Metric", "Value", "Real images", "Generated images"], rows)
+    remarks = "They were measured on the training data. Compare only scores that used as many images."
     if (critic := history.settings.get("critic", "none")) != "none":
         remarks += f" The model was trained against {critic}, so scores that use that network flatter it."
     return f"{table}\n\n{remarks}"

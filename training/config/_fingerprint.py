@@ -17,7 +17,7 @@ from stylegan.data.image_folder import ImageFolderDataset
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fingerprint:
-    """A picture is recognised by a hash of its file or of its pixels, since decoders and tags can each change."""
+    """An image is recognised by a hash of its file or of its pixels, since decoders and tags can each change."""
 
     hashes: np.ndarray  # uint64 [pictures, 2].
     labels: np.ndarray  # int64 [pictures]: the class, a checksum of the vector, or 0.
@@ -25,7 +25,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self | None:
-        """The fingerprint of `dataset`, or `None` if a dry run has not read every picture."""
+        """The fingerprint of `dataset`, or `None` if a dry run has not read every image."""
         if not isinstance(dataset, ImageFolderDataset) or not dataset.findings.hashes:
             return None
         labels = dataset._labels
@@ -50,7 +50,7 @@ class Fingerprint:
             np.savez(file, hashes=self.hashes, labels=self.labels, class_names=np.array(self.class_names, str))
 
     def places_in(self, other: "Fingerprint") -> np.ndarray:
-        """The index of each picture in `other`, or -1. Among duplicates, the same index is preferred."""
+        """The index of each image in `other`, or -1. Among duplicates, the same index is preferred."""
         places = np.full(len(self.hashes), -1)
         for own, theirs in zip(self.hashes.T, other.hashes.T, strict=True):
             order = theirs.argsort()
@@ -62,30 +62,30 @@ class Fingerprint:
         return places
 
     def share_in(self, other: "Fingerprint") -> float:
-        """The fraction of pictures that the two have in common. It is 1 only if both have the same pictures."""
+        """The fraction of images that the two have in common. It is 1 only if both have the same images."""
         found = (int((one.places_in(two) >= 0).sum()) for one, two in ((self, other), (other, self)))
         return min(found) / max(len(self.hashes), len(other.hashes))
 
     def changes_since(self, before: "Fingerprint") -> list[str]:
-        """Phrases that describe how the pictures and labels have changed. Both must number the classes alike."""
+        """Phrases that describe how the images and labels have changed. Both must number the classes alike."""
         places = self.places_in(before)
         counts = {"added": int((places < 0).sum()), "removed": int((before.places_in(self) < 0).sum())}
         if not any(counts.values()) and (more := len(places) - len(before.hashes)):
             counts["added" if more > 0 else "removed"] = abs(more)  # Only duplicates were added or removed.
         counts["labelled differently"] = self._count_relabelled(before, places)
-        changes = [f"{n:,} picture{' was' if n == 1 else 's were'} {what}" for what, n in counts.items() if n]
+        changes = [f"{n:,} image{' was' if n == 1 else 's were'} {what}" for what, n in counts.items() if n]
         is_reordered = (places != np.arange(len(places))).any()
-        return changes or ["the pictures come in another order"] * bool(is_reordered)
+        return changes or ["the images come in another order"] * bool(is_reordered)
 
     def groups_differently_from(self, other: "Fingerprint") -> bool:
-        """Whether the labels of the same pictures differ by more than their numbering."""
+        """Whether the labels of the same images differ by more than their numbering."""
         if not self._count_relabelled(other, places := self.places_in(other)):
             return False
         pairs = set(zip(self.labels.tolist(), other.labels[places].tolist(), strict=True))
         return not (self.class_names and len(pairs) == len(self.class_names) == len(other.class_names))
 
     def _count_relabelled(self, before: "Fingerprint", places: np.ndarray) -> int:
-        """How many pictures have a label that they did not have before. Duplicates may have had several."""
+        """How many images have a label that they did not have before. Duplicates may have had several."""
         pairs = set(zip(before.hashes[:, 1].tolist(), before.labels.tolist(), strict=True))
         known = places >= 0
         now = zip(before.hashes[places[known], 1].tolist(), self.labels[known].tolist(), strict=True)
@@ -95,7 +95,7 @@ class Fingerprint:
 def class_order(
     old_names: list[str], before: Fingerprint | None, now: Fingerprint | None, names: list[str]
 ) -> list[str]:
-    """Order `names` by the run's class numbers. A renamed class is recognised by its pictures."""
+    """Order `names` by the run's class numbers. A renamed class is recognised by its images."""
     renamed: dict[str, str] = {}
     gone, new = [name for name in old_names if name not in names], [name for name in names if name not in old_names]
     if gone and before and now:

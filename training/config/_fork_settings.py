@@ -32,7 +32,7 @@ FORK_SETTINGS = {
     "nkimg": _COUNT,
     "initstrength": ForkSetting(f"gives ADA's probability to resume from. {_HOW_TO_RESUME}", _OFF),
     "mirrory": ForkSetting(
-        "adds vertical flips to the data. To generate pictures upside down too, add flipped copies to the data. "
+        "adds vertical flips to the data. To generate images upside down too, add flipped copies to the data. "
         "ADA already shows such flips to the discriminator, and --mirror flips left and right.",
         _OFF,
     ),

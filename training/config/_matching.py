@@ -1,4 +1,4 @@
-"""Which run `--continue` means: the one that was started with the same settings, on the same pictures."""
+"""Which run `--continue` means: the one that was started with the same settings, on the same images."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from training.config.settings import RULES, Settings, spelling
 if TYPE_CHECKING:
     from training.config.stored import StoredRun
 
-_ENOUGH_AFTER_A_MOVE = 0.5  # A dataset that has moved and changed is recognised if it shares this many pictures.
+_ENOUGH_AFTER_A_MOVE = 0.5  # A dataset that has moved and changed is recognised if it shares this many images.
 
 
 class _DataMatch(enum.IntEnum):
@@ -127,7 +127,7 @@ class RunMatcher:
         return _DataMatch.MOVED_AND_CHANGED if is_alike and _is_gone(asked) else _DataMatch.NONE, False
 
     def _is_other_labelling(self, now: Fingerprint, before: Fingerprint, path: str) -> bool:
-        """The same pictures with other labels, in a second place, are a second dataset."""
+        """The same images with other labels, in a second place, are a second dataset."""
         is_second = path != self._values["data"] and not _is_gone(path)
         return is_second and now.groups_differently_from(before)
 

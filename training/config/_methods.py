@@ -23,7 +23,7 @@ _DEPENDENT_SETTINGS = {  # Settings that have no effect without another.
 
 
 def trains_discriminator(values: Mapping[str, Any]) -> bool:
-    """False for the settings of a run that trains against a critic alone, or that only reconstructs its pictures."""
+    """False for the settings of a run that trains against a critic alone, or that only reconstructs its images."""
     return not values.get("critic_only") and values.get("fit_first") != 1
 
 
@@ -59,7 +59,7 @@ def check_methods(s: Settings, dry_run: bool) -> list[str]:
     notes = [f"Note: {spelling(name)} has no effect {when}." for name, when in unused.items() if name in s.stated]
     if s.anchor and s.style_mixing_prob and not s.critic_only:
         notes.append(
-            "Note: --anchor compares mixed styles with one picture. Set style_mixing_prob = 0 to get its full effect."
+            "Note: --anchor compares mixed styles with one image. Set style_mixing_prob = 0 to get its full effect."
         )
     return notes
 

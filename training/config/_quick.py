@@ -13,7 +13,7 @@ from stylegan.perception.weights import Unavailable
 from training.config.settings import Settings, spelling
 from training.methods._examples import examples_of
 
-# For runs of at least so many minutes: the side of the pictures, and cbase.
+# For runs of at least so many minutes: the side of the images, and cbase.
 _ON_A_CPU = {0: (32, 1024), 10: (64, 1024), 60: (64, 2048), 240: (128, 4096)}
 _ON_A_GPU = {0: (64, 8192), 10: (128, 8192), 60: (256, 16384)}  # Not tuned.
 # In `alignment`, flowers measure 0.2, centred sunflowers 0.3, and clothes and emoji faces 0.6 to 0.7.
@@ -31,12 +31,12 @@ def _size(s: Settings) -> tuple[int, int]:
 
 
 def largest_side(s: Settings) -> int:
-    """The largest side that the pictures get, unless the user gives a resolution."""
+    """The largest side that the images get, unless the user gives a resolution."""
     return _size(s)[0]
 
 
 def alignment(dataset: Dataset) -> float:
-    """How well the edges of a picture agree with those of the most similar other one, as a mean correlation."""
+    """How well the edges of an image agree with those of the most similar other one, as a mean correlation."""
     pixels, _ = examples_of(dataset, 64)
     small = F.adaptive_avg_pool2d(pixels.float(), 16)
     edges, mirrored = (

@@ -43,7 +43,7 @@ def open_data(
     larger than a square of that side.
     """
     if not s.data:
-        raise UserError("Give --data: a folder, archive or URL of pictures, or --data=demo for the built-in faces.")
+        raise UserError("Give --data: a folder, archive or URL of images, or --data=demo for the built-in faces.")
     check_side(s.resolution)
     path = resolve(s.data)
     kwargs: dict[str, Any] = {"path": path, "use_labels": s.cond, "max_size": s.subset, "xflip": s.mirror}
@@ -65,37 +65,37 @@ def open_data(
     except NotFetched:
         assumed = min(_ASSUMED_SIDE, 1 << (s.cbase or _ASSUMED_SIDE).bit_length() - 1)
         size = as_size(s.resolution or fallback_resolution or assumed)
-        note = f"Warning: a dry run does not download {path}. The options are those for pictures of {size_text(size)}."
+        note = f"Warning: a dry run does not download {path}. The options are those for images of {size_text(size)}."
         return TrainingData(Dataset(name_of(path), [1, s.channels or 3, *size[::-1]]), named, {"Dataset": path}, [note])
 
     count, size = len(dataset) // (2 if s.mirror else 1), ImageShape(*dataset.image_shape).size
     if min(size) < 8:
         raise UserError(f"The discriminator needs at least 8 px, not {min(size)}. Use --resolution=8.")
     if s.subset is not None and s.subset > count:
-        raise UserError(f"--subset={s.subset} is more than the {count} pictures in {path}. Lower it, or leave it out.")
+        raise UserError(f"--subset={s.subset} is more than the {count} images in {path}. Lower it, or leave it out.")
     report = dataset.report()
     if s.cond and not dataset.has_labels:
         tables = unread_tables(report.source)
         raise UserError(
-            f"--cond=1 needs labels, and {path} has none. Sort the pictures into a folder for each class, or give "
+            f"--cond=1 needs labels, and {path} has none. Sort the images into a folder for each class, or give "
             f"--labels a table{f' such as {tables[0]}' if tables else ''}, or leave --cond out."
         )
     summary, notes = report.summary(), report.notes()
     if s.resolution is None and dataset.recipe.transform is not None:
         summary["Read as"] += " (chosen for you; --resolution sets it)"
-    summary["Training on"] = f"{count:,} pictures{', and their mirror images' if s.mirror else ''}"
+    summary["Training on"] = f"{count:,} images{', and their mirror images' if s.mirror else ''}"
     if report.labels and not s.cond:
-        notes.append("Note: the pictures have labels, which are not used. --cond=1 learns them.")
+        notes.append("Note: the images have labels, which are not used. --cond=1 learns them.")
     if s.channels is None and dataset.num_channels == 4:
         notes.append(
-            "Note: the pictures are RGBA, so the network learns transparency. --channels=3 puts them over white."
+            "Note: the images are RGBA, so the network learns transparency. --channels=3 puts them over white."
         )
     named |= {"max_size": count, "resolution": as_resolution(size)}
     return TrainingData(dataset, named | _decisions(dataset, report, s), summary, notes)
 
 
 def _at_most(side: int, path: str, s: Settings, dry_run: bool) -> int | None:
-    """`side` if the pictures are larger than that, or `None` if they are small enough as they are."""
+    """`side` if the images are larger than that, or `None` if they are small enough as they are."""
     with contextlib.closing(open_source(path, dry_run, s.fps)) as source:
         survey = Workshop(source, dry_run).survey()
     return side if survey.sensible_side() > side else None

@@ -117,11 +117,11 @@ class Origin:
                 changes = (f"; {fate} {_layers(names)}" for fate, names in list(ledger._asdict().items())[1:] if names)
                 summary[f"Weights of {key}"] = f"kept {len(ledger.kept)} tensors{''.join(changes)}"
         if imitation.is_needed(self.G, G):
-            summary["Weights of G"] += "; then fitted to the file's pictures"
+            summary["Weights of G"] += "; then fitted to the file's images"
         is_missing = not has_tensors_for(D, self.D_state) if self.D is None else self._has_untrained_discriminator()
         if is_missing and not s.critic_only:
             notes.append(
-                f"Warning: {self.name} has no discriminator for this run. A new one makes the pictures worse at first."
+                f"Warning: {self.name} has no discriminator for this run. A new one makes the images worse at first."
             )
         if s.freezed and (self.D is None or self.D.img_resolution != D.img_resolution):
             raise UserError(f"--freezed={s.freezed} would freeze layers that are new and untrained. Use --freezed=0.")

@@ -65,19 +65,19 @@ class Data:
     """The real images."""
 
     data: str | None = flag(
-        None, "The training pictures: a folder, archive, .npy file or URL, or 'demo' for the built-in emoji faces."
+        None, "The training images: a folder, archive, .npy file or URL, or 'demo' for the built-in emoji faces."
     )
     resolution: int | str | None = flag(
         None,
-        "The size to train at, such as 256 or 640x384. The default depends on the pictures.",
+        "The size to train at, such as 256 or 640x384. The default depends on the images.",
         demand=_size_demand,
         role="fixed",
     )
     transform: str | None = flag(
-        None, "How pictures are brought to that size. The default is center-crop.", choices=TRANSFORMS
+        None, "How images are brought to that size. The default is center-crop.", choices=TRANSFORMS
     )
     channels: int | None = flag(
-        None, "1 for grey, 3 for RGB, or 4 to keep transparency. The default depends on the pictures.", role="fixed"
+        None, "1 for grey, 3 for RGB, or 4 to keep transparency. The default depends on the images.", role="fixed"
     )
     padding: str | None = flag(None, "The colour of the borders that --transform=pad adds, such as black or #808080.")
     window: str | None = flag(
@@ -87,7 +87,7 @@ class Data:
         role="fixed",
     )
     bits: int | None = key(
-        None, "Whether 8 or 16 bits of each value are kept. The default depends on the pictures.", role="fixed"
+        None, "Whether 8 or 16 bits of each value are kept. The default depends on the images.", role="fixed"
     )
     fps: float | None = flag(None, "How many frames to take from each second of video.", positive=True)
     dedupe: bool = flag(False, "Leave out duplicates and near-duplicates.")
@@ -111,11 +111,11 @@ class Data:
         most=2,
         role="fixed",
     )
-    mirror: bool = flag(False, "Double the data by adding each picture's left-right mirror image.")
-    subset: int | None = flag(None, "Use only this many pictures, chosen by the seed.", least=1)
+    mirror: bool = flag(False, "Double the data by adding each image's left-right mirror image.")
+    subset: int | None = flag(None, "Use only this many images, chosen by the seed.", least=1)
     workers: int = flag(
         DERIVED,
-        "The number of processes that load pictures. The default is 3 on CUDA, and 0 elsewhere.",
+        "The number of processes that load images. The default is 3 on CUDA, and 0 elsewhere.",
         least=0,
         limit=_limits.WORKERS,
         role="circumstance",
@@ -226,7 +226,7 @@ class Loss:
 
 @dataclass(frozen=True, kw_only=True)
 class Methods:
-    """Ways to learn more from few pictures in little time. They are in `training/methods`."""
+    """Ways to learn more from few images in little time. They are in `training/methods`."""
 
     critic: str = flag(
         "none",
@@ -243,23 +243,23 @@ class Methods:
     moment_weight: float = key(5, "The weight of matching the mean and covariance of the critic's features.", least=0)
     fit_first: float = flag(
         0,
-        "The first fraction of the run, in which the generator only learns to reconstruct the training pictures.",
+        "The first fraction of the run, in which the generator only learns to reconstruct the training images.",
         least=0,
         most=1,
         role="fixed",
     )
     fit_jitter: float = key(
-        0.3, "How much noise is added to a picture's latent during that reconstruction.", least=0, most=1
+        0.3, "How much noise is added to an image's latent during that reconstruction.", least=0, most=1
     )
     fit_snap: float = key(
         0,
-        "The last fraction of that stage, in which every latent learns to map to exactly one picture.",
+        "The last fraction of that stage, in which every latent learns to map to exactly one image.",
         least=0,
         most=1,
     )
     anchor: float = flag(
         0,
-        "The weight of a loss that keeps each sample close to the layout of one training picture.",
+        "The weight of a loss that keeps each sample close to the layout of one training image.",
         least=0,
         role="fixed",
     )
@@ -288,7 +288,7 @@ class Augmentation:
     p: float | None = flag(None, "The augmentation probability for --aug=fixed.", least=0, most=1)
     target: float | None = flag(
         None,
-        "ADA's target for the mean sign of the discriminator's scores on real pictures. The default is 0.6.",
+        "ADA's target for the mean sign of the discriminator's scores on real images. The default is 0.6.",
         least=0,
         most=1,
     )
@@ -388,7 +388,7 @@ class Reporting:
     )
     metric_samples: int | None = flag(
         None,
-        "How many pictures a metric generates. By default each metric uses its standard number.",
+        "How many images a metric generates. By default each metric uses its standard number.",
         least=10,
         limit=_limits.METRIC_SAMPLES,
         role="circumstance",

@@ -1,1 +1,1 @@
-"""Ways to learn more from few pictures in little time. The settings in `config.sections.Methods` turn them on."""
+"""Ways to learn more from few images in little time. The settings in `config.sections.Methods` turn them on."""

@@ -1,4 +1,4 @@
-"""`--critic`: judging pictures by the features of a frozen, pretrained network."""
+"""`--critic`: judging images by the features of a frozen, pretrained network."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,7 @@ _EXAMPLES, _LEAST_VIEWS = 800, 400  # For the real moments. With augmentation, a
 class FeatureCritic(LossTerm):
     """The generator matches the moments of the real features, and has to fool small heads that judge the features.
 
-    The backbone is the costly part. It sees each generated picture once, in G's phase, which leaves the features for
+    The backbone is the costly part. It sees each generated image once, in G's phase, which leaves the features for
     the heads' own phase.
     """
 
@@ -118,7 +118,7 @@ class FeatureCritic(LossTerm):
 
 
 def _as_rgb(images: Tensor) -> Tensor:
-    """A transparent picture is put over a random colour. Over a fixed one, paint could pass for transparency."""
+    """A transparent image is put over a random colour. Over a fixed one, paint could pass for transparency."""
     if images.shape[1] != 4:
         return images.expand(-1, 3, -1, -1)
     background = 2 * torch.rand(len(images), 3, 1, 1, device=images.device) - 1

@@ -1,4 +1,4 @@
-"""A fixed choice of the training pictures, for methods that have to know the data as a whole."""
+"""A fixed choice of the training images, for methods that have to know the data as a whole."""
 
 import math
 
@@ -12,7 +12,7 @@ _MOST_VALUES = 2**28
 
 
 def examples_of(dataset: Dataset, most: int) -> tuple[Tensor, Tensor]:
-    """Up to `most` pictures, with levels from 0 to 255, and their labels. Of large pictures there are fewer."""
+    """Up to `most` images, with levels from 0 to 255, and their labels. Of large images there are fewer."""
     count = min(most, len(dataset), max(_MOST_VALUES // math.prod(dataset.image_shape), 1))
     chosen = np.sort(np.random.default_rng(0).permutation(len(dataset))[:count])
     pixels, labels = zip(*(dataset[index] for index in chosen.tolist()), strict=True)

@@ -1,7 +1,7 @@
-"""`--fit-first` and `--anchor`: teaching the generator to draw the training pictures, with no critic at all.
+"""`--fit-first` and `--anchor`: teaching the generator to draw the training images, with no critic at all.
 
-Every picture is given a direction in the first coordinates of z, and owns the latents that are nearer to that direction
-than to any other. So each random latent has a picture to be compared with, and no picture can be forgotten.
+Every image is given a direction in the first coordinates of z, and owns the latents that are nearer to that direction
+than to any other. So each random latent has an image to be compared with, and no image can be forgotten.
 """
 
 import math
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _MOST_PICTURES, _MOST_DIMENSIONS = 2048, 16
 _MOMENTUM, _WARM_UP_STEPS = 0.9, 20
 _SNAP_LATENTS = 512  # The latents in each step of snapping. Running the mapping network alone is cheap.
-_BORDER = 0.06  # A latent is near the border of each picture whose cosine with it is within this of its owner's.
+_BORDER = 0.06  # A latent is near the border of each image whose cosine with it is within this of its owner's.
 _HEAD_START = 40  # Steps in which D learns alone, since a fresh one would undo the fitting.
 _ANCHOR_SIDE = 8
 
@@ -44,7 +44,7 @@ class Fitting(LossTerm):
         self._directions = place(pixels, groups, min(trainer.G.z_dim, _MOST_DIMENSIONS)).to(device)
         self._pixels, self._labels = pixels.to(device), labels.to(device)
         self._is_snapping = False
-        self._styles = torch.zeros(len(pixels), trainer.G.w_dim, device=device)  # Each picture's w, while snapping.
+        self._styles = torch.zeros(len(pixels), trainer.G.w_dim, device=device)  # Each image's w, while snapping.
         self._ended_at: int | None = None  # The first iteration after the stage.
 
         main = trainer.players["G"].phases[0]
@@ -101,10 +101,10 @@ class Fitting(LossTerm):
         self._styles.copy_(self._G.mapping(z, self._labels)[:, 0])
 
     def _snapping_loss(self, batch_size: int) -> Tensor:
-        """Each picture's w is now fixed, and the mapping network learns to send every latent to one of them.
+        """Each image's w is now fixed, and the mapping network learns to send every latent to one of them.
 
         A latent near a border may go to either side, so the network can draw the borders where it finds that easy. If
-        all latents were that free, it would keep only a few pictures. The synthesis network learns to tolerate misses.
+        all latents were that free, it would keep only a few images. The synthesis network learns to tolerate misses.
         """
         z = torch.randn(max(_SNAP_LATENTS, batch_size), self._G.z_dim, device=self._labels.device)
         c = self._labels[torch.randint(len(self._labels), (len(z),), device=z.device)]
@@ -114,14 +114,14 @@ class Fitting(LossTerm):
         distances = self._styles.square().sum(1) - 2 * w.detach() @ self._styles.T  # Less a constant for each row.
         wanted = distances.masked_fill(lag > _BORDER, math.inf).argmin(1)
         errors = (w - self._styles[wanted]).square().mean(1) / (self._styles.var(0, correction=0).mean() + 1e-8)
-        snapping = report("Loss/G/snap", (errors + 1e-3).sqrt()).mean()  # A root prefers one picture to a blend.
+        snapping = report("Loss/G/snap", (errors + 1e-3).sqrt()).mean()  # A root prefers one image to a blend.
         drawn = wanted[:batch_size]
         near = self._styles[drawn].lerp(w[:batch_size].detach(), torch.rand_like(w[:batch_size, :1]))
         images = self._G.synthesis(near[:, None].repeat(1, self._G.num_ws, 1), update_emas=True)
         return snapping + self._drawing_loss(images, drawn)
 
     def _owners(self, z: Tensor, c: Tensor) -> Tensor:
-        """For each latent, the picture with the nearest direction among those with the nearest label."""
+        """For each latent, the image with the nearest direction among those with the nearest label."""
         return self._likeness(z, c).argmax(1)
 
     def _likeness(self, z: Tensor, c: Tensor) -> Tensor:
@@ -132,7 +132,7 @@ class Fitting(LossTerm):
         return likeness
 
     def _drawn_to(self, owners: Tensor, z: Tensor, jitter: float) -> Tensor:
-        """`z`, with its first coordinates replaced by those of the pictures. `jitter` is the share of noise in them."""
+        """`z`, with its first coordinates replaced by those of the images. `jitter` is the share of noise in them."""
         centers = self._directions[owners] * self._directions.shape[1] ** 0.5
         near = math.sqrt(1 - jitter**2) * centers + jitter * torch.randn_like(centers)
         return torch.cat([near, z[:, centers.shape[1] :]], dim=1)
@@ -153,4 +153,4 @@ class Fitting(LossTerm):
             if self._is_snapping:
                 self._styles.copy_(state["styles"])
         else:
-            notify("Note: the number of pictures has changed, so they are given new places in the latent space.")
+            notify("Note: the number of images has changed, so they are given new places in the latent space.")

@@ -21,7 +21,7 @@ def _block(inputs: int, size: int, stride: int = 1) -> list[nn.Module]:
 class Head(nn.Module):
     """From maps of `shape` (channels, height, width) to a logit for each of about 4x4 regions.
 
-    It normalises by the batch, so real and generated pictures must go through it separately.
+    It normalises by the batch, so real and generated images must go through it separately.
     """
 
     def __init__(self, shape: Sequence[int], c_dim: int) -> None:

@@ -1,7 +1,7 @@
 """`--phase-in-labels`: learning the set as a whole before learning its classes.
 
 On small sets, labels make each class collapse (Shahbazi et al. 2022, "Collapse by Conditioning"). That paper fades the
-labels in inside both networks. Here the real pictures carry random labels at first, and their own ever more often, so
+labels in inside both networks. Here the real images carry random labels at first, and their own ever more often, so
 any network and any loss will do, and every snapshot is a standard one.
 """
 

@@ -14,7 +14,7 @@ _CLOSE_ENOUGH = 0.02  # The gradient keeps its length until the mismatch is abou
 
 
 def moments_of(maps: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean [C] and the mean outer product [C, C] of NCHW maps, over all pictures and positions."""
+    """The mean [C] and the mean outer product [C, C] of NCHW maps, over all images and positions."""
     rows = _rows(maps)
     return rows.mean(0), rows.T @ rows / len(rows)
 
@@ -55,7 +55,7 @@ class MomentMatch(nn.Module):
         self.target.copy_(torch.diag(variances / padded))
 
     def standardized(self, maps: Tensor) -> Tensor:
-        """Standardise each channel by the mean and deviation that it has in real pictures."""
+        """Standardise each channel by the mean and deviation that it has in real images."""
         return (maps - self.center[:, None, None]) * self.scale[:, None, None]
 
     def forward(self, maps: Tensor) -> Tensor:

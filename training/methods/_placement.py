@@ -1,4 +1,4 @@
-"""Giving each picture a direction in the latent space, so that similar pictures get neighbouring ones."""
+"""Giving each image a direction in the latent space, so that similar images get neighbouring ones."""
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ _LLOYD_SAMPLES, _LLOYD_ROUNDS = 8192, 12
 
 
 def place(pixels: Tensor, groups: Tensor, dimensions: int) -> Tensor:
-    """Unit vectors [N, dimensions]. The pictures of each group are spread evenly over the whole sphere."""
+    """Unit vectors [N, dimensions]. The images of each group are spread evenly over the whole sphere."""
     random, directions = torch.Generator().manual_seed(0), torch.empty(len(pixels), dimensions)
     window = max(min(pixels.shape[2:]) // _THUMBNAIL_SIDE, 1)
     thumbnails = torch.cat([F.avg_pool2d(part.float(), window).flatten(1) for part in pixels.split(16)])

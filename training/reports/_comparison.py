@@ -201,7 +201,7 @@ def _pictures(G: Any, seeds: list[int], truncation_psi: float, class_idx: Label 
 
 
 def _strip(caption: str, pictures: list[np.ndarray]) -> np.ndarray:
-    """Small pictures are enlarged by a whole factor, and large ones are reduced."""
+    """Small images are enlarged by a whole factor, and large ones are reduced."""
     row = Image.fromarray(np.hstack([as_rgb(picture) for picture in pictures]))
     scale = max(_CELL // row.height, 1) if row.height <= _LARGEST_CELL else _LARGEST_CELL / row.height
     size = round(row.width * scale), round(row.height * scale)

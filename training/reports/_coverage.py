@@ -1,4 +1,4 @@
-"""Comparisons of samples with real pictures. They use thumbnails, so they cost little and download nothing."""
+"""Comparisons of samples with real images. They use thumbnails, so they cost little and download nothing."""
 
 import collections
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _SIDE, _NEIGHBOURS = 8, 3
 _PICTURES, _PER_CLASS, _FEWEST, _MOST_CLASSES = 128, 64, 24, 16
 _CLEARLY_NEARER = 0.9
 
-# The augmentations that are plain to see when they leak. Each gives several versions of every picture.
+# The augmentations that are plain to see when they leak. Each gives several versions of every image.
 _LEAKS: dict[str, Callable[[Tensor], list[Tensor]]] = {
     "rotated": lambda x: [x.rot90(turns, (2, 3)) for turns in (1, 2, 3)],
     "recoloured": lambda x: [-x, *(x.roll(shift, 1) for shift in (1, 2) if x.shape[1] == 3)],
@@ -23,7 +23,7 @@ _LEAKS: dict[str, Callable[[Tensor], list[Tensor]]] = {
 
 
 class Group(NamedTuple):
-    """Some real pictures of one class, or of a set that has no classes."""
+    """Some real images of one class, or of a set that has no classes."""
 
     name: str | None
     thumbnails: Tensor
@@ -36,7 +36,7 @@ def thumbnails(images: Tensor) -> Tensor:
 
 
 def groups_of(dataset: Dataset) -> list[Group]:
-    """A group for each of the largest classes. No picture is used twice, and classes with too few are left out."""
+    """A group for each of the largest classes. No image is used twice, and classes with too few are left out."""
     candidates = np.random.default_rng(0).choice(len(dataset), min(len(dataset), 4096), replace=False).tolist()
     members = collections.defaultdict(list)
     for index in {dataset.get_details(index).raw_idx: index for index in candidates}.values():
@@ -56,18 +56,18 @@ def _distances(a: Tensor, b: Tensor) -> Tensor:
 
 
 def coverage(real: Tensor, generated: Tensor) -> float:
-    """The share of real pictures that are among the three nearest to some sample.
+    """The share of real images that are among the three nearest to some sample.
 
-    With as many samples as real pictures, real pictures themselves score about 0.7, and a generator that draws only
-    `m` pictures at most `3 * m / len(real)`.
+    With as many samples as real images, real images themselves score about 0.7, and a generator that draws only
+    `m` images at most `3 * m / len(real)`.
     """
     return len(_distances(generated, real).topk(_NEIGHBOURS, largest=False).indices.unique()) / len(real)
 
 
 def leaks(real: Tensor, generated: Tensor) -> dict[str, float]:
-    """By transform, the share of samples that are more like a transformed real picture than like any real one.
+    """By transform, the share of samples that are more like a transformed real image than like any real one.
 
-    The same share among the real pictures is subtracted, so data that looks right any way up shows no leak.
+    The same share among the real images is subtracted, so data that looks right any way up shows no leak.
     """
     itself = torch.diag(torch.full((len(real),), torch.inf))
 

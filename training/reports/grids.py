@@ -46,7 +46,7 @@ def _class_places(dataset: Dataset) -> np.ndarray | slice:
 
 
 def to_sheet(images: Any, drange: Sequence[float], columns: int) -> np.ndarray:
-    """CHW images as one uint8 HWC picture, with `drange` stretched over 0 to 255."""
+    """CHW images as one uint8 HWC grid, with `drange` stretched over 0 to 255."""
     low, high = drange
     levels = ((np.asarray(image, np.float32) - low) * (255 / (high - low)) for image in images)
     return tile((np.nan_to_num(x).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0) for x in levels), columns)

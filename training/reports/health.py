@@ -15,7 +15,7 @@ from torch_utils import distributed, training_stats
 from training.reports._coverage import coverage, groups_of, leaks, thumbnails
 from training.trainer import Trainer
 
-_LEAKY_P = 0.8  # Karras et al. 2020, section 2.2: below this, augmentations are unlikely to show in the pictures.
+_LEAKY_P = 0.8  # Karras et al. 2020, section 2.2: below this, augmentations are unlikely to show in the images.
 # At 32 px, a collapsed run measured 0.09 to 0.18 from step 750 on. A healthy one was as low until step 500, then rose.
 _COLLAPSED, _WARM_UP_STEPS = 0.2, 750
 # Healthy generators cover 0.45 to 0.75 of the data, and those with a few modes 0.1 to 0.2. A leak into half the samples
@@ -43,7 +43,7 @@ class Alarm:
 
 
 def variety(images: Tensor) -> float:
-    """One minus the mean correlation between the edges of two images. One picture in many tints has none."""
+    """One minus the mean correlation between the edges of two images. One image in many tints has none."""
     small = F.adaptive_avg_pool2d(images.cpu().float().clamp(-1, 1), min(_SIDE, images.shape[2]))
     edges = F.normalize(torch.cat([small.diff(dim=dim).flatten(1) for dim in (2, 3)], 1))
     return F.pdist(edges).square().mean().item() / 2
@@ -73,8 +73,8 @@ class Health:
             warnings.append(f"Warning: steps were skipped because their loss was not finite: {listed}.")
         if trainer.ada and self._leak.sounds(trainer.augment_p > _LEAKY_P):
             warnings.append(
-                f"Warning: the augmentation probability has stayed above {_LEAKY_P}, so rotated or recoloured pictures "
-                "may appear among the samples. The discriminator has memorised the data: add pictures, use "
+                f"Warning: the augmentation probability has stayed above {_LEAKY_P}, so rotated or recoloured images "
+                "may appear among the samples. The discriminator has memorised the data: add images, use "
                 "--mirror=1, raise --gamma or --target, or keep an earlier snapshot."
             )
         if self._real_variety > 0:
@@ -82,7 +82,7 @@ class Health:
             if self._collapse.sounds(diversity < _COLLAPSED and trainer.iteration >= _WARM_UP_STEPS):
                 warnings.append(
                     f"Warning: the samples have collapsed. They differ from each other by {diversity:.0%} of what real "
-                    "pictures do. If that lasts, start again with a higher --gamma or with lower --glr and --dlr."
+                    "images do. If that lasts, start again with a higher --gamma or with lower --glr and --dlr."
                 )
         if trainer.iteration >= self._compared_at + _STEPS_BETWEEN_COMPARISONS:
             self._compared_at = trainer.iteration
@@ -111,7 +111,7 @@ class Health:
             remedy = "--phase-in-labels=1 or --anchor=4" if trainer.dataset.has_labels else "--anchor=4"
             warnings.append(
                 f"Warning: the samples cover only {' and '.join(neglected)}, where a healthy generator covers half or "
-                f"more. It may be repeating a few pictures. If that lasts, start again with {remedy}."
+                f"more. It may be repeating a few images. If that lasts, start again with {remedy}."
             )
         for kind, shares in leaked.items():
             if self._alarms[kind, None].sounds(bool(is_settled and is_augmented and np.mean(shares) > _LEAKED)):

@@ -1,4 +1,4 @@
-"""Opens the value of `--data` as a source of pictures, choosing the reader by the kind of file or folder."""
+"""Opens the value of `--data` as a source of images, choosing the reader by the kind of file or folder."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ from stylegan.data.sources.base import Source
 from stylegan.data.sources.lsun import Lsun
 from stylegan.data.sources.trees import Folder, Tree, Zip
 
-_ADVICE = "Give a folder, a .zip or a .tar of pictures, a stack (.npy, .npz, .h5), a .parquet file or a video."
+_ADVICE = "Give a folder, a .zip or a .tar of images, a stack (.npy, .npz, .h5), a .parquet file or a video."
 _SUFFIX = re.compile(r"(\.tar)?\.(zip|tar|gz|tgz|bz2|xz|npy|npz|h5|hdf5|parquet|arrow|dcm|mp4|mov|mkv|webm|avi)$", re.I)
 
 
@@ -168,7 +168,7 @@ def _open_tree(request: _Request, folder: Folder) -> Source:
         files = {file: root / file for file in folder.names if stacks.holds_pictures(root / file)}
         return _open_bundles(request, _kinds.STACKS, files, folder)
     if folder.names and (videos := _kinds.find(folder, wants_video=True)[1]):
-        folder.notes = [f"Note: the pictures are read, and not {some_of(videos)}. --fps=2 reads the videos instead."]
+        folder.notes = [f"Note: the images are read, and not {some_of(videos)}. --fps=2 reads the videos instead."]
     return folder
 
 
@@ -204,7 +204,7 @@ def _open_archive(request: _Request, tree: Tree) -> Source:
 
 
 def _is_npz(location: str, path: Path) -> bool:
-    """Decide by the name, because a zip of `.npy` files with any other name is a dataset of single pictures."""
+    """Decide by the name, because a zip of `.npy` files with any other name is a dataset of single images."""
     return ".npz" in (codecs.suffix_of(path.name), codecs.suffix_of(urllib.parse.urlsplit(location).path))
 
 
@@ -242,5 +242,5 @@ def _open_file(request: _Request, path: Path) -> Source:
         raise InputError(f"{location} is a web page. {_ADVICE}")
     if _SUFFIX.search(path.name):
         raise InputError(f"{location} is damaged or cut short. Copy or download it again.")
-    kind = "one picture" if codecs.is_picture(location) else "not in a format that can be read here, or is cut short"
+    kind = "one image" if codecs.is_picture(location) else "not in a format that can be read here, or is cut short"
     raise InputError(f"{location} is {kind}. {_ADVICE}")

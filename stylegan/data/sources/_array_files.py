@@ -1,4 +1,4 @@
-"""Lists the arrays in `.npy`, `.npz` and HDF5 files, and reads single pictures from them without loading the rest."""
+"""Lists the arrays in `.npy`, `.npz` and HDF5 files, and reads single images from them without loading the rest."""
 
 import abc
 import contextlib
@@ -131,7 +131,7 @@ class _Npz(ArrayFile):
 
 
 class _Hdf5(ArrayFile):
-    """An array is read in place, unless a chunk spans several pictures. Such an array is unpacked into the cache."""
+    """An array is read in place, unless a chunk spans several images. Such an array is unpacked into the cache."""
 
     def __init__(self, path: Path, where: str) -> None:
         super().__init__(path, where)

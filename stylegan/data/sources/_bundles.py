@@ -1,4 +1,4 @@
-"""The base of sources whose files (bundles) hold many pictures each, such as arrays, Parquet tables and videos."""
+"""The base of sources whose files (bundles) hold many images each, such as arrays, Parquet tables and videos."""
 
 import bisect
 import itertools
@@ -19,7 +19,7 @@ _PICTURE_WORDS = {"image", "images", "img", "imgs", "picture", "pictures", "x"}
 
 
 class Concatenation:
-    """Numbers the pictures of several files consecutively, given how many each file has."""
+    """Numbers the images of several files consecutively, given how many each file has."""
 
     def __init__(self, counts: Sequence[int]) -> None:
         self.counts = np.array(counts, np.int64)
@@ -29,7 +29,7 @@ class Concatenation:
         return self._starts[-1]
 
     def locate(self, index: int) -> tuple[int, int]:
-        """Return the number of a picture's file, and the picture's index in that file."""
+        """Return the number of an image's file, and the image's index in that file."""
         index = range(len(self))[index]
         file = bisect.bisect(self._starts, index) - 1
         return file, index - self._starts[file]
@@ -41,7 +41,7 @@ class Concatenation:
 
 
 class LazyNames(Sequence[str]):
-    """Picture names that are computed on access, and so take no memory."""
+    """Image names that are computed on access, and so take no memory."""
 
     def __init__(self, layout: Concatenation, name_of: Callable[[int, int], str]) -> None:
         self._layout, self._name_of = layout, name_of
@@ -54,9 +54,9 @@ class LazyNames(Sequence[str]):
 
 
 class Bundles(Source):
-    """The pictures of `files`, one file after another. Files in class folders take those classes.
+    """The images of `files`, one file after another. Files in class folders take those classes.
 
-    `reading` holds any option that decides which pictures a file gives, such as a frame rate. It is part of the cache
+    `reading` holds any option that decides which images a file gives, such as a frame rate. It is part of the cache
     key.
     """
 
@@ -93,10 +93,10 @@ def training_split(names: Sequence[str]) -> list[str]:
 
 
 def choose_pictures(candidates: Sequence[str], wanted: str | None, where: str, kind: str) -> str:
-    """Choose the array or column that holds the pictures. `kind` is "array" or "column", for messages."""
+    """Choose the array or column that holds the images. `kind` is "array" or "column", for messages."""
     if wanted:
         if wanted not in candidates:
-            raise UserError(f"{where} has no {kind} of pictures called {wanted!r}. It has {some_of(candidates, 8)}.")
+            raise UserError(f"{where} has no {kind} of images called {wanted!r}. It has {some_of(candidates, 8)}.")
         return wanted
     likely = training_split(candidates)
     if len(likely) > 1:
@@ -104,7 +104,7 @@ def choose_pictures(candidates: Sequence[str], wanted: str | None, where: str, k
         likely = [name for name in likely if name.lower() in _PICTURE_WORDS] or likely
     if len(likely) != 1:
         raise UserError(
-            f"{where} has more than one {kind} of pictures: {some_of(candidates, 8)}. "
+            f"{where} has more than one {kind} of images: {some_of(candidates, 8)}. "
             f"Name one, as in {where}#{candidates[0]}."
         )
     return likely[0]
@@ -113,4 +113,4 @@ def choose_pictures(candidates: Sequence[str], wanted: str | None, where: str, k
 def note_on_choice(chosen: str, candidates: Sequence[str], where: str) -> list[str]:
     if not (others := [name for name in candidates if name != chosen]):
         return []
-    return [f"Note: the pictures are those of {chosen}, not of {some_of(others)}. {where}#{others[0]} reads that one."]
+    return [f"Note: the images are those of {chosen}, not of {some_of(others)}. {where}#{others[0]} reads that one."]

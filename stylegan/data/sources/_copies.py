@@ -1,4 +1,4 @@
-"""Cached copies of files whose pictures cannot be read quickly in random order."""
+"""Cached copies of files whose images cannot be read quickly in random order."""
 
 import array
 import shutil

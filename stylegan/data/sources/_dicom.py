@@ -1,4 +1,4 @@
-"""A folder or an archive in which there are DICOM files. Each frame is a picture."""
+"""A folder or an archive in which there are DICOM files. Each frame is an image."""
 
 import contextlib
 import copy
@@ -33,14 +33,14 @@ def dicom_files(tree: Tree) -> list[str]:
 
     found = [file for file in tree.names if codecs.suffix_of(file) in codecs.DICOM_SUFFIXES]
     unknown = (file for file in tree.ignored if codecs.is_picture(file) is None and not is_hidden(file))
-    # Among ordinary pictures, files with an alphabetic suffix are probably annotations, and are not opened.
+    # Among ordinary images, files with an alphabetic suffix are probably annotations, and are not opened.
     if len(found) < len(tree.names):
         unknown = (file for file in unknown if not _is_annotation(codecs.suffix_of(file)))
     return found + list(filter(has_signature, unknown))
 
 
 class Dicom(Tree):
-    """The pictures of `tree` and the frames of its DICOM `files`. One of several frames is named `scan.dcm#3`."""
+    """The images of `tree` and the frames of its DICOM `files`. One of several frames is named `scan.dcm#3`."""
 
     def __init__(self, tree: Tree, files: Sequence[str], dry_run: bool) -> None:
         self.name, self.location, self.unfollowed = tree.name, tree.location, tree.unfollowed
@@ -114,7 +114,7 @@ class Dicom(Tree):
         return [known[state] for state in states]
 
     def _count(self, file: str) -> int:
-        """A file that cannot be read counts as one picture, which will get a warning."""
+        """A file that cannot be read counts as one image, which will get a warning."""
         if file in self._dicom:
             with contextlib.suppress(BadPicture), self._tree.open_file(file) as stream:
                 count = _dicom_files.count_frames(_dicom_files.read_header(stream, f"{self.location}/{file}"))

@@ -104,7 +104,7 @@ def _errors_as_bad_picture() -> Iterator[None]:
     except (BadPicture, UserError, MemoryError):
         raise
     except Exception as error:  # A parser fed arbitrary bytes can fail in any way.
-        # A disk error may be temporary, so the picture must not be recorded as damaged.
+        # A disk error may be temporary, so the image must not be recorded as damaged.
         if isinstance(error, OSError) and error.errno not in (None, 22):
             raise
         raise BadPicture(f"is damaged or cut short ({first_line(error).rstrip(':')})") from error

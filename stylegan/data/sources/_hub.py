@@ -28,7 +28,7 @@ _RECORD = "files.json"
 def fetch(location: str, dry_run: bool) -> tuple[Path, list[str], list[str]]:
     """Download a dataset. Returns its folder in the Hub's cache, its files, and the files of the skipped splits.
 
-    As with any URL, the Hub is asked only once. Workers and later runs then need no network, and get the same pictures.
+    As with any URL, the Hub is asked only once. Workers and later runs then need no network, and get the same images.
     """
     if not (address := _ADDRESS.fullmatch(location.rstrip("/"))):
         raise UserError(f"{location} names no data set. Write hf://datasets/OWNER/NAME, and a path in it if you like.")
@@ -82,7 +82,7 @@ def _select(sizes: dict[str, int], path: str, location: str) -> tuple[list[str],
             totals[kind] += sizes[file]
     if not totals:
         raise InputError(
-            f"{location} holds no pictures, only {some_of(within, 8)}. A loading script is never run. If the Hub has "
+            f"{location} holds no images, only {some_of(within, 8)}. A loading script is never run. If the Hub has "
             "converted the set, add @refs/convert/parquet to its name."
         )
     most = totals.most_common(1)[0][0]

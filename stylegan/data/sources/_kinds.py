@@ -1,4 +1,4 @@
-"""Decides which files of a folder make up the dataset, when they are not single pictures."""
+"""Decides which files of a folder make up the dataset, when they are not single images."""
 
 import posixpath
 import re
@@ -31,9 +31,9 @@ def kind_of(file: str) -> str | None:
 
 
 def find(tree: Tree, wants_video: bool) -> tuple[str | None, list[str]]:
-    """Return the kind of the files to read instead of single pictures, and those files, or `(None, [])`.
+    """Return the kind of the files to read instead of single images, and those files, or `(None, [])`.
 
-    Single pictures take precedence, unless they are only a few illustrations beside numbered shards.
+    Single images take precedence, unless they are only a few illustrations beside numbered shards.
     """
     runs = run_folders(tree.ignored)
     archives = [file for file in tree.names if file[-4:].lower() == ".npz"]

@@ -1,4 +1,4 @@
-"""Tables with a column of picture files, as Hugging Face's `datasets` writes them: Parquet and Arrow."""
+"""Tables with a column of image files, as Hugging Face's `datasets` writes them: Parquet and Arrow."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ _PARQUET_SIGNATURE = b"PAR1"
 _LABEL_COLUMNS = ("label", "labels", "class", "cls")
 _BATCH_ROWS = 16
 _BUFFER_BYTES = 2**20  # Without a buffer, pyarrow reads a whole row group at once, which may be the whole file.
-_FILE, _PATH = b"F", b"P"  # The first byte of a record tells whether a picture file follows, or only its path.
+_FILE, _PATH = b"F", b"P"  # The first byte of a record tells whether an image file follows, or only its path.
 
 
 def is_table(start: bytes, name: str) -> bool:
@@ -34,7 +34,7 @@ def is_table(start: bytes, name: str) -> bool:
 
 
 class Parquet(Bundles):
-    """The pictures of Parquet or Arrow files. They are copied into the cache, since random access is slow."""
+    """The images of Parquet or Arrow files. They are copied into the cache, since random access is slow."""
 
     def __init__(self, name: str, location: str, files: dict[str, Path], choice: Choice, dry_run: bool) -> None:
         require(f"Reading {location}", "pyarrow")
@@ -55,7 +55,7 @@ class Parquet(Bundles):
         record = self._packs[file][row]
         if record.startswith(_PATH):
             path = record[1:].decode()
-            raise BadPicture(f"is not in the table, which only has its path, {path}. Give --data the pictures' folder")
+            raise BadPicture(f"is not in the table, which only has its path, {path}. Give --data the images' folder")
         return io.BytesIO(record[1:])
 
     def labels(self, kept: np.ndarray) -> labels.Labels | None:
@@ -72,9 +72,7 @@ class Parquet(Bundles):
         values = [value for table in self._tables for value in table.values(column)]
         values, where = [values[index] for index in kept], f"the column {column} of {self._where}"
         if names and all(isinstance(value, list) for value in values):
-            raise InputError(
-                f"In {where}, pictures have lists of classes. Give --labels a table with a column for each."
-            )
+            raise InputError(f"In {where}, images have lists of classes. Give --labels a table with a column for each.")
         if unlabelled := [self.names[index] for index, v in zip(kept, values, strict=True) if v is None or v == -1]:
             raise InputError(f"In {where}, there is no label for {some_of(unlabelled)}. Give a split that has labels.")
         return labels.from_values(values, names, where)
@@ -103,8 +101,8 @@ class _Table:
     def picture_columns(self) -> list[str]:
         if not (found := [field.name for field in self._schema if self._holds_pictures(field)]):
             raise InputError(
-                f"{self.where} has no column of picture files, only {some_of(self.columns, 8)}. If it lists paths or "
-                "URLs, give --data a folder with the pictures themselves."
+                f"{self.where} has no column of image files, only {some_of(self.columns, 8)}. If it lists paths or "
+                "URLs, give --data a folder with the images themselves."
             )
         return found
 
@@ -124,7 +122,7 @@ class _Table:
         from tqdm import tqdm
 
         unpacked = 0
-        for value in tqdm(self.values(column), "Unpacking", unit="picture", leave=False, disable=None, delay=0.5):
+        for value in tqdm(self.values(column), "Unpacking", unit="image", leave=False, disable=None, delay=0.5):
             data, path = (value["bytes"], value.get("path")) if isinstance(value, dict) else (value, None)
             limits.check_unpacked(unpacked := unpacked + len(data or b""), self.path)
             yield _PATH + path.encode() if path and not data else _FILE + (data or b"")

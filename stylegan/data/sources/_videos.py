@@ -83,7 +83,7 @@ def _name_of_frame(files: list[str], file: int, frame: int) -> str:
 
 
 def _records(path: Path, fps: float) -> Iterator[bytes]:
-    """Yield a record for each frame. The unreadable end of a damaged video is one bad picture, to get a warning."""
+    """Yield a record for each frame. The unreadable end of a damaged video is one bad image, to get a warning."""
     from tqdm import tqdm
 
     faults: list[str] = []

@@ -54,7 +54,7 @@ class _Samples(Tree):
         if companions := {name for name in self.names if _has_two_suffixes(name) and _key(name) in keys}:
             self.names = [name for name in self.names if name not in companions]
             self.ignored = sorted([*self.ignored, *companions])
-            self.notes = [f"Note: each sample gives one picture, so {some_of(sorted(companions))} are left out."]
+            self.notes = [f"Note: each sample gives one image, so {some_of(sorted(companions))} are left out."]
 
 
 class Tar(_Samples, Zip):

@@ -1,4 +1,4 @@
-"""The interface that every source of pictures implements."""
+"""The interface that every source of images implements."""
 
 import abc
 import hashlib
@@ -13,48 +13,48 @@ from stylegan.data.labels import Labels
 
 
 class Source(abc.ABC):
-    """Pictures in a fixed order. Threads may share a source, and it can be pickled for other processes."""
+    """Images in a fixed order. Threads may share a source, and it can be pickled for other processes."""
 
     name: str  # A short name, which appears in the names of runs.
     location: str  # An absolute path or a URL. It is shown in messages, and identifies the source in the cache.
-    names: Sequence[str]  # The name of each picture.
-    ignored: Sequence[str] = ()  # The files that are not pictures.
+    names: Sequence[str]  # The name of each image.
+    ignored: Sequence[str] = ()  # The files that are not images.
     unfollowed: Sequence[str] = ()  # Links that lead to a parent folder, or to a folder that is already read.
     notes: Sequence[str] = ()  # Messages for the user about how the source is read.
     root: Path | None = None  # The folder that holds the `ignored` files, unless an archive does.
-    has_one_range: bool = False  # Whether all pictures share one range of values, as those of one array do.
+    has_one_range: bool = False  # Whether all images share one range of values, as those of one array do.
     label_rules: int = 2  # The `rules` argument of `labels.from_folders`.
 
     @abc.abstractmethod
     def open(self, index: int) -> Stored:
-        """Open a picture to inspect its header. The rest may not be available. Raises `BadPicture`."""
+        """Open an image to inspect its header. The rest may not be available. Raises `BadPicture`."""
 
     @abc.abstractmethod
     def state(self) -> object:
-        """Return a value whose `repr` changes when the pictures do."""
+        """Return a value whose `repr` changes when the images do."""
 
     def picture_states(self) -> np.ndarray:
-        """Return a uint64 for each picture that changes when it does. By default, all change together."""
+        """Return a uint64 for each image that changes when it does. By default, all change together."""
         return hashed([repr(self.state())]) + np.arange(len(self.names), dtype=np.uint64)
 
     def read(self, index: int) -> Stored:
-        """Open a picture to decode all of it. Raises `BadPicture`."""
+        """Open an image to decode all of it. Raises `BadPicture`."""
         return self.open(index)
 
     def labels(self, kept: np.ndarray) -> Labels | None:
-        """Return the labels of the pictures whose indices are `kept`, or `None` if the source has none."""
+        """Return the labels of the images whose indices are `kept`, or `None` if the source has none."""
         return None
 
     def file_of(self, index: int) -> str:
-        """Return the name of the file that holds a picture. The file may hold others too."""
+        """Return the name of the file that holds an image. The file may hold others too."""
         return self.names[index]
 
     def export_order(self) -> Sequence[int]:
-        """Return the indices in the order in which the dataset tool writes the pictures."""
+        """Return the indices in the order in which the dataset tool writes the images."""
         return range(len(self.names))
 
     def describe(self, index: int) -> str:
-        """Return a picture's full name, for messages."""
+        """Return an image's full name, for messages."""
         return f"{self.location}/{self.names[index]}"
 
     def close(self) -> None:  # noqa: B027
@@ -62,7 +62,7 @@ class Source(abc.ABC):
 
 
 class Numbered(Sequence[str]):
-    """The names `picture 0`, `picture 1` and so on, for pictures that have none."""
+    """The names `picture 0`, `picture 1` and so on, for images that have none."""
 
     def __init__(self, count: int) -> None:
         self._numbers = range(count)
@@ -71,7 +71,7 @@ class Numbered(Sequence[str]):
         return len(self._numbers)
 
     def __getitem__(self, index: int) -> str:  # type: ignore[override]
-        return f"picture {self._numbers[index]}"
+        return f"image {self._numbers[index]}"
 
 
 def hashed(texts: Iterable[str]) -> np.ndarray:

@@ -26,7 +26,7 @@ Contents = tuple[np.ndarray, labels.Labels | None]
 
 
 class InMemory(Source):
-    """A source whose pictures and labels are all loaded at once, by `read(path, location)`."""
+    """A source whose images and labels are all loaded at once, by `read(path, location)`."""
 
     def __init__(self, name: str, location: str, path: Path, read: Callable[[Path, str], Contents]) -> None:
         self.name, self.location, self._path = name, location, path
@@ -62,7 +62,7 @@ def read_idx(path: Path, location: str) -> Contents:
         return pad_to_power_of_two(images), None
     classes = _idx_array(beside, 1)
     if len(classes) != len(images):
-        raise InputError(f"{beside} has {len(classes)} labels for {len(images)} pictures. Put the right file there.")
+        raise InputError(f"{beside} has {len(classes)} labels for {len(images)} images. Put the right file there.")
     return pad_to_power_of_two(images), labels.Labels(classes.astype(np.int64))
 
 

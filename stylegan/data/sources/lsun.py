@@ -1,4 +1,4 @@
-"""Reads LSUN's LMDB databases, in which every value is a picture file."""
+"""Reads LSUN's LMDB databases, in which every value is an image file."""
 
 import io
 import os
@@ -37,7 +37,7 @@ class Lsun(Source):
         self._database = Reopening(_open, path.resolve())
         with self._database.get().environment.begin() as transaction:
             self.names = [key.decode("latin-1") for key in transaction.cursor().iternext(values=False)]
-        # rosinality's prepare_data.py keeps each picture at several sizes, under keys like 256-00042.
+        # rosinality's prepare_data.py keeps each image at several sizes, under keys like 256-00042.
         if "length" in self.names and (sized := [key for key in self.names if re.fullmatch(r"\d+-\d+", key)]):
             largest = max(int(key.partition("-")[0]) for key in sized)
             self.names = [key for key in sized if key.startswith(f"{largest}-")]

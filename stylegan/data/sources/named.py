@@ -39,7 +39,7 @@ class Named(Source):
         except OSError as error:
             raise BadPicture(f"is damaged or cut short ({error})") from error
         if not isinstance(picture, Image.Image):
-            raise InputError(f"{self.location} holds no single pictures. Choose another set.")
+            raise InputError(f"{self.location} holds no single images. Choose another set.")
         if isinstance(dataset, EMNIST):  # It is stored column by column.
             picture = picture.transpose(Image.Transpose.TRANSPOSE)
         return pad_to_power_of_two(np.asarray(picture)) if isinstance(dataset, MNIST) else picture

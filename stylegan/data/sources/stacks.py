@@ -1,4 +1,4 @@
-"""Reads stacks, which are arrays of many pictures, from `.npy`, `.npz` and HDF5 files."""
+"""Reads stacks, which are arrays of many images, from `.npy`, `.npz` and HDF5 files."""
 
 import os
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ from stylegan.data.sources._copies import Copies
 _REMAP_BYTES = 2**24  # Mapped pages count as the process's memory, so a file is mapped again after this many bytes.
 _LABEL_WORDS = {"label", "labels", "target", "targets", "y"}
 _CLASS_NAMES = ("class_names", "label_names")
-_SHAPES = "A stack of pictures is [N, H, W], [N, H, W, C] or [N, C, H, W], with up to 4 channels."
+_SHAPES = "A stack of images is [N, H, W], [N, H, W, C] or [N, C, H, W], with up to 4 channels."
 
 
 def is_stack(path: Path) -> bool:
-    """Whether an `.npy` file holds several pictures."""
+    """Whether an `.npy` file holds several images."""
     try:
         return arrays.is_stack(map_npy(path).shape)
     except InputError:
@@ -36,7 +36,7 @@ def holds_pictures(path: Path) -> bool:
 
 
 class Stacks(Bundles):
-    """N pictures along the first axis of one array in each file.
+    """N images along the first axis of one array in each file.
 
     Labels come from another array of the same file, or else stacks in class folders take those classes.
     """
@@ -77,7 +77,7 @@ class Stacks(Bundles):
         try:
             picture = np.array(mapped[1][position])
         except OSError as error:
-            if error.errno:  # A disk error may be temporary, so the picture must not be recorded as damaged.
+            if error.errno:  # A disk error may be temporary, so the image must not be recorded as damaged.
                 raise
             raise BadPicture(f"is damaged in {self._files[file]} ({first_line(error)})") from error
         self._touched += max(picture.nbytes, 2**16)  # On a page fault, the system maps the neighbouring pages too.
@@ -118,7 +118,7 @@ def _stacks_in(file: ArrayFile) -> list[str]:
     else:
         listed = [f"{key} ({dtype} {list(shape)})" for key, (shape, dtype) in file.layouts.items()]
         problem = f"has only {some_of(listed, 5)}" if listed else "has no arrays"
-    raise InputError(f"{file.where} {problem}. {_SHAPES} Reshape it, or give a folder with a file for each picture.")
+    raise InputError(f"{file.where} {problem}. {_SHAPES} Reshape it, or give a folder with a file for each image.")
 
 
 def _is_stack(layout: Layout) -> bool:
@@ -137,7 +137,7 @@ def _labels_in(file: ArrayFile, pictures: str, wanted: str | None) -> str | None
         )
     if wanted:
         found = [wanted.strip("/")]
-    elif set(file.layouts) == {"arr_0", "arr_1"}:  # As np.savez(file, pictures, labels) names them.
+    elif set(file.layouts) == {"arr_0", "arr_1"}:  # As np.savez(file, images, labels) names them.
         found = small
     else:
         named = [key for key in small if words(key) & _LABEL_WORDS]
@@ -149,9 +149,7 @@ def _labels_in(file: ArrayFile, pictures: str, wanted: str | None) -> str | None
             f"{file.where}#{pictures},{found[0]}."
         )
     if found and (length := file.layouts[found[0]].shape[0]) != count:
-        raise InputError(
-            f"In {file.where}, {found[0]} has {length:,} labels for {count:,} pictures. Save one for each."
-        )
+        raise InputError(f"In {file.where}, {found[0]} has {length:,} labels for {count:,} images. Save one for each.")
     return found[0] if found else None
 
 

@@ -44,14 +44,14 @@ def tidy(name: str) -> str:
 
 
 class Tree(Source):
-    """Pictures at any depth, in the order of their paths. Labels come from `dataset.json`, or else from folders."""
+    """Images at any depth, in the order of their paths. Labels come from `dataset.json`, or else from folders."""
 
     def __init__(self, name: str, location: str, files: Iterable[str]) -> None:
         self.name, self.location = name, location
         pictures: list[str] = []
         self.ignored: list[str] = []
         files = sorted(files)
-        # Landmarks, depths and embeddings are often kept as arrays beside the pictures that they describe.
+        # Landmarks, depths and embeddings are often kept as arrays beside the images that they describe.
         arrays = {file[:-4] for file in files if file.endswith(".npy")}
         described = {
             f"{stem}.npy"
@@ -83,7 +83,7 @@ class Tree(Source):
             raise InputError(f"Cannot read {where}: {error}. Restore it.") from error
 
     def json_file(self, names: Sequence[str]) -> str | None:
-        """Return the topmost `dataset.json` that lies above all these pictures, if there is one."""
+        """Return the topmost `dataset.json` that lies above all these images, if there is one."""
         files = [file for file in self.ignored if file.rpartition("/")[2] == labels.FILE_NAME and not is_hidden(file)]
         common = labels.common_folder(names)
         return min((f for f in files if common.startswith(f.removesuffix(labels.FILE_NAME))), key=len, default=None)
@@ -97,7 +97,7 @@ class Tree(Source):
 
 
 class Folder(Tree):
-    """The pictures in a folder and its subfolders."""
+    """The images in a folder and its subfolders."""
 
     root: Path
 
@@ -111,7 +111,7 @@ class Folder(Tree):
         try:
             return open(path, "rb")  # noqa: PTH123
         except OSError as error:
-            # A disk error may be temporary, so the picture must not be recorded as damaged.
+            # A disk error may be temporary, so the image must not be recorded as damaged.
             if error.errno not in _UNREACHABLE:
                 raise
             raise BadPicture(f"cannot be opened ({error.strerror})") from error
@@ -147,7 +147,7 @@ class Folder(Tree):
 def _walk(root: Path) -> tuple[list[str], list[str]]:
     """Return the files below `root`, and the links to folders that were not followed.
 
-    Each folder is read once, by the path with the fewest links, so its pictures keep their own names and classes. A
+    Each folder is read once, by the path with the fewest links, so its images keep their own names and classes. A
     link to a parent of itself or of `root` would bring in all the neighbouring folders, and is not followed.
     """
     files: list[str] = []
@@ -195,7 +195,7 @@ def _list(folder: Path) -> tuple[list[str], list[str]]:
 
 
 class Zip(Tree):
-    """The pictures in a zip archive. If the zip is a cached copy of another archive, `origin` is that archive."""
+    """The images in a zip archive. If the zip is a cached copy of another archive, `origin` is that archive."""
 
     def __init__(self, name: str, location: str, path: Path, origin: Path | None = None) -> None:
         self._path, self._origin, self._archive = path, origin or path, Reopening(zipfile.ZipFile, path)

@@ -32,7 +32,7 @@ def find_targets(G: Generator, folder: Path, transform: str | None, padding: str
         else:
             files.append(file)
     if not files:
-        raise InputError(f"{folder} holds no picture that can be read. Give a picture, or a folder of pictures.")
+        raise InputError(f"{folder} holds no image that can be read. Give an image, or a folder of images.")
     return list(map(Target, files, distinct_file_names([str(Path(file).with_suffix("")) for file in files])))
 
 

@@ -66,7 +66,7 @@ class Distance:
     def __init__(self, G: Generator, target: np.ndarray | Sequence[np.ndarray], loss: str) -> None:
         shape, targets = (*image_shape(G)[1:], _channels(G)), [target] if isinstance(target, np.ndarray) else target
         if wrong := [one.shape for one in targets if one.shape != shape]:
-            raise UserError(f"This network draws pictures of shape {shape}, not {wrong[0]}. Use read_target.")
+            raise UserError(f"This network draws images of shape {shape}, not {wrong[0]}. Use read_target.")
         if loss not in PERCEPTUAL_LOSSES:
             raise UserError(f"There is no loss {loss!r}. Choose from {', '.join(PERCEPTUAL_LOSSES)}.")
         device = next(G.parameters()).device
