@@ -122,6 +122,15 @@ def test_memory_is_reused_only_once_nothing_refers_to_it(reusing):
     assert others[-1].data_ptr() == address
 
 
+def test_gradients_in_the_region_are_added_in_place(reusing):
+    x = noise((1, 32, 100, 100)).requires_grad_()
+    branching = x * 2
+    total = bias_act(branching, act="relu").sum() + bias_act(branching, act="lrelu").sum()
+    with torch.profiler.profile() as profile:
+        total.backward()
+    assert {event.key for event in profile.key_averages()} & {"aten::add", "aten::add_"} == {"aten::add_"}
+
+
 def test_results_that_the_region_cannot_hold(reusing, monkeypatch):
     monkeypatch.setattr(memory, "_REGION_BYTES", 2**21)
     monkeypatch.setattr(memory, "_region", memory._Region())

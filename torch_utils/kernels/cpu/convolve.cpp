@@ -32,7 +32,6 @@ public:
           patches_{y.count, patches_along(x.height, y.height), patches_along(x.width, y.width), kOverlaps},
           panels_(divide_up(outputs_.length, kPanelLanes)),
           blocks_(divide_up(inputs_.length, kLanes)),
-          weight_pitch_(inputs_.length | 1),
           zeros_(x.channels),
           row_sizes_(kSplit > 1 ? y.channels : 0) {}
 
@@ -64,13 +63,22 @@ private:
         int64_t pitch, first, count;
     };
 
+    // One panel of transformed weights for the input channels [first, last), as [point][input channel].
+    struct Slice {
+        Panel* data;
+        int64_t first, last;
+
+        int64_t pitch() const { return (last - first) | 1; }
+    };
+
     int64_t patches_along(int64_t input, int64_t output) const {
         if (!kOverlaps) return divide_up(output, kOutputs);
         return std::max(divide_up(input, Scheme::kInputStep),
                         divide_up(output + padding_ - kOverlap, Scheme::kOutputStep));
     }
 
-    int64_t panel_size() const { return kWeightPoints * kWeightPoints * weight_pitch_; }
+    static int64_t slice_size(int64_t channels) { return kWeightPoints * kWeightPoints * (channels | 1); }
+    int64_t panel_size() const { return slice_size(inputs_.length); }
 
     // A length that cuts `total` patches into nearly equal chunks, which take at most about this many bytes.
     int64_t chunk_length(int64_t total, int64_t bytes, int64_t least) const {
@@ -87,8 +95,9 @@ private:
         Panel* const weights = scratch.take<Panel>(panels_ * panel_size());
         Pixel* const all_inputs = scratch.take<Pixel>(threads.count * kArea * pitch);
         Panel* const all_products = scratch.take<Panel>(threads.count * products);
+        const auto all_of = [&](int64_t panel) { return Slice{weights + panel * panel_size(), 0, inputs_.length}; };
         threads.parallel_for(panels_, divide_up(4096, panel_size()), [&](int64_t begin, int64_t end) {
-            for (int64_t panel = begin; panel < end; ++panel) spread_panel(panel, weights + panel * panel_size());
+            for (int64_t panel = begin; panel < end; ++panel) spread_slice(panel, all_of(panel));
         });
         const auto run_range = [&](int64_t begin, int64_t end, int64_t task) {
             threads.share(divide_up(end - begin, task), 1, [&](Queue& queue) {
@@ -99,8 +108,10 @@ private:
                         const Chunk chunk{all_inputs + thread * kArea * pitch, pitch, first,
                                           std::min(length, last - first)};
                         for (int64_t i = 0; i < chunk.count; ++i) spread_patch(chunk, i);
-                        for (int64_t panel = 0; panel < panels_; ++panel)
-                            make_panel(chunk, panel, weights + panel * panel_size(), all_products + thread * products);
+                        for (int64_t panel = 0; panel < panels_; ++panel) {
+                            multiply_chunk(chunk, panel, all_of(panel), all_products + thread * products);
+                            write_chunk(chunk, panel, all_products + thread * products);
+                        }
                     }
                 }
             });
@@ -117,7 +128,12 @@ private:
 
     void run_by_panels(const Threads& threads) {
         const int64_t length = chunk_length(patches_.size(), kSharedInputBytes, kRows), pitch = length * blocks_ | 1;
-        const int64_t workers = std::min(threads.count, panels_), own = panel_size() + length * kProductPitch;
+        // The weights go a slice of input channels at a time, so that they stay in the second-level cache. Each slice
+        // sweeps the products again, so a long chunk takes fewer slices.
+        const int64_t step = std::max<int64_t>(kSpan, 64) * divide_up(length, 48);
+        const int64_t workers = std::min(threads.count, panels_);
+        const int64_t most = slice_size(std::min(step + kSpan / 2, inputs_.length));
+        const int64_t own = most + length * kProductPitch;
         Scratch scratch(threads, kArea * pitch * sizeof(Pixel) + workers * own * sizeof(Panel) + kCacheLine);
         Pixel* const inputs = scratch.take<Pixel>(kArea * pitch);
         Panel* const all_own = scratch.take<Panel>(workers * own);
@@ -129,15 +145,22 @@ private:
             threads.share(panels_, divide_up(1 << 14, kArea * chunk.count * inputs_.length), [&](Queue& queue) {
                 Panel* const weights = all_own + queue.join() * own;
                 for (int64_t panel; queue.take(panel);) {
-                    spread_panel(panel, weights);
-                    make_panel(chunk, panel, weights, weights + panel_size());
+                    for (Slice slice{weights, 0, 0}; slice.last < inputs_.length; slice.first = slice.last) {
+                        // These cuts lie between the parts that `multiply` adds up, so they do not change its rounding.
+                        const bool is_last = inputs_.length - slice.first < step + kSpan / 2;
+                        slice.last = is_last ? inputs_.length : slice.first + step;
+                        spread_slice(panel, slice);
+                        multiply_chunk(chunk, panel, slice, weights + most);
+                    }
+                    write_chunk(chunk, panel, weights + most);
                 }
             });
         }
     }
 
-    void spread_panel(int64_t panel, Panel* result) {
-        spread_weights<Scheme>(weight_, inputs_, outputs_, panel, result, weight_pitch_, row_sizes_.data());
+    void spread_slice(int64_t panel, Slice slice) {
+        spread_weights<Scheme>(weight_, inputs_, outputs_, panel, slice.first, slice.last, slice.data, slice.pitch(),
+                               row_sizes_.data());
     }
 
     __attribute__((noinline)) void spread_patch(const Chunk& chunk, int64_t index) {
@@ -152,20 +175,25 @@ private:
             [=](uint64_t offset) { return &first[offset / kLanes * kRows].part[offset % kLanes / kVectorLanes]; });
     }
 
-    // Multiplies a chunk by one panel of weights, and writes those channels of its patches.
-    void make_panel(const Chunk& chunk, int64_t panel, const Panel* weights, Panel* products) const {
+    // A slice that does not start at the first channel adds to the `products` of those before it.
+    void multiply_chunk(const Chunk& chunk, int64_t panel, Slice weights, Panel* products) const {
         const int64_t columns = outputs_.length - panel * kPanelLanes, groups = divide_up(chunk.count, kRows);
         const Multiply whole = multiply_for<TermsInLanes>(kRows, columns);
         const Multiply last = multiply_for<TermsInLanes>((chunk.count - 1) % kRows + 1, columns);
         for (int point = 0; point < kArea; ++point) {
             const int shared =
                 Scheme::weight_point(point / kPoints) * kWeightPoints + Scheme::weight_point(point % kPoints);
-            const Panel* const matrix = weights + shared * weight_pitch_;
+            const Panel* const matrix = weights.data + shared * weights.pitch();
+            const Pixel* const inputs = chunk.data + point * chunk.pitch + weights.first / kLanes * kRows;
             for (int64_t group = 0; group < groups; ++group)
                 (group + 1 < groups ? whole : last)(
-                    reinterpret_cast<const Real*>(chunk.data + point * chunk.pitch + group * kRows * blocks_), matrix,
-                    inputs_.length, kSpan, products + group * kRows * kProductPitch + point, kProductPitch, false);
+                    reinterpret_cast<const Real*>(inputs + group * kRows * blocks_), matrix,
+                    weights.last - weights.first, kSpan, products + group * kRows * kProductPitch + point,
+                    kProductPitch, weights.first > 0);
         }
+    }
+
+    void write_chunk(const Chunk& chunk, int64_t panel, const Panel* products) const {
         for (int64_t i = 0; i < chunk.count; ++i)
             write_patch(patches_[chunk.first + i], panel, products + i * kProductPitch);
     }
@@ -238,7 +266,7 @@ private:
     const Finish finish_;
     const Channels<kSplit> inputs_, outputs_;
     const Patches patches_;
-    const int64_t panels_, blocks_, weight_pitch_;
+    const int64_t panels_, blocks_;
     std::vector<Stored> zeros_;
     std::vector<Real> row_sizes_;  // What `spread_weights` divides each output channel's weights by.
 };

@@ -87,7 +87,8 @@ def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> T
     size = math.prod(shape) * dtype.itemsize
     if size < _LARGE_BYTES or not _is_reusing.get() or (memory := _region.take(size)) is None:
         return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-    return torch.empty(0, dtype=dtype, device="cpu").set_(torch.from_numpy(memory).untyped_storage(), 0, shape, strides)
+    # Once detached, this is the storage's only owner. Autograd then adds other gradients to it in place.
+    return torch.from_numpy(memory).view(dtype).as_strided(shape, strides).detach()
 
 
 def empty_like(x: Tensor) -> Tensor:

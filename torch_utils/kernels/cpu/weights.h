@@ -49,25 +49,29 @@ inline Real row_size(const Weights& weight, int64_t output) {
     return std::isnormal(peak) ? std::ldexp(Real(1), std::ilogb(peak)) : 0;
 }
 
-// Writes one panel of transformed weights, as [point][input channel].
+// Writes one panel of transformed weights for the input channels [first, last), as [point][input channel].
 // A scheme that splits the channels adds up the weights of different output channels, so a small row would drown in the
-// rounding errors of a large one. Each row is therefore divided by its size, which goes to `row_sizes`.
+// rounding errors of a large one. Each row is therefore divided by its size, which the call for the first
+// channels stores in `row_sizes`.
 template <class Scheme>
 __attribute__((noinline)) void spread_weights(const Weights weight, Channels<Scheme::kSplit> inputs,
-                                              Channels<Scheme::kSplit> outputs, int64_t panel, Panel* result,
-                                              int64_t point_pitch, Real* row_sizes) {
+                                              Channels<Scheme::kSplit> outputs, int64_t panel, int64_t first,
+                                              int64_t last, Panel* result, int64_t point_pitch, Real* row_sizes) {
     constexpr int kTaps = Scheme::kTaps, kSplit = Scheme::kSplit, kTapArea = kTaps * kTaps;
     constexpr int kSide = kTaps * kSplit * kSplit, kRanges = kSplit * kSplit;
     const int64_t pitch = point_pitch * kPanelVectors;
     Panel factors[kRanges] = {};
     for (int out = 0; kSplit > 1 && out < kRanges; ++out)
-        for (int64_t lane = 0, offset = panel * kPanelLanes; lane < kPanelLanes; ++lane, ++offset)
-            if (const int64_t output = out * outputs.length + offset; offset < outputs.length && output < outputs.total)
-                if ((row_sizes[output] = row_size(weight, output))) factors[out][lane] = 1 / row_sizes[output];
+        for (int64_t lane = 0; lane < kPanelLanes; ++lane) {
+            const int64_t offset = panel * kPanelLanes + lane, output = out * outputs.length + offset;
+            if (offset >= outputs.length || output >= outputs.total) break;
+            if (first == 0) row_sizes[output] = row_size(weight, output);
+            if (row_sizes[output]) factors[out][lane] = 1 / row_sizes[output];
+        }
     // The taps of a few input channels, moved so that the output channels lie in the lanes.
     Panel taps[kRanges][kRanges][kLanes * kTapArea];
-    for (int64_t start = 0; start < inputs.length; start += kLanes) {
-        const int64_t count = std::min<int64_t>(kLanes, inputs.length - start);
+    for (int64_t start = first; start < last; start += kLanes) {
+        const int64_t count = std::min<int64_t>(kLanes, last - start);
         for (int in = 0; in < kRanges; ++in)
             for (int out = 0; out < kRanges; ++out) {
                 const int64_t input = in * inputs.length + start, output = out * outputs.length + panel * kPanelLanes;
@@ -77,7 +81,7 @@ __attribute__((noinline)) void spread_weights(const Weights weight, Channels<Sch
             }
         for (int64_t k = 0; k < count; ++k)
             for (int v = 0; v < kPanelVectors; ++v) {
-                Vector* target = &result[start + k].part[v];
+                Vector* target = &result[start - first + k].part[v];
                 along_both_axes<kSide, Scheme::kWeightPoints, Scheme::spread_w>(
                     [&](int row, int column) INLINE_LAMBDA {
                         const int in = row / kSplit % kSplit * kSplit + column / kSplit % kSplit;
