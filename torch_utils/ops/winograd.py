@@ -128,11 +128,11 @@ def _energy_trial(x: Tensor, native: bool) -> Tensor:
 
 def _trial(x: Tensor, native: bool, taps: int, is_wide: bool = False) -> Tensor:
     """Runs the schemes that a weight of this size may get. A wide layer has its own, and those of a narrow one."""
-    narrow = _run_schemes(x, native, taps, 19)
     if not is_wide:
-        return narrow
-    wide = 131 if taps == 1 else 67
-    return torch.cat([narrow, _run_schemes(torch.cat([x[:1, :, :12, :12]] * 8, dim=1)[:, :wide], native, taps, wide)])
+        return _run_schemes(x, native, taps, 19)
+    x, wide = x[:1, :, :12, :12], 131 if taps == 1 else 67  # The check's memory would stay with the process.
+    narrow = _run_schemes(x, native, taps, 19)
+    return torch.cat([narrow, _run_schemes(torch.cat([x] * 8, dim=1)[:, :wide], native, taps, wide)])
 
 
 def _run_schemes(x: Tensor, native: bool, taps: int, most_outputs: int) -> Tensor:

@@ -50,7 +50,7 @@ def convolve(
     """
     _check_weight(x, weight)
     source = channels_last(x)
-    y = memory.empty_channels_last(len(x), len(weight), size[0], size[1], source.dtype)
+    y = memory.empty_channels_last((len(x), len(weight), *size), source.dtype)
     if y.numel():
         styles, weight = packed(styles, real(y.dtype)), in_type(weight, real(y.dtype))
         last_steps, _kept_alive = finish(x.dtype, *steps)
@@ -79,9 +79,9 @@ def convolve_and_double(
     _check_weight(x, weight)
     source, exact = channels_last(x), real(x.dtype)
     count, _, height, width = source.shape
-    y = memory.empty_channels_last(count, len(weight), 2 * height, 2 * width, source.dtype)
+    y = memory.empty_channels_last((count, len(weight), 2 * height, 2 * width), source.dtype)
     step = max(_BYTES_AT_ONCE // max(y[:1].nbytes, 1), 1)
-    between = memory.empty_channels_last(min(step, count), len(weight), 2 * height + 1, 2 * width + 1, y.dtype)
+    between = memory.empty_channels_last((min(step, count), len(weight), 2 * height + 1, 2 * width + 1), y.dtype)
     styles, weight, f = in_type(styles, exact).contiguous(), in_type(weight, exact), in_type(f, exact).contiguous()
     nothing, _ = finish(x.dtype, None, None, None, None, None, 1, 1, math.inf)
     blur = filter_of(f, Resampling.plan(f, 1, 1, 1, False, 4))
@@ -137,7 +137,8 @@ def empty_partial(a: Tensor, b: Tensor, slot: int, shape: Sequence[int], *_: int
 def convolve_directly(a: Tensor, b: Tensor, slot: int, shape: Sequence[int], stride: int, padding: int) -> Tensor:
     """The one of (x, weight, y) at `slot`, given the other two in that order. All are float32, or all float64."""
     operands = [a, b]
-    operands.insert(slot, result := empty_partial(a, b, slot, shape))
+    result = a.new_empty(shape) if slot == 1 else memory.empty_channels_last(shape, a.dtype)
+    operands.insert(slot, result)
     x, weight, y = channels_last(operands[0]), operands[1], channels_last(operands[2])
     call(_DIRECT[slot], a.dtype, images(x), images(weight), images(y), stride, padding)
     return result

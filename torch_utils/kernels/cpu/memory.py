@@ -97,5 +97,6 @@ def empty_like(x: Tensor) -> Tensor:
     return empty(x.shape, x.stride(), x.dtype)
 
 
-def empty_channels_last(count: int, channels: int, height: int, width: int, dtype: torch.dtype) -> Tensor:
-    return empty((count, channels, height, width), (height * width * channels, 1, width * channels, channels), dtype)
+def empty_channels_last(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    _, channels, height, width = shape
+    return empty(shape, (height * width * channels, 1, width * channels, channels), dtype)
