@@ -10,6 +10,7 @@ from local_server import serving
 
 from dnnlib._messages import routed
 from torch_utils import training_stats
+from training.reports import curves
 
 # A kernel that fails to build must fail the tests, not send them down the portable path.
 os.environ.setdefault("STYLEGAN_KERNELS", "native")
@@ -36,8 +37,9 @@ def pytest_sessionstart():
 
 
 def pytest_collection_finish():
-    """The imported modules stay for good, so the garbage collector need not search them again and again."""
+    """With Python's defaults, collecting garbage takes 7% of the tests' time, much of it on imported libraries."""
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):
@@ -77,3 +79,21 @@ def server(cache, monkeypatch):
 def kernel_path(request, monkeypatch):
     monkeypatch.setenv("STYLEGAN_KERNELS", request.param)
     return request.param
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _later_imports_frozen_too():
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _plots_only_on_request(request, monkeypatch):
+    """Drawing curves.png takes longer than a whole test run trains, so only tests that use `plots` draw it."""
+    if "plots" not in request.fixturenames:
+        monkeypatch.setattr(curves, "plot", lambda run_dir: None)
+
+
+@pytest.fixture
+def plots():
+    """The test's runs draw curves.png, as real ones do."""

@@ -21,12 +21,6 @@ from stylegan.networks.discriminator import Discriminator
 from torch_utils.persistence import Persistent
 
 
-@pytest.fixture(autouse=True)
-def _no_loss_curves(monkeypatch):
-    """Plotting them takes longer than these short runs do."""
-    monkeypatch.setattr("training.reports.curves.plot", lambda *_: None)
-
-
 def draw(G):
     z = torch.linspace(-2, 1, 2 * G.z_dim).reshape(2, -1)
     return G(z, torch.eye(2, G.c_dim), truncation_psi=0.7, noise_mode="const")

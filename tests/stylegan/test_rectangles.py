@@ -27,12 +27,6 @@ from torch_utils.persistence import Persistent
 FAMILIES = {"stylegan2": {}, "stylegan3": {"cfg": "stylegan3-t", "g_layers": 3}}
 
 
-@pytest.fixture(autouse=True)
-def _no_loss_curves(monkeypatch):
-    """Plotting them takes longer than these short runs do."""
-    monkeypatch.setattr("training.reports.curves.plot", lambda *_: None)
-
-
 def generator(family, resolution=16, **options):
     module, depth = (stylegan3, {"num_layers": 4}) if family == "stylegan3" else (stylegan2, {})
     return module.Generator(8, 0, 8, resolution, 3, channel_max=4, **depth, **options).eval().requires_grad_(False)
