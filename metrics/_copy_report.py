@@ -19,8 +19,8 @@ from metrics._copy_search import Match
 from stylegan.images import save_image
 
 CAVEAT = (
-    "This check proves no privacy. A model can give away parts of images, or who is in them, without copying a whole "
-    "one, and other samples may be copies where these were not."
+    "This check does not prove privacy. A model can give away parts of images, or who is in them, without copying a "
+    "whole one, and other samples may be copies where these were not."
 )
 
 _SAMPLES_IN_FIGURE = 16
@@ -111,10 +111,12 @@ def summary(record: Mapping[str, Any], picture: str | os.PathLike[str] | None) -
         "Compared with": f"{record['num_real']:,} training images, by {record['detector']}",
     }
     if names:
-        rows["Copied files"] = f"{record['num_copied_files']:,}; most often {', '.join(names[:5])}"
+        rows["Copied files"] = f"{record['num_copied_files']:,}, led by {', '.join(names[:5])}"
     if picture:
-        rows["Details"] = f"{picture} shows the closest samples, and {list_file(picture).name} lists every copy"
+        rows["Details"] = f"{picture} shows the closest samples, and {list_file(picture)} lists every copy"
     notes = [CAVEAT]
     if results["memorisation_baseline"] >= _HIGH_BASELINE:
         notes.insert(0, "The real images have near-duplicates, so only a share well above the baseline shows copying.")
+    if 0 < results["memorisation"] <= results["memorisation_baseline"]:
+        notes.insert(0, "Samples are flagged no more often than real images are, so these matches may be chance.")
     return table(rows, notes)

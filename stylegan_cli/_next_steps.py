@@ -25,7 +25,8 @@ def closing_message(run: Run) -> str:
 
 
 def _generate_command(run: Run) -> str:
-    words = [command("generate"), flag("network", run.best or run), "--seeds=0-15 --grid --outdir=out"]
+    outdir = flag("outdir", f"out/{run.path.name}")  # Then the images of an earlier run are not replaced.
+    words = [command("generate"), flag("network", run.best or run), "--seeds=0-15 --grid", outdir]
     has_own_generator = bool(run.settings.get("g_class"))
     if run.settings.get("cond"):
         with trusting(has_own_generator):  # Its code is the user's own, and this process has just run it.

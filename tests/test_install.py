@@ -80,4 +80,4 @@ def test_the_demo_trains_and_samples_on_native_kernels(source, tmp_path):
     suggested = shlex.split(output.splitlines()[-1])  # An installed package has no generate.py.
     assert suggested[: len(program) + 1] == [*map(str, program), "generate"]
     run(*suggested, cwd=work)
-    assert pixels_of(work / "out/seed0000.png").shape == (32, 32, 3)
+    assert pixels_of(*work.glob("out/0*/seed0000.png")).shape == (32, 32, 3)

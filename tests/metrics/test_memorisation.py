@@ -44,7 +44,7 @@ def test_changed_copies_in_a_folder_are_named_beside_a_held_out_baseline(faces, 
         name: f"=é{i}.png" for i, name in enumerate(planted)
     }
     assert all(copy["is_mirrored"] for name, copy in copies.items() if name.startswith("Mirrored"))
-    for said in "75.0% of 16 samples", "12.5% of 8 held-out images", "12; most often =é", "proves no privacy":
+    for said in "75.0% of 16 samples", "12.5% of 8 held-out images", "12, led by =é", "not prove privacy":
         assert said in output
     sheet = pixels_of(tmp_path / "memorisation-made.png").astype(int)
     sample, nearest, second = (sheet[54:150, left : left + 96] for left in (12, 114, 210))

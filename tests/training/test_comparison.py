@@ -9,6 +9,7 @@ from helpers import fail, pixels_of, succeed, write_dataset
 
 import stylegan
 from stylegan.tools.projection import psnr
+from training.reports import curves
 
 SMALL = {"cbase": 64, "cmax": 4, "z_dim": 8, "w_dim": 8, "grid": 2, "batch": 4, "aug": "noaug", "metrics": "none"}
 
@@ -93,3 +94,11 @@ def test_every_command_takes_the_best_snapshot(runs, tmp_path, monkeypatch):
         ["train", "--cfg=finetune", f"--resume={best}", f"--data={data}", "--dry-run"],
     ):
         assert "network-best.pkl" in succeed(*command)
+
+
+def test_a_runs_plot_has_its_further_loss_terms_and_no_empty_panel(tmp_path):
+    names = "Progress/kimg", "Progress/augment", "Loss/G/loss", "Loss/G/reg", "Loss/G/yellowness"
+    (tmp_path / "stats.jsonl").write_text(json.dumps({name: {"mean": 1} for name in names}) + "\n")
+    losses, augmentation = curves.figure(tmp_path).axes
+    assert [line.get_label() for line in losses.lines] == ["G", "G/yellowness"]
+    assert augmentation.get_title() == "Augmentation and variety"

@@ -15,13 +15,17 @@ def simulate(monkeypatch):
     clock = types.SimpleNamespace(now=0.0)
     monkeypatch.setattr(forecast, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
 
-    def simulate(seconds_per_unit, steps, first_iteration=0, cold_seconds=0, kimg=8):
+    def simulate(seconds_per_unit, steps, first_iteration=0, cold_seconds=0, kimg=8, d_starts=0):
         """Returns the seconds left after each step. `seconds_per_unit` is a function of the iteration."""
         trainer, left, warm = small_trainer(kimg=kimg), [], set()
         trainer.iteration, trainer.nimg = first_iteration, 8 * first_iteration
         forecaster = forecast._Forecaster(trainer)
         for _ in range(steps):
+            for phase in trainer.phases:
+                phase.is_active = phase.name.startswith("G") or trainer.iteration >= d_starts
             for phase in (phase for phase in trainer.phases if trainer.iteration % phase.interval == 0):
+                if not phase.is_active:
+                    continue
                 phase.stopwatch._seconds = COSTS[phase.name] * seconds_per_unit(trainer.iteration)
                 clock.now += phase.stopwatch._seconds + cold_seconds * (phase.name not in warm)
                 warm.add(phase.name)
@@ -58,3 +62,10 @@ def test_the_forecast_is_corrected_when_the_speed_changes(simulate, capsys):
     assert "roughly 20m" in first
     assert 1 <= len(corrections) <= 3
     assert corrections[-1] == "At the current speed, roughly 5m 28s of training are left."  # Truly 5m 20s.
+
+
+def test_a_new_stage_is_forecast_before_the_next_tick(simulate, capsys):
+    simulate(lambda _: 0.1, 149, d_starts=100)
+    first, correction = capsys.readouterr().out.splitlines()
+    assert "roughly 2m 30s" in first
+    assert "At the current speed, roughly 5m 4" in correction

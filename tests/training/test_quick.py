@@ -92,7 +92,7 @@ def test_quick_follows_the_data_the_time_and_the_device(tmp_path):
 
 def test_a_run_that_only_fits_says_that_it_has_no_use_for_a_critic():
     plan = plan_run(load_settings(cfg="demo", critic="resnet18", device="cpu"), dry_run=True)
-    assert plan.summary["Methods"] == "fitting for 100% of the run"
+    assert plan.summary["Methods"] == "reconstruction for 100% of the run"
     assert "Note: --critic has no effect while the run only fits (--fit-first=1)." in plan.notes
 
 

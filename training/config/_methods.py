@@ -67,10 +67,10 @@ def check_methods(s: Settings, dry_run: bool) -> list[str]:
 def methods_summary(s: Settings) -> dict[str, str]:
     """A row of the summary that names the methods in use, or no row if there are none."""
     phrases = {
-        "fit_first": f"fitting for {s.fit_first:.0%} of the run",
-        "anchor": "an anchor",
-        "critic": f"the {s.critic} critic {'alone' if s.critic_only else 'beside the discriminator'}",
-        "share_fakes": "shared fakes",
+        "fit_first": f"reconstruction for {s.fit_first:.0%} of the run",
+        "anchor": "a reconstruction loss afterwards",
+        "critic": f"a {s.critic} critic {'in place of' if s.critic_only else 'beside'} the discriminator",
+        "share_fakes": "one generator pass per step",
         "phase_in_labels": "labels phased in",
     }
     defaults = dataclasses.asdict(sections.Methods())

@@ -82,7 +82,8 @@ def open_data(
         )
     summary, notes = report.summary(), report.notes()
     if s.resolution is None and dataset.recipe.transform is not None:
-        summary["Read as"] += " (chosen for you; --resolution sets it)"
+        reason = "to suit the model in --resume" if s.resume else "chosen for you"
+        summary["Read as"] += f" ({reason}; --resolution sets it)"
     summary["Training on"] = f"{count:,} images{', and their mirror images' if s.mirror else ''}"
     if report.labels and not s.cond:
         notes.append("Note: the images have labels, which are not used. --cond=1 learns them.")

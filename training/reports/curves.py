@@ -1,5 +1,6 @@
 """The plot of a run's losses, scores, augmentation and metrics."""
 
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ _PANELS = {
         "coverage": "Progress/coverage",
     },
 }
+_FURTHER_TERM = re.compile(r"Loss/[GD]/(?!loss$|reg$).+")  # Those of the training methods, and the user's own.
 
 Curve = Sequence[tuple[float, float]]
 
@@ -48,6 +50,9 @@ def read_curves(run_dir: Path) -> dict[str, dict[str, Curve]]:
         }
         for title, names in _PANELS.items()
     }
+    for name in dict.fromkeys(name for tick in ticks for name in tick if _FURTHER_TERM.fullmatch(name)):
+        points = [(tick["Progress/kimg"]["mean"], tick[name]["mean"]) for tick in ticks if name in tick]
+        panels["Losses"][name.removeprefix("Loss/")] = points
     for kimg, record in Run(run_dir).dated_scores():
         for key, value in record["results"].items():
             panels.setdefault(record["metric"], {}).setdefault(key, []).append((kimg, value))
@@ -62,7 +67,10 @@ def plot(run_dir: Path) -> None:
 def figure(run_dir: Path) -> Any:
     from matplotlib.figure import Figure
 
-    panels = read_curves(run_dir)
+    # A run without a discriminator has none of its scores.
+    panels = {
+        title: curves for title, curves in read_curves(run_dir).items() if title == "Losses" or any(curves.values())
+    }
     columns = min(len(panels), 4 if len(panels) == 4 else 3)
     rows = -(-len(panels) // columns)
     result = Figure((4.2 * columns, 3.3 * rows))

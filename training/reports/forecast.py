@@ -54,6 +54,7 @@ class _Forecaster:
         self._seconds_per_step: float | None = None
         self._began = time.perf_counter()
         self._announced_end: float | None = None
+        self._is_stage_new = False  # Whether the speed is still that of an earlier stage.
 
     @property
     def seconds_left(self) -> float | None:
@@ -71,16 +72,24 @@ class _Forecaster:
         stage = [phase.name for phase in phases]
         ran = {phase.name for phase in phases if (trainer.iteration - 1) % phase.interval == 0}
         if stage != self._stage or not ran <= self._warm:
+            self._is_stage_new |= stage != self._stage and self._announced_end is not None
             self._stage, self._warm = stage, self._warm | ran
             self._marks.clear()
             return
         if self._seconds_per_step is None:
             synchronize(trainer.device)  # The host runs ahead of a GPU, which would distort so short a measurement.
+        earlier_speed = self._seconds_per_step
         self._measure(_Mark(trainer.iteration, time.perf_counter()), phases)
+        if self._is_stage_new and self._seconds_per_step != earlier_speed:
+            self._is_stage_new = False
+            self.after_tick()
         if self._announced_end is None and (left := self._left_to_announce()) is not None:
             self._announced_end = time.perf_counter() + left
             total = self._announced_end - self._began
-            (inform if total < _LONG_SEC else notify)(forecast(total, self._kimg_to_go, describe(trainer.device)))
+            message = forecast(total, self._kimg_to_go, describe(trainer.device))
+            if trainer.nimg / 1000 / trainer.config.schedule.kimg < trainer.config.methods.fit_first < 1:
+                message += " That is at the speed of --fit-first, and the later stage is slower."
+            (inform if total < _LONG_SEC else notify)(message)
 
     def after_tick(self) -> None:
         """Correct the forecast if the run now looks set to end at a clearly different time."""
