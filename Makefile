@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow lint docs benchmark matrix
+.PHONY: demo test test-long test-slow lint docs benchmark matrix
 
 demo: .venv/.base
 	@$(BIN)/python train.py --cfg=demo --outdir=training-runs/demo
@@ -13,7 +13,10 @@ demo: .venv/.base
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist=worksteal
 
 test: .venv/.dev .venv/.cuda-tools .venv/.web-runtime
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not long and not slow'
+
+test-long: .venv/.dev .venv/.cuda-tools .venv/.web-runtime
+	$(PYTEST) -m 'long and not slow'
 
 test-slow: .venv/.dev .venv/.cuda-tools .venv/.web-runtime
 	$(PYTEST) -m slow

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from training.device import prepared_device  # type: ignore[import-not-found]  # Every release has this name.
 
 from benchmarks.null_gpu import Counts
 from benchmarks.turns import serve
 from stylegan.data.dataset import Dataset
 from torch_utils.kernels import selfcheck
 from training.config.translation import options_for_shape
-from training.device import prepared_device  # type: ignore[import-not-found]  # Every release has this name.
 from training.trainer import Trainer
 
 _STEPS = 16  # Holds each lazy regulariser in its true share.

@@ -11,6 +11,7 @@ def test_help_needs_no_pytorch():
     assert "generate" in python("-m", "stylegan_cli", "--help")
 
 
+@pytest.mark.long
 def test_the_library_works_beside_a_users_own_modules(tmp_path):
     write_files(tmp_path, {"training.py": "1 / 0", "metrics.py": "1 / 0"})
     assert python("-c", "import stylegan; print(stylegan.load.__name__)", cwd=tmp_path) == "load\n"

@@ -39,7 +39,7 @@ def check_is_text(data: bytes, where: str) -> None:
 
 
 def read_table(data: bytes, names: Sequence[str], where: str) -> Table:
-    """Parse a CSV, TSV or JSON Lines file. The pictures' `names` identify the column of files."""
+    """Parse a CSV, TSV or JSON Lines file. The images' `names` identify the column of files."""
     check_is_text(data, where)
     contents, stems = text.decode(data, where), set(map(stem, names))
     if suffix_of(where) in (".jsonl", ".ndjson"):
@@ -49,13 +49,12 @@ def read_table(data: bytes, names: Sequence[str], where: str) -> Table:
         delimiter = max(samples, key=lambda delimiter: _delimiter_score(samples[delimiter], stems))
         rows = _csv_rows(contents, delimiter, where)
     if not rows or not rows[0][1]:
-        raise Unlabelled(f"{where} is empty. Give it a row for each picture.")
+        raise Unlabelled(f"{where} is empty. Give it a row for each image.")
     scores = _file_scores(rows, stems)
     if not any(scores):
         first = some_of([repr(delimiter.join(cells) or cells) for _, cells in rows[:3]])
         raise Unlabelled(
-            f"No column of {where} names the pictures, such as {names[0]}. It begins {first}. "
-            "Add a column of file names."
+            f"No column of {where} names the images, such as {names[0]}. It begins {first}. Add a column of file names."
         )
     column = _file_column(rows, scores, stems, where)
     headings, rows = _split_header(rows, column, stems) if delimiter else (rows[0][1], rows[1:])
@@ -106,13 +105,13 @@ def _flat(name: str, value: Any) -> list[tuple[str, str]]:
 
 
 def _delimiter_score(rows: Rows, stems: set[str]) -> tuple[int, int]:
-    """Score a delimiter by the number of rows that then name a picture, and by the fewest cells in such a row."""
+    """Score a delimiter by the number of rows that then name an image, and by the fewest cells in such a row."""
     widths = [len(cells) for _, cells in rows[:_SAMPLE_ROWS] if any(stem(cell) in stems for cell in cells)]
     return len(widths) if min(widths, default=0) > 1 else 0, min(widths, default=0)
 
 
 def _file_scores(rows: Rows, stems: set[str]) -> list[int]:
-    """Score each column by how many pictures it names.
+    """Score each column by how many images it names.
 
     A name with a suffix counts twice, since a bare number may match by chance.
     """
@@ -125,7 +124,7 @@ def _file_scores(rows: Rows, stems: set[str]) -> list[int]:
 
 
 def _file_column(rows: Rows, scores: list[int], stems: set[str], where: str) -> int:
-    """Choose the column of files. If pictures have numbers for names, a column of row numbers may score as well."""
+    """Choose the column of files. If images have numbers for names, a column of row numbers may score as well."""
     likely = [column for column, score in enumerate(scores) if 2 * score > max(scores)]
     likely = [c for c in likely if any(_is_file_heading(_cell(cells, c)) for _, cells in rows[:20])] or likely
     best = max(scores[column] for column in likely)
@@ -134,7 +133,7 @@ def _file_column(rows: Rows, scores: list[int], stems: set[str], where: str) -> 
         if len({stem(_cell(cells, column)) for column in tied} & stems) > 1:
             raise InputError(
                 f"In {where}, the columns {some_of([str(column + 1) for column in tied])} could each name the "
-                f"pictures, and they differ on line {line}. Give only the right one the heading 'file'."
+                f"images, and they differ on line {line}. Give only the right one the heading 'file'."
             )
     return tied[0]
 
@@ -142,7 +141,7 @@ def _file_column(rows: Rows, scores: list[int], stems: set[str], where: str) -> 
 def _split_header(rows: Rows, column: int, stems: set[str]) -> tuple[list[str], Rows]:
     """Return the headings and the data rows.
 
-    The header is the fullest row above the first picture's row, not counting rows that name pictures outside the
+    The header is the fullest row above the first image's row, not counting rows that name images outside the
     dataset. A table without a header gets default headings.
     """
     named = [index for index, (_, cells) in enumerate(rows) if stem(_cell(cells, column)) in stems]

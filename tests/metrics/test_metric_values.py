@@ -65,6 +65,7 @@ def test_distances_that_are_known_exactly():
     torch.testing.assert_close(halfway, torch.tensor([[3**0.5 / 2, 0.5]]))
 
 
+@pytest.mark.long
 def test_only_stylegan3_r_follows_rotation_even_untrained():
     def scores(**kwargs):
         G = Generator(16, 0, 16, 64, 3, channel_max=12, **kwargs)

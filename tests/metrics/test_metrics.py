@@ -30,6 +30,7 @@ def own_metric(monkeypatch):
     return metric_main.register_metric
 
 
+@pytest.mark.long
 def test_a_run_scores_its_snapshots_keeps_the_best_and_is_not_disturbed(plots, tmp_path, capsys, monkeypatch):
     succeed("train", *flags(tmp_path / "plain"))
     output = succeed("train", *flags(tmp_path, metrics=None, metric_samples=64))

@@ -18,6 +18,7 @@ from stylegan.runs import read_records
 from training.reports.curves import read_curves
 
 
+@pytest.mark.long
 def test_scores_on_other_data_stay_out_of_the_run(tmp_path):
     data, other = photographs(tmp_path / "data", 12), photographs(tmp_path / "other", 13)
     (other / "0.jpg").unlink()  # As many images, so that no count tells the sets apart.

@@ -39,6 +39,7 @@ def damaged_copies(data, count):
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")  # Without its header, a file is tried as a pickle.
 @pytest.mark.parametrize("kind", [".pkl", ".safetensors", "checkpoint"])
+@pytest.mark.long
 def test_a_damaged_file_is_called_so_or_gives_the_same_networks(kind, tmp_path):
     whole = read_snapshot(io.BytesIO(data := written(kind, tmp_path)))
     messages = []

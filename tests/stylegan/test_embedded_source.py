@@ -20,6 +20,8 @@ from stylegan.networks import discriminator, sources, stylegan2, stylegan3
 from stylegan.networks.arguments import arguments_of, is_standard
 from torch_utils import misc, persistence
 
+pytestmark = pytest.mark.long
+
 TEXTS = sources.STYLEGAN2, sources.STYLEGAN3, sources.AUGMENT
 RECTANGLES = {"wide-2": (stylegan2, {"init_res": [3, 5]}), "tall-3": (stylegan3, {"init_res": [4, 2], "num_layers": 4})}
 # The two snapshots that are left out differ from others here only in the program that wrote them.

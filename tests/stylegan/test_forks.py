@@ -125,6 +125,7 @@ def assert_tunes_and_exports(file, twin, folder, *flags):
         ("safetensors", "stylegan2"),
     ],
 )
+@pytest.mark.long
 def test_a_model_draws_the_pictures_of_its_stock_twin_and_is_tuned_and_exported(form, name, tmp_path, monkeypatch):
     monkeypatch.setattr("torch_utils.persistence._decorated", {})
     stock, is_trusted = small(name), form == "trusted"

@@ -139,6 +139,7 @@ def test_diffaugments_pickles_leave_the_width_to_the_shapes():
 @pytest.mark.parametrize(
     "name", ["sg2_gray_resnet", "sg2ada_cond_orig", "sg3r_rgb", "sg3t_cond_gray", *other_formats.FILES]
 )
+@pytest.mark.long
 def test_exports_read_back_identically(name, tmp_path):
     before = snapshot(name) if name in SNAPSHOTS else read_snapshot(copy_of(name, tmp_path))
     expected = outputs(before)

@@ -12,6 +12,8 @@ from dnnlib.errors import UserError
 from stylegan.formats import onnx_file
 from stylegan.networks import stylegan2, stylegan3
 
+pytestmark = pytest.mark.long
+
 SIZES = {"img_resolution": 16, "channel_base": 512, "channel_max": 16, "mapping_kwargs": {"num_layers": 1}}
 CONFIGURATIONS = {
     "stylegan2": lambda: stylegan2.Generator(8, 3, 8, img_channels=3, **SIZES),

@@ -25,6 +25,7 @@ def picture(G, ws):
 
 
 @pytest.mark.parametrize("family", ["stylegan2", "stylegan3"])
+@pytest.mark.long
 def test_a_models_own_picture_is_recovered(family):
     """The StyleGAN3 has seen 6 kimg of the demo's faces. An untrained one's images vary too wildly for descent."""
     trained = ROOT / "tests/emoji-stylegan3.safetensors"
@@ -141,6 +142,7 @@ def test_a_folder_gets_a_table_of_errors(tmp_path):
         ({}, True),  # The dataset tool stretches, as the reference's does.
     ],
 )
+@pytest.mark.long
 def test_a_target_is_framed_as_the_data_was(tmp_path, framing, is_prepared):
     photograph = encode(np.random.RandomState(0).randint(0, 256, (30, 36, 3), np.uint8))
     data = write_files(tmp_path / "photos", {"a.png": photograph, "b.png": photograph})

@@ -112,6 +112,7 @@ def test_a_crop_that_discards_much_is_announced(tmp_path):
 
 
 @pytest.mark.parametrize("family", [pytest.param("stylegan2", marks=pytest.mark.slow), "stylegan3"])
+@pytest.mark.long
 def test_a_wide_run_resumes_and_every_tool_takes_it(family, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data, size = photos(tmp_path / "photos", [(50, 30)] * 12), {"resolution": "40x24", **FAMILIES[family]}
@@ -209,6 +210,7 @@ def test_eps696s_models_open(base):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.long
 def test_stylegan_humans_models_open_and_can_be_exported(family, tmp_path):
     G = generator(family, init_res=[4, 2], **({"margin_size": [5, 10]} if family == "stylegan3" else {}))
     D = Discriminator(0, 16, 3, channel_max=4, init_res=[4, 2])

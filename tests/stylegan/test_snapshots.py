@@ -26,6 +26,7 @@ def load(contents):
 
 
 @pytest.mark.parametrize("name", SNAPSHOTS)
+@pytest.mark.long
 def test_every_way_of_loading_gives_our_classes(name, tmp_path):
     entry, path = SNAPSHOTS[name], tmp_path / "a.pkl"
     path.write_bytes(read(f"networks/{name}.pkl"))

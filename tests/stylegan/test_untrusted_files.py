@@ -167,6 +167,7 @@ INTACT = {
         st.tuples(st.randoms(use_true_random=False), st.binary(max_size=4), st.integers(0, 4)), min_size=1, max_size=3
     )
 )
+@pytest.mark.long
 def test_damage_gives_a_network_or_a_message(kind, edits):
     data = INTACT[kind]
     for random, inserted, removed in edits:

@@ -39,6 +39,7 @@ def visible_lines(written):
     return [line.rstrip("\r").rpartition("\r")[2].rstrip() for line in written.split("\n")[:-1]]
 
 
+@pytest.mark.long
 def test_the_demo_prints_a_screenful_and_a_bar_and_ends_with_a_command_that_works(tmp_path):
     """As in `make demo`, train.py is followed by generate.py. Only the run is shorter."""
     written = on_a_terminal(ROOT / "train.py", "--cfg=demo", "--minutes=0.01", "--outdir=my runs/$5", cwd=tmp_path)
@@ -51,7 +52,7 @@ def test_the_demo_prints_a_screenful_and_a_bar_and_ends_with_a_command_that_work
 
     assert shlex.split(lines[-1])[1:3] == [str(ROOT / "generate.py"), f"--network={run.relative_to(tmp_path)}"]
     sampling = subprocess.run(lines[-1], shell=True, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert pixels_of(tmp_path / "out/grid.png").shape == (128, 128, 3)
+    assert pixels_of(tmp_path / "out" / run.name / "grid.png").shape == (128, 128, 3)
     printed = lines + (sampling.stdout + sampling.stderr).splitlines()
     assert len([line for line in printed if not line.startswith("tick ")]) <= 30
 

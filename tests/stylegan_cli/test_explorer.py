@@ -36,6 +36,8 @@ from stylegan_cli.explorer._views import Scene
 from stylegan_cli.explorer.layout import lay_out
 from stylegan_cli.explorer.models import ModelStore
 
+pytestmark = pytest.mark.long
+
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 STYLEGAN2, STYLEGAN3 = "00001-run/network-snapshot-000004.pkl", f"00000-{MARKUP}/g.pkl"
 ATTRIBUTES, RECTANGLE, TUNED = "00000-scans/g.pkl", "00000-wide/g.safetensors", "00001-run/network-best.pkl"

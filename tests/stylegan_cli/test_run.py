@@ -7,6 +7,8 @@ import sys
 import pytest
 from helpers import fail, write_files
 
+pytestmark = pytest.mark.long
+
 FORK = {
     "dnnlib/__init__.py": "NAME = 'the fork'",
     "legacy.py": "def load_network_pkl(file, custom=False): return custom",

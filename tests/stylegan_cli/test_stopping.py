@@ -51,6 +51,7 @@ def stopped(number, folder, pattern, *arguments):
         ("SIGINT", "new.zip", ".*.partial", 1),
     ],
 )
+@pytest.mark.long
 def test_a_stopped_dataset_tool_leaves_things_as_they_were(name, dest, pattern, code, photos, tmp_path):
     out = write_files(tmp_path / "out", {"old.zip": "earlier"})
     flags = f"--source={photos}", f"--dest={out / dest}", "--resolution=512"

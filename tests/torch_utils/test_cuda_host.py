@@ -24,6 +24,8 @@ from torch_utils.ops.filtered_lrelu import filtered_lrelu
 from torch_utils.ops.modulate import Finish, modulate
 from torch_utils.ops.upfirdn2d import upfirdn2d
 
+pytestmark = pytest.mark.long
+
 quick, slow = pytest.mark.cuda_host, pytest.mark.slow
 
 # StyleGAN3's layers: the taps on the way up and down, the upsampling factor and the padding.

@@ -109,6 +109,7 @@ def test_pytorchs_own_cache_gets_a_folder(unwritable, tmp_path, monkeypatch):
     assert os.environ["PYTORCH_KERNEL_CACHE_PATH"] == ""
 
 
+@pytest.mark.long
 def test_without_a_compiler_auto_warns_once_and_native_fails(tmp_path):
     auto, native = (python("-c", RESAMPLE, CXX=tmp_path / "none", STYLEGAN_KERNELS=mode) for mode in ("auto", "native"))
     assert auto.count("Using portable PyTorch operators") == 1

@@ -84,6 +84,7 @@ def builder(tmp_path_factory):
 
 @pytest.mark.parametrize("handlers", ["raise", "note"])  # As in most commands, and as in the trainer.
 @pytest.mark.parametrize("number", ENDINGS)
+@pytest.mark.long
 def test_a_signal_to_the_process_group(builder, number, handlers):
     builder.start(handlers)
     os.killpg(builder.process.pid, number)

@@ -23,6 +23,8 @@ from torch_utils.ops.bias_act import bias_act
 from torch_utils.ops.filtered_lrelu import filtered_lrelu
 from training.loss import StyleGAN2Loss
 
+pytestmark = pytest.mark.long
+
 aten = torch.ops.aten
 
 

@@ -183,13 +183,13 @@ def test_mistakes_name_the_way_out(flags, message):
     [
         ("a.toml", r'data = "my images\new"'),
         ("a.toml", r"data = 'my images\new'"),
-        ("a.json", r'{"data": ".\my pictures\new"}'),
-        ("a.json", r'{"data": "my pictures\\new\\"}'),
-        ("a.json", r'{"pathDB": "my pictures\new"}'),
+        ("a.json", r'{"data": ".\my images\new"}'),
+        ("a.json", r'{"data": "my images\\new\\"}'),
+        ("a.json", r'{"pathDB": "my images\new"}'),
     ],
 )
 def test_windows_paths_beside_a_config_file_are_found(name, text, tmp_path):
-    data = write_dataset(tmp_path / "my pictures/new")
+    data = write_dataset(tmp_path / "my images/new")
     (tmp_path / name).write_text(text)
     assert data.samefile(options_of("-c", tmp_path / name)["training_set_kwargs"]["path"])
 

@@ -19,6 +19,8 @@ from training.config.translation import options_for_shape
 from training.runs import checkpoint
 from training.trainer import Trainer
 
+pytestmark = pytest.mark.long
+
 CPU = torch.device("cpu")
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")

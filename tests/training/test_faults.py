@@ -72,6 +72,7 @@ def test_a_step_with_a_loss_that_is_not_finite_changes_no_weight_and_corrupts_no
     assert not torch.equal(trainer.D.b4.fc.weight, before["D"]["b4.fc.weight"])
 
 
+@pytest.mark.long
 def test_losses_that_stay_infinite_stop_the_run_and_spare_the_checkpoint(tmp_path, monkeypatch):
     step = Trainer.step
     with monkeypatch.context() as patch:

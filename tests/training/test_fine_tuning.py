@@ -64,6 +64,7 @@ def test_mmgenerations_model_learns_from_photographs_with_path_length(tune, tmp_
 
 
 @pytest.mark.parametrize("name", ["sg2ada_cond_orig", "sg2_gray_resnet", "sg3r_rgb", "sg3t_cond_gray"])
+@pytest.mark.long
 def test_the_file_alone_shapes_the_networks(name, tune, tmp_path):
     source = snapshot(name)["G"]
     data = write_dataset(tmp_path / "a", source.img_resolution, source.img_channels, classes=source.c_dim)
@@ -85,6 +86,7 @@ def test_the_file_alone_shapes_the_networks(name, tune, tmp_path):
         ("sg3t_cond_gray", (16, 3, 0), "dropped mapping.embed; then fitted to the file's images"),
     ],
 )
+@pytest.mark.long
 def test_everything_can_change_at_once(name, shape, told, tune, tmp_path, monkeypatch):
     monkeypatch.setattr("stylegan.adaptation.imitation._STEPS", 2)
     data = write_dataset(tmp_path / "a", *shape[:2], classes=shape[2])
@@ -93,6 +95,7 @@ def test_everything_can_change_at_once(name, shape, told, tune, tmp_path, monkey
     assert (G.img_resolution, G.img_channels, G.c_dim) == shape
 
 
+@pytest.mark.long
 def test_the_file_is_read_once(tune, tmp_path, monkeypatch):
     names, real = [], reading.read
     monkeypatch.setattr(reading, "read", lambda data, name, *more: names.append(name) or real(data, name, *more))

@@ -38,6 +38,7 @@ def scored(tmp_path_factory):
     return train(tmp_path_factory.mktemp("scored"), data, callbacks=[seen.append], **SCORED), seen
 
 
+@pytest.mark.long
 def test_it_trains_as_the_command_does_but_quietly(tmp_path, capsys, caplog):
     succeed("train", *flags(tmp_path / "command"))
     capsys.readouterr()
@@ -51,6 +52,7 @@ def test_it_trains_as_the_command_does_but_quietly(tmp_path, capsys, caplog):
     assert "tick 0 " in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_callbacks_are_told_everything_in_order(scored):
     run, seen = scored
     letters = {events.Start: "(", events.Grid: "g", events.Tick: "t", events.Snapshot: "s", events.Scores: "m"}
@@ -128,6 +130,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.long
 def test_images_in_memory_arrive_unchanged(form, tmp_path):
     has_labels = form not in ("array", "tensor in -1..1", "list")
     run = train(tmp_path, FORMS[form](), kimg=0.004, cond=has_labels)

@@ -22,6 +22,8 @@ from training.config.translation import options_for_shape
 from training.hardware import graphs
 from training.trainer import Trainer
 
+pytestmark = pytest.mark.long
+
 PLAIN = {
     "aug": "noaug",
     "batch_gpu": 4,

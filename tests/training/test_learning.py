@@ -6,6 +6,8 @@ import torch
 
 import stylegan
 
+pytestmark = pytest.mark.long
+
 RED, BLUE = [200, 40, 40], [40, 40, 200]
 
 

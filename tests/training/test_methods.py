@@ -81,6 +81,7 @@ def assert_same(a, b):
     ],
     ids=["classes beside D", "grey rectangles in StyleGAN3", "transparency one at a time"],
 )
+@pytest.mark.long
 def test_a_run_that_is_restored_in_every_stage_ends_as_an_unbroken_one(dataset, settings):
     straight, broken = advance(trainer_for(dataset, **EVERYTHING, **settings), 8), None
     for steps in (1, 1, 2, 2, 2):
@@ -117,6 +118,7 @@ def test_two_ranks_stay_alike_and_write_a_standard_snapshot(tmp_path):
     assert next(stylegan.generate(stylegan.load(only_run(tmp_path)), [0])).shape == (8, 8, 3)
 
 
+@pytest.mark.long
 def test_a_stopped_run_is_resumed_exactly_and_can_be_fine_tuned(tmp_path, capsys):
     def stop(event):
         if isinstance(event, stylegan.events.Tick) and event.number == 2:
@@ -225,6 +227,7 @@ def test_the_fast_backbone_has_the_values_and_gradients_of_the_published_one():
     assert (slopes[0] - slopes[1]).norm() < 0.01 * slopes[1].norm()  # Rounding flips a few of the ReLUs.
 
 
+@pytest.mark.long
 def test_the_dinov2_critic_moves_the_generator_and_its_heads():
     collector = training_stats.Collector()
     trainer = trainer_for(Blocks(1, 16, 24), critic="dinov2", critic_only=True, critic_warmup=0)

@@ -31,6 +31,8 @@ from training.reports.ticks import Ticks
 from training.runs import checkpoint
 from training.trainer import Trainer
 
+pytestmark = pytest.mark.long
+
 GIB = 2**30
 SMALL = {"batch": 4, "cbase": 512, "cmax": 16}
 

@@ -27,6 +27,7 @@ def steps_of(run):
 
 
 @pytest.mark.usefixtures("_a_second_per_step")
+@pytest.mark.long
 def test_a_timed_run_ends_on_time_and_counts_its_minutes_over_restarts(tmp_path):
     shares = []
 

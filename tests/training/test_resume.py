@@ -58,6 +58,7 @@ def unbroken(tmp_path_factory):
 @pytest.mark.parametrize(
     ("nimg", "minutes"), [(0, 15), (48, 15), (36, 1e-9)], ids=["unsaved", "at a snapshot", "mid-tick"]
 )
+@pytest.mark.long
 def test_a_run_resumes_exactly_and_its_records_have_no_repeats(nimg, minutes, unbroken, tmp_path, monkeypatch):
     command = *flags(tmp_path), f"--checkpoint-minutes={minutes}", "--continue"
     crash_at(nimg, command, monkeypatch)
@@ -179,6 +180,7 @@ def test_two_processes_cannot_write_to_one_run(unbroken, monkeypatch):
 @pytest.mark.parametrize(
     ("number", "more"), [pytest.param("SIGTERM", "--gpus=2", marks=pytest.mark.slow), ("SIGHUP", "--workers=1")]
 )
+@pytest.mark.long
 def test_a_signal_saves_and_stops(number, more, tmp_path):
     with started(tmp_path / "log", *flags(tmp_path, kimg=99, snap=9999, desc="my cats $5"), more) as process:
         wait_until(lambda: "tick 2 " in process.output(), process)

@@ -15,6 +15,8 @@ import stylegan
 from stylegan.formats import published
 from stylegan.formats.snapshot import read_snapshot, write_snapshot
 
+pytestmark = pytest.mark.long
+
 BRIEF = {"batch": 2, "kimg": 0.002, "grid": 1, "metrics": [], "aug": "noaug"}
 CLASSES = "<b>cats", "[dogs](x) | *"
 SECRET = "alices-folder"

@@ -9,6 +9,8 @@ from runs import flags, only_run
 
 import stylegan
 
+pytestmark = pytest.mark.long
+
 mlflow, wandb = pytest.importorskip("mlflow"), pytest.importorskip("wandb")
 
 
