@@ -50,8 +50,8 @@ def read(tensors: Mapping[str, Tensor], name: str) -> dict[str, Any]:
         _check_filters(G, cls, kwargs)
     notify_once(
         f"Note: {name} is a bare state dict, which does not record "
-        f"{'the height of the pictures or ' * is_alias_free}the clamp. It is read as NVIDIA's default, with "
-        f"{'square pictures, ' * is_alias_free}conv_clamp=256, and a mapping lr_multiplier of 0.01."
+        f"{'the height of the images or ' * is_alias_free}the clamp. It is read as NVIDIA's default, with "
+        f"{'square images, ' * is_alias_free}conv_clamp=256, and a mapping lr_multiplier of 0.01."
     )
     return {"G_ema": G}
 
