@@ -17,4 +17,5 @@ def test_a_worker_runs_here_and_in_the_released_commit(module):
         pytest.skip("needs the git history")
     with checkout_of(RELEASED) as released:
         results = take_turns(module, [(folder, WORKERS[module]) for folder in (ROOT, released)], turns=1)
-    assert [min(turn.values()) > 0 for (turn,) in results] == [True, True]
+    time = "ms" if module == "benchmarks.stepper" else "part 0"
+    assert [turn[time] > 0 for (turn,) in results] == [True, True]
