@@ -117,8 +117,7 @@ def _kernel_energy(weight: Tensor) -> Tensor:
         is_plain = weight.dtype == torch.float32 and not kernels.is_differentiated(weight)
         if is_plain and kernels.use_native("convolve", weight.detach(), None, "cuda", _energy_trial):
             return registry.kernel_energy(weight)
-    squares = weight * weight
-    return squares[:, :, 0, 0] if weight.shape[2:] == (1, 1) else squares.sum((2, 3))
+    return (weight * weight).sum((2, 3))
 
 
 def _energy_trial(x: Tensor, native: bool) -> Tensor:

@@ -43,16 +43,15 @@ class _Curves:
 def read_curves(run_dir: Path) -> dict[str, dict[str, Curve]]:
     """Points of (kimg, value), by panel and by name."""
     ticks = read_records(Run(run_dir).stats_file)
+    further = {name.removeprefix("Loss/"): name for tick in ticks for name in tick if _FURTHER_TERM.fullmatch(name)}
+    statistics = _PANELS | {"Losses": _PANELS["Losses"] | further}
     panels: dict[str, dict[str, Any]] = {
         title: {
             label: [(tick["Progress/kimg"]["mean"], tick[name]["mean"]) for tick in ticks if name in tick]
             for label, name in names.items()
         }
-        for title, names in _PANELS.items()
+        for title, names in statistics.items()
     }
-    for name in dict.fromkeys(name for tick in ticks for name in tick if _FURTHER_TERM.fullmatch(name)):
-        points = [(tick["Progress/kimg"]["mean"], tick[name]["mean"]) for tick in ticks if name in tick]
-        panels["Losses"][name.removeprefix("Loss/")] = points
     for kimg, record in Run(run_dir).dated_scores():
         for key, value in record["results"].items():
             panels.setdefault(record["metric"], {}).setdefault(key, []).append((kimg, value))
