@@ -1,5 +1,6 @@
 """The signals that ask a process to stop, and handlers that let it clean up first."""
 
+import _thread
 import contextlib
 import signal
 import sys
@@ -9,6 +10,8 @@ from typing import Any
 
 TERMINATING = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name))
 """The signals that come from `kill` or a job scheduler, from a terminal that closes, and from Ctrl-Break on Windows."""
+
+_REPEAT_SECONDS = 0.1
 
 
 class Terminated(SystemExit):
@@ -35,11 +38,24 @@ def exiting_on_signals() -> Iterator[None]:
     """Inside the block, a terminating signal raises `Terminated`, so that `finally` blocks get to clean up.
 
     Further signals do not interrupt the clean-up: a terminal that closes sends SIGHUP twice, and people repeat Ctrl-C.
+
+    Python discards an exception that is raised inside a finalizer, such as that of a file which was left open. A job
+    scheduler sends its signal only once, so a terminating signal is repeated until the block has ended. Ctrl-C is not
+    repeated, because debuggers and servers catch it on purpose.
     """
     has_stopped = False
+    has_ended = threading.Event()
+    repeater: threading.Thread | None = None
+
+    def repeat(number: signal.Signals) -> None:
+        while not has_ended.wait(_REPEAT_SECONDS):
+            _thread.interrupt_main(number)
 
     def stop(number: int, _frame: Any) -> None:
-        nonlocal has_stopped
+        nonlocal has_stopped, repeater
+        if number != signal.SIGINT and repeater is None:
+            repeater = threading.Thread(target=repeat, args=[number], daemon=True)
+            repeater.start()
         # A clean-up is under way. If none is, some code swallowed the first exception, so another is raised.
         if has_stopped and sys.exception() is not None:
             return
@@ -55,6 +71,10 @@ def exiting_on_signals() -> Iterator[None]:
             if cause := _interruption_behind(error):
                 raise cause from None
             raise
+        finally:
+            has_ended.set()
+            if repeater and repeater.is_alive():
+                repeater.join()
 
 
 def _interruption_behind(error: BaseException | None) -> BaseException | None:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+import threading
 import time
 import zipfile
 
@@ -14,7 +15,8 @@ import numpy as np
 import pytest
 from helpers import ROOT, encode, write_files
 
-from dnnlib._signals import Terminated, exiting_on_signals
+from dnnlib._signals import _REPEAT_SECONDS, Terminated, exiting_on_signals
+from stylegan.data.sources import _webdataset, tars
 
 PICTURE = encode(np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8))
 
@@ -88,11 +90,51 @@ def test_a_repeated_signal_does_not_cut_the_cleaning_short(name):
     assert done == ["cleaning"]
 
 
-def test_a_stop_that_was_swallowed_does_not_make_the_command_deaf():
+def test_ctrl_c_can_be_caught_on_purpose_and_works_again_afterwards():
     with exiting_on_signals():
         for _ in range(2):
-            with pytest.raises(Terminated):
-                signal.raise_signal(signal.SIGTERM)
+            with pytest.raises(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+            time.sleep(3 * _REPEAT_SECONDS)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(("name", "code"), [("SIGTERM", 143), ("SIGHUP", 129)])
+def test_a_signal_that_arrives_inside_a_finalizer_still_stops_the_work(name, code):
+    done = []
+
+    class Unclosed(io.RawIOBase):
+        def close(self):
+            signal.raise_signal(signal.Signals[name])
+
+    def work():
+        try:
+            Unclosed()
+            for _ in range(1000):
+                time.sleep(0.01)
+            done.append("work")
+        finally:
+            time.sleep(3 * _REPEAT_SECONDS)
+            done.append("cleaning")
+
+    threads = set(threading.enumerate())
+    with pytest.raises(Terminated) as stop, exiting_on_signals():
+        work()
+    assert (stop.value.code, done) == (code, ["cleaning"])
+    assert set(threading.enumerate()) <= threads
+
+
+@pytest.mark.parametrize(
+    "read", [lambda path: tars._repack(path, "a.tar", io.BytesIO()), lambda path: list(_webdataset._records(path, "a"))]
+)
+def test_the_files_of_a_tar_are_not_left_to_finalizers(read, tmp_path, monkeypatch):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        for name in "ab":
+            archive.addfile(tarfile.TarInfo(name))
+    contents, extract = [], tarfile.TarFile.extractfile
+    monkeypatch.setattr(tarfile.TarFile, "extractfile", lambda *given: contents.append(extract(*given)) or contents[-1])
+    read(tmp_path / "a.tar")
+    assert [content.closed for content in contents] == [True, True]
 
 
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGINT"])

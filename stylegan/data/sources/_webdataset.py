@@ -1,6 +1,7 @@
 """WebDataset: tars in which the files of a sample share a name, as `0042.jpg` and `0042.cls` do."""
 
 import bisect
+import contextlib
 import functools
 import io
 import json
@@ -129,9 +130,10 @@ def _records(path: Path, where: str) -> Iterator[bytes]:
     entries = tqdm(tars.entries(path, where), path.name, unit="file", leave=False, disable=None, delay=0.5)
     with tars.refusing_damage(where):
         for name, content, span in entries:
-            if span is None:
-                span, copied = (copied, -1), copied + 1
-                yield content.read() if content and tars.is_wanted(name) else b""
+            with content or contextlib.nullcontext():  # A finalizer that closed it could swallow a Ctrl-C.
+                if span is None:
+                    span, copied = (copied, -1), copied + 1
+                    yield content.read() if content and tars.is_wanted(name) else b""
             index[name] = span
     yield json.dumps(index).encode()
 

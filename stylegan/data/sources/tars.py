@@ -106,6 +106,7 @@ def _repack(path: Path, location: str, file: BinaryIO) -> None:
 
     with _new_zip(file) as archive, refusing_damage(location):
         for name, content in tqdm(members(path, location), "Unpacking", unit="file", leave=False, disable=None):
-            with archive.open(name or "_", "w", force_zip64=True) as member:
+            # The content is closed here, because a finalizer that closed it could swallow a Ctrl-C.
+            with content or contextlib.nullcontext(), archive.open(name or "_", "w", force_zip64=True) as member:
                 if content and is_wanted(name):
                     shutil.copyfileobj(content, member)
