@@ -11,7 +11,7 @@ from test_detectors import FACES, Replay, pixels
 
 import stylegan
 from benchmarks.copies import PROMISED
-from metrics import memorisation, metric_main
+from metrics import _copy_report, memorisation, metric_main
 from metrics.options import MetricOptions
 from stylegan.perception import weights
 
@@ -49,6 +49,13 @@ def test_changed_copies_in_a_folder_are_named_beside_a_held_out_baseline(faces, 
     sheet = pixels_of(tmp_path / "memorisation-made.png").astype(int)
     sample, nearest, second = (sheet[54:150, left : left + 96] for left in (12, 114, 210))
     assert abs(sample - nearest).mean() < 1 < abs(sample - second).mean()
+
+
+@pytest.mark.parametrize(("share", "may_be_chance"), [(0, False), (0.02, True), (0.03, False)])
+def test_copies_no_more_frequent_than_among_real_images_are_said_to_be_possibly_chance(share, may_be_chance):
+    record = {"results": {"memorisation": share, "memorisation_baseline": 0.02}, "copied_files": {}, "held_out": None}
+    record |= {"num_gen": 100, "num_baseline": 50, "num_real": 50, "detector": "pixels"}
+    assert ("may be chance" in " ".join(_copy_report.summary(record, None).split())) == may_be_chance
 
 
 def test_a_generator_that_replays_its_data_shifted_by_a_pixel_is_caught_in_any_pass(monkeypatch):

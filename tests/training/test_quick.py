@@ -11,6 +11,7 @@ from test_methods import advance, trainer_for
 
 import stylegan
 from training import _clock
+from training.config._methods import methods_summary
 from training.config.plan import plan_run
 from training.config.presets import load_settings
 
@@ -95,6 +96,16 @@ def test_a_run_that_only_fits_says_that_it_has_no_use_for_a_critic():
     plan = plan_run(load_settings(cfg="demo", critic="resnet18", device="cpu"), dry_run=True)
     assert plan.summary["Methods"] == "reconstruction for 100% of the run"
     assert "Note: --critic has no effect while the run only fits (--fit-first=1)." in plan.notes
+
+
+@pytest.mark.parametrize(("critic_only", "place"), [(True, "in place of"), (False, "beside")])
+def test_the_summary_says_whether_the_critic_replaces_the_discriminator(critic_only, place):
+    settings = load_settings(cfg="tiny", critic="resnet18", critic_only=critic_only, fit_first=0.2, anchor=1)
+    assert methods_summary(settings)["Methods"].split(", ") == [
+        "reconstruction for 20% of the run",
+        "a reconstruction loss afterwards",
+        f"a resnet18 critic {place} the discriminator",
+    ]
 
 
 def test_quick_goes_on_without_a_backbone_but_a_stated_critic_is_needed(tmp_path):

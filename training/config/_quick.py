@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from stylegan.data.dataset import Dataset
 from stylegan.perception import detectors
 from stylegan.perception.weights import Unavailable
+from training.config.derived import _default_ema_kimg
 from training.config.settings import Settings, spelling
 from training.methods._examples import examples_of
 
@@ -73,7 +74,7 @@ def choose(s: Settings, dataset: Dataset, dry_run: bool) -> tuple[Settings, dict
     }
     if not (is_alone or on_gpu):
         choices |= {"dlr": rate, "gamma": 0.5 * (side / 32) ** 2, "aug": s.aug if s.diffaugment else "noaug"}
-    if s.resume and s.kimg < _HALF_LIVES * (s.batch or choices["batch"]) * 10 / 32:  # That is the default half-life.
+    if s.resume and s.kimg < _HALF_LIVES * _default_ema_kimg(s.batch or choices["batch"]):
         choices["ema_kimg"] = float(f"{s.kimg / _HALF_LIVES:.2g}")
     made = {
         name: value

@@ -21,6 +21,11 @@ def _images_per_device(settings: Settings, side: int) -> int:
     return max(min(4096 // side, 32, 64 // settings.gpus), 1)
 
 
+def _default_ema_kimg(batch: int) -> float:
+    """The half-life of the generator's moving average: 10 kimg at a batch of 32, and as many steps at any other."""
+    return batch * 10 / 32
+
+
 def complete(settings: Settings, resolution: Resolution, on_cuda: bool) -> Settings:
     """`settings` with the batch, learning rates, widths and schedules filled in."""
     pixels = math.prod(as_size(resolution))
@@ -41,7 +46,7 @@ def complete(settings: Settings, resolution: Resolution, on_cuda: bool) -> Setti
         "dlr": rate,
         "cbase": 32768 if side >= 512 else 16384,
         "mbstd_group": min(max(basis // settings.gpus, 1), 4),
-        "ema_kimg": basis * 10 / 32,
+        "ema_kimg": _default_ema_kimg(basis),
         "blur_fade_kimg": batch * 200 / 32 if settings.blur_init_sigma or settings.generator == "stylegan3-r" else None,
         "workers": 3 if on_cuda else 0,
         "metrics": ["fid50k_full"] if on_cuda else [QUICK],
