@@ -175,6 +175,8 @@ def average_gradients(
     flat = torch.cat([*(grad.flatten() for _, grad in reached), last])
     if is_active():
         sum_(flat, what).div_(world_size())
+    elif flat.is_cpu and flat.sum().isfinite() and all(grad.is_contiguous() for _, grad in reached):
+        return torch.tensor(False)  # Nothing would change. On a GPU, finding that out would make the host wait.
     is_finite = flat.abs().lt_(torch.inf)  # As floats. Counting booleans would copy them into 8 bytes each.
     is_non_finite = is_finite[-1] * is_finite.mean() < 0.5
     del is_finite

@@ -142,6 +142,16 @@ def test_gradients_lose_nan_and_infinity_but_are_not_clipped():
     assert not reached.grad.any()
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("loss", [1, np.nan])
+def test_finite_gradients_get_their_parameters_layout_and_are_kept_unless_the_loss_is_not_finite(is_transposed, loss):
+    parameter, values = torch.nn.Parameter(torch.zeros(2, 3)), torch.arange(6.0).view(2, 3)
+    parameter.grad = values.T.contiguous().T if is_transposed else values.clone()
+    assert distributed.average_gradients([parameter], loss=torch.tensor(float(loss))) == (loss != 1)
+    assert parameter.grad.is_contiguous()
+    assert torch.equal(parameter.grad, values * (loss == 1))
+
+
 def test_with_ramp_up_the_average_starts_as_the_generator():
     trainer = trainer_like("sg2_rgb")
     before = trainer.G.synthesis.b4.const.clone()

@@ -25,7 +25,7 @@ Curve = Sequence[tuple[float, float]]
 
 
 class _Curves:
-    """A callback. It skips ticks if they are short, so that plotting stays a small part of the run."""
+    """A callback. It skips ticks if they are short, so that plotting takes about 2% of the run at most."""
 
     def __init__(self) -> None:
         self._next_plot, self._is_outdated = time.monotonic() + 5, False
@@ -37,7 +37,7 @@ class _Curves:
         if self._is_outdated and (isinstance(event, Scores) or is_ending or start > self._next_plot):
             self._is_outdated = False
             plot(event.run.path)
-            self._next_plot = start + 20 * (time.monotonic() - start)
+            self._next_plot = start + 50 * (time.monotonic() - start)
 
 
 def read_curves(run_dir: Path) -> dict[str, dict[str, Curve]]:
