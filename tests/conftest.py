@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import shutil
@@ -10,6 +11,8 @@ from local_server import serving
 
 from dnnlib._messages import routed
 from torch_utils import training_stats
+from torch_utils.kernels.cpu.library import library
+from torch_utils.kernels.errors import BuildError
 from training.reports import curves
 
 # A kernel that fails to build must fail the tests, not send them down the portable path.
@@ -27,6 +30,14 @@ def pytest_configure(config):
     os.environ.setdefault("DNNLIB_CACHE_DIR", str(config.rootpath / ".pytest_cache/dnnlib"))
     if not hasattr(config, "workerinput"):
         shutil.rmtree(config.rootpath / ".pytest_cache/dnnlib/datasets", ignore_errors=True)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Build the CPU kernels before the workers start, or each of them would build its own copy."""
+    with contextlib.suppress(BuildError):  # The tests that need the kernels will report it.
+        for dtype in torch.float32, torch.float64, torch.bfloat16:
+            library(dtype)
 
 
 def pytest_sessionstart():
