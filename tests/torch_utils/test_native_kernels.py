@@ -32,7 +32,9 @@ from torch_utils.ops.modulate import modulate
 from torch_utils.ops.upfirdn2d import setup_filter, upfirdn2d
 
 
-@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize(
+    "check", [pytest.param(check, marks=pytest.mark.long) if "filter" in check.__name__ else check for check in CHECKS]
+)
 @given(data=st.data())
 def test_native_matches_portable(check, data):
     check(data.draw)
