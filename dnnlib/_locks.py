@@ -31,9 +31,8 @@ def locked(path: Path, timeout_sec: float = -1) -> Iterator[None]:
     """Hold the lock file `path`, or raise `TimeoutError`. If the file system has no locks, warn and continue."""
     import filelock
 
-    lock = filelock.FileLock(path)
-    if hasattr(lock, "fallback_to_soft"):  # A lock that is only a file would outlive a process that was killed.
-        lock = filelock.FileLock(path, fallback_to_soft=False)
+    # A soft lock is only a file, so it would outlive a process that was killed.
+    lock = filelock.FileLock(path, fallback_to_soft=False)
     try:
         lock.acquire(timeout=timeout_sec)
     except (NotImplementedError, OSError) as error:
