@@ -89,7 +89,7 @@ def _margins(warp: Warp, width: int, height: int, halo: int) -> list[int]:
     corner = constant(limit, dtype=warp.shift.dtype) / 2
     reach = (warp.linear.abs() * corner).sum(2) - corner + halo
     beyond = torch.stack([reach - warp.shift, reach + warp.shift]).amax(1).clamp(min=0).minimum(2 * corner)
-    return beyond.ceil().int().flatten().tolist()
+    return [int(margin) for margin in beyond.ceil().flatten()]  # In PyTorch 2.4, `tolist` fails under `torch.func`.
 
 
 def can_read_freely(tensor: Tensor) -> bool:

@@ -57,7 +57,7 @@ def modulated(
             weight, styles, gains = in_range(weight, styles, gains, x.dtype)
         x = modulate(x, styles)
     x = conv2d_resample(x, as_weight(weight, x), *geometry[:4], flip_weight=geometry.flip_weight)
-    return finish(x) if gains is None else modulate(x, gains, finish)
+    return finish.apply(x) if gains is None else modulate(x, gains, finish)
 
 
 def _in_one_pass(

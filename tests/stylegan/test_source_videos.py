@@ -64,7 +64,7 @@ def test_a_varying_rate_and_a_late_start(tmp_path):
     assert numbers(path.rename(tmp_path / "download"), fps=1) == [0, 3, 5]
 
 
-@pytest.mark.parametrize(("frames", "pixels"), [(PIXELS, "bgr0"), (PIXELS[..., 0] * np.uint16(13), "gray16le")])
+@pytest.mark.parametrize(("frames", "pixels"), [(PIXELS, "bgr0"), (PIXELS[..., 0].astype(np.uint16) * 13, "gray16le")])
 def test_lossless_frames_stay_exact(frames, pixels, tmp_path):
     assert pictures(write_video(tmp_path / "a.avi", frames, codec="ffv1", pixels=pixels), fps=10) == frames.tolist()
 

@@ -71,7 +71,8 @@ def test_a_tracker_that_fails_stops_the_start_but_not_the_training(tmp_path, mon
         patch.setenv("MLFLOW_TRACKING_URI", "nowhere://")
         assert "Cannot start logging to mlflow" in fail("train", *flags(tmp_path), "--log-to=mlflow")
 
-    (tmp_path / "mlruns").write_text("A file is in the way of MLflow's folder for images.")
+    (tmp_path / "images").write_text("A file is in the way of MLflow's folder for images.")
+    mlflow.MlflowClient().create_experiment("stylegan", artifact_location=(tmp_path / "images").as_uri())
     output = succeed("train", *flags(tmp_path, kimg=0.028), "--log-to=mlflow")
     assert "Warning: cannot log to mlflow" in output
     assert output.count("\ntick ") == 3

@@ -68,9 +68,9 @@ def _is_transformed() -> bool:
     """Whether a transform of `torch.func` is running, which no kernel has rules for.
 
     PyTorch has no public way to ask, but it refuses a `Function` without `setup_context` exactly then. Trying one takes
-    a few microseconds, so the trainer's own steps skip it.
+    a few microseconds, so the trainer's own steps skip it. So do traces, in which the attempt would be recorded.
     """
-    if torch.compiler.is_compiling() or registry._are_calls_direct:
+    if registry._are_calls_direct or torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False
     try:
         _Probe.apply()

@@ -29,11 +29,13 @@ class Finish(NamedTuple):
     gain: float = 1
     clamp: float | None = None
 
-    def __call__(self, x: Tensor, impl: str = "cuda") -> Tensor:
+    def apply(self, x: Tensor, impl: str = "cuda") -> Tensor:
         if self.noise is not None:
             noise = self.noise if self.strength is None else self.strength * self.noise.to(real(x.dtype))
             x = x + noise.to(x.dtype)
         return bias_act(x, self.bias, act=self.act, gain=self.gain, clamp=self.clamp, impl=impl)
+
+    __call__ = apply  # In PyTorch 2.4, `torch.compile` cannot trace a call of the tuple itself.
 
     def curve(self) -> Curve:
         return left_slope(self.act), float(self.gain), math.inf if self.clamp is None else float(self.clamp)
@@ -59,7 +61,7 @@ def modulate(x: Tensor, scale: Tensor, finish: Finish = NOTHING, impl: str = "cu
         learning = next((t for t in (scale, *finish[:3]) if t is not None and t.requires_grad), None)
         if kernels.use_native("modulate", x, learning, impl, _trial, math.gcd(height * width, 8)):
             return _native(x, scale, finish)
-    return finish(x * scale.to(x.dtype)[:, :, None, None], impl)
+    return finish.apply(x * scale.to(x.dtype)[:, :, None, None], impl)
 
 
 def check_scales(planes: Sequence[int], *scales: Tensor | None) -> None:
