@@ -35,7 +35,9 @@ class Finish(NamedTuple):
             x = x + noise.to(x.dtype)
         return bias_act(x, self.bias, act=self.act, gain=self.gain, clamp=self.clamp, impl=impl)
 
-    __call__ = apply  # In PyTorch 2.4, `torch.compile` cannot trace a call of the tuple itself.
+    def __call__(self, x: Tensor, impl: str = "cuda") -> Tensor:
+        """The same as `apply`. Up to PyTorch 2.10 at least, `torch.compile` cannot trace a call of a tuple."""
+        return self.apply(x, impl)
 
     def curve(self) -> Curve:
         return left_slope(self.act), float(self.gain), math.inf if self.clamp is None else float(self.clamp)

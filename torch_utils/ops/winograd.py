@@ -149,7 +149,7 @@ def _run_schemes(x: Tensor, native: bool, taps: int, most_outputs: int) -> Tenso
             results.append(convolve(x, weight, taps // 2, styles, gains, finish))
         else:
             y = F.conv2d(x * styles[:, :, None, None], weight, padding=taps // 2)
-            results.append(finish(y * gains[:, :, None, None], "ref"))
+            results.append(finish.apply(y * gains[:, :, None, None], "ref"))
     if taps == 1:
         return torch.cat([result.flatten() for result in results])
     f, finish = noise((4, 1)) * noise((1, 4)).sign(), finish._replace(noise=None)
@@ -157,7 +157,7 @@ def _run_schemes(x: Tensor, native: bool, taps: int, most_outputs: int) -> Tenso
         results.append(convolve_and_double(x, weight, f, False, styles, gains, finish))
     else:
         y = F.conv_transpose2d(x * styles[:, :, None, None], weight.transpose(0, 1), stride=2)
-        results.append(finish(upfirdn2d(y, f, padding=1, gain=4, impl="ref") * gains[:, :, None, None], "ref"))
+        results.append(finish.apply(upfirdn2d(y, f, padding=1, gain=4, impl="ref") * gains[:, :, None, None], "ref"))
     for stride, padding in ((1, 2), (2, 0)):
         size = [(length + 2 * padding - 3) // stride + 1 for length in (height, width)]
         dy, geometry = noise((count, outputs, *size)).to(x.dtype) / 8, (stride, padding)
