@@ -10,6 +10,7 @@ from typing import Any
 from dnnlib.errors import InputError
 from dnnlib.extras import require
 from dnnlib.notices import notify_once
+from stylegan.formats._media import open_media
 
 
 def audio_frames(path: str | os.PathLike[str], sample_format: str, layout: str, rate: int) -> Iterator[Any]:
@@ -36,7 +37,7 @@ def _decoded(path: str | os.PathLike[str]) -> Iterator[Any]:
     with Path(path).open("rb") as file:
         try:
             # Given a file object and no protocols, FFmpeg follows no playlist to other files or hosts.
-            with av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="replace") as media:
+            with open_media(file, {"protocol_whitelist": "none"}) as media:
                 if not media.streams.audio:
                     raise InputError(f"{path} has no sound. Give an audio file, or a video with a sound track.")
                 for packet in media.demux(audio=0):

@@ -163,8 +163,9 @@ def _encode(
         # PyAV converts colours by BT.601. Unless the file says so, players assume BT.709 for large frames.
         rate = Fraction(fps).limit_denominator(1001)
         stream: Any = video.add_stream(encoding.codec, rate, options={"colorspace": "smpte170m", **encoding.options})
-        stream.width, stream.height, stream.bit_rate = width, height, bit_rate
-        stream.pix_fmt = with_alpha or encoding.pixels
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.bit_rate = width, height, bit_rate
+        encoder.pix_fmt = with_alpha or encoding.pixels
         track = None if audio is None else _SoundTrack(video, encoding.audio_codec, audio)
         for number, frame in enumerate(frames, 1):
             pixels, layout = (frame, "rgba") if with_alpha and frame.shape[2] == 4 else (as_rgb(frame), "rgb24")
@@ -181,8 +182,9 @@ class _SoundTrack:
 
     def __init__(self, video: Any, codec: str, source: str | os.PathLike[str]) -> None:
         self._video, self._stream = video, video.add_stream(codec, _SAMPLE_RATE, layout="stereo")
-        self._stream.bit_rate = _AUDIO_BIT_RATE
-        self._frames, self._written = audio_frames(source, self._stream.format.name, "stereo", _SAMPLE_RATE), 0
+        encoder = self._stream.codec_context
+        encoder.bit_rate = _AUDIO_BIT_RATE
+        self._frames, self._written = audio_frames(source, encoder.format.name, "stereo", _SAMPLE_RATE), 0
 
     def write_until(self, seconds: Fraction) -> None:
         while self._written < seconds * _SAMPLE_RATE and (frame := next(self._frames, None)):

@@ -20,7 +20,8 @@ def write_video(path, frames, rate=10, times=None, codec="libx264", pixels="yuv4
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as video:
         stream = video.add_stream(codec, rate, options=options)
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixels
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *frames[0].shape[:2], pixels
         if prepare:
             prepare(stream)
         for time, values in zip(times or range(len(frames)), frames, strict=True):
@@ -57,6 +58,13 @@ def test_the_videos_own_rate_takes_every_frame_though_their_times_are_rounded(tm
 def test_frames_that_are_stored_out_of_order_keep_their_times_in_avi(tmp_path):
     path = write_video(tmp_path / "a.avi", counting(23), **{"x264-params": "b-adapt=0:scenecut=0:bframes=3:qp=1"})
     assert numbers(path) == [0, 5, 10, 15, 20]
+
+
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    path = write_video(tmp_path / "a.mkv", counting(6), prepare=lambda one: one.metadata.update(title="Cafe"), qp="0")
+    assert path.read_bytes().count(b"Cafe") == 1
+    path.write_bytes(path.read_bytes().replace(b"Cafe", "Café".encode("latin-1")))
+    assert numbers(path) == [0, 5]
 
 
 def test_a_varying_rate_and_a_late_start(tmp_path):

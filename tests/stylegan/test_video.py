@@ -59,7 +59,7 @@ def test_mp4_is_h264_at_60_frames_a_second(tmp_path):
     stylegan.write_video(tmp_path / "a.mp4", [np.full((16, 32, 3), (200, 30, 60), np.uint8)] * 3)
     with av.open(str(tmp_path / "a.mp4")) as video:
         stream = video.streams.video[0]
-        assert (stream.codec_context.name, stream.average_rate, stream.pix_fmt) == ("h264", 60, "yuv420p")
+        assert (stream.codec_context.name, stream.average_rate, stream.codec_context.pix_fmt) == ("h264", 60, "yuv420p")
     assert np.abs(decoded(tmp_path / "a.mp4").astype(int) - (200, 30, 60)).max() <= 3
 
 

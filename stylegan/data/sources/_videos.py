@@ -20,6 +20,7 @@ from stylegan.data import codecs, limits
 from stylegan.data.errors import BadPicture
 from stylegan.data.sources._bundles import Bundles, LazyNames
 from stylegan.data.sources._copies import Copies
+from stylegan.formats._media import open_media
 
 DEFAULT_FPS = 2.0
 SUFFIXES = (
@@ -100,12 +101,12 @@ def _frames(path: Path, fps: float, faults: list[str]) -> Iterator[Image.Image]:
 
     rate, time, taken = Fraction(fps).limit_denominator(10**9), None, -1
     try:
-        with av.open(f"file:{path}", options={"format_whitelist": _CONTAINERS}, metadata_errors="replace") as video:
+        with open_media(f"file:{path}", {"format_whitelist": _CONTAINERS}) as video:
             stream: Any = video.streams.best("video")
             if stream is None:
                 faults.append("is missing: the file has no video track")
                 return
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             for time, frame in _timed(video.decode(stream), stream):
                 if (interval := math.floor((time + _JITTER) * rate)) > taken:
                     taken = interval
