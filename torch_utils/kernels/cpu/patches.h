@@ -64,7 +64,8 @@ struct Window {
 
 // Transforms a window, times the `styles` of its image if there are any. The vector of channels at `offset` goes to
 // place(offset) for the first point, and `pitch` vectors further for each of the others. Meanwhile the pixels `ahead`
-// elements further on are fetched: a hardware prefetcher cannot follow so many streams.
+// elements further on are fetched, and so is the cache line after each one that is written, which the next patch will
+// need. A hardware prefetcher cannot follow so many streams.
 template <int kSide, int kSplit, int kPoints, void (*kTransform)(const Vector (&)[kSide * kSplit], Vector (&)[kPoints]),
           class Place>
 INLINE void spread_window(const Window<kSide>& window, const Channels<kSplit> channels, const Real* styles,
@@ -80,7 +81,10 @@ INLINE void spread_window(const Window<kSide>& window, const Channels<kSplit> ch
                 __builtin_prefetch(pixel + channels.at(row, column, offset) + ahead, 0, 2);
                 return read(pixel, row, column) * factors[row % kSplit][column % kSplit];
             },
-            [&](int, int, Vector value) INLINE_LAMBDA { *target = value, target += pitch; });
+            [&](int, int, Vector value) INLINE_LAMBDA {
+                __builtin_prefetch(reinterpret_cast<char*>(target) + kCacheLine, 1);
+                *target = value, target += pitch;
+            });
     };
     for (int64_t offset = 0; offset < channels.length; offset += kVectorLanes) {
         if (channels.lanes(kSplit - 1, kSplit - 1, offset) == kVectorLanes)
