@@ -64,8 +64,8 @@ struct Window {
 
 // Transforms a window, times the `styles` of its image if there are any. The vector of channels at `offset` goes to
 // place(offset) for the first point, and `pitch` vectors further for each of the others. Meanwhile the pixels `ahead`
-// elements further on are fetched, and so is the cache line after each one that is written, which the next patch will
-// need. A hardware prefetcher cannot follow so many streams.
+// elements further on are fetched, and so is the cache line after each one that is written, since its turn comes
+// soon. A hardware prefetcher cannot follow so many streams.
 template <int kSide, int kSplit, int kPoints, void (*kTransform)(const Vector (&)[kSide * kSplit], Vector (&)[kPoints]),
           class Place>
 INLINE void spread_window(const Window<kSide>& window, const Channels<kSplit> channels, const Real* styles,
